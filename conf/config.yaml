@@ -1,0 +1,33 @@
+defaults:
+  - _self_
+  - model: mlp
+  - trainer: default
+  # The data set comes after these two, so that it can choose their defaults.
+  - dataset: phantoms
+  - prior: residual
+  - operator: tomography
+  - noise: white
+  - observations: simulated
+  - sampler: langevin
+  - logger: wandb
+  - experiment: null
+  - override hydra/help: latentinv
+  - override hydra/job_logging: none
+
+seed: 0
+checkpoint: null
+cache: outputs/priors
+objective: psnr
+calibration_examples: 0
+study:
+  _target_: latentinv.app.studies.inversion.run
+
+hydra:
+  run:
+    dir: outputs/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+  # A job writes .hydra/ itself, once it knows that the folder holds no other run.
+  output_subdir: null
+  job:
+    chdir: false

@@ -1,0 +1,3 @@
+_target_: latentinv.data.FashionMNIST
+root: outputs/data/fashion_mnist
+url: null

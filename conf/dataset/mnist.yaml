@@ -1,0 +1,3 @@
+_target_: latentinv.data.MNIST
+root: outputs/data/mnist
+url: null

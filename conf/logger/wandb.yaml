@@ -1,0 +1,4 @@
+mode: auto
+project: latentinv
+entity: null
+dir: outputs

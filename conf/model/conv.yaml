@@ -1,0 +1,4 @@
+_target_: latentinv.priors.networks.Conv
+latent_dim: 32
+latent_std: 1.0
+channels: [16, 32]

@@ -1,0 +1,3 @@
+_target_: latentinv.priors.networks.Linear
+latent_dim: 32
+latent_std: 1.0

@@ -1,0 +1,5 @@
+_target_: latentinv.app.factories.correlated_noise
+std: 0.1
+length: 2.0
+path: null
+key: null

@@ -1,0 +1,4 @@
+_target_: latentinv.app.factories.diagonal_noise
+std: null
+path: null
+key: null

@@ -1,0 +1,2 @@
+_target_: latentinv.app.factories.white_noise
+std: 0.1

@@ -1,0 +1,2 @@
+count: 8
+split: test

@@ -1,0 +1,4 @@
+_target_: latentinv.app.factories.blur
+sigma: 2.0
+kernel: null
+boundary: zero

@@ -1,0 +1,3 @@
+_target_: latentinv.app.factories.matrix
+path: ???
+key: null

@@ -1,0 +1,3 @@
+_target_: latentinv.operators.Sensing
+measurements: 100
+seed: ${seed}

@@ -1,0 +1,3 @@
+_target_: latentinv.operators.Tomography
+angles: 6
+detectors: null

@@ -1,0 +1,5 @@
+_target_: latentinv.samplers.TemperedPCN
+chains: 32
+max_draws: 2048
+step_size: null
+anneal: false

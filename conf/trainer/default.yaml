@@ -1,0 +1,10 @@
+accelerator: auto
+precision: auto
+max_epochs: null
+max_steps: null
+batch_size: 256
+learning_rate: 0.003
+shift: 1
+residual_steps: 2000
+keep_examples: true
+seed: ${seed}

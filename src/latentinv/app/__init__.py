@@ -1,0 +1,1 @@
+"""The commands: Hydra entry points, the config schema and run folders."""

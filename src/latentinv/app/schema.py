@@ -1,0 +1,213 @@
+"""The type and range of every setting. Defaults live in `conf/` alone.
+
+This module imports no torch, so that a mistake is reported at once.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from latentinv.errors import InputError
+
+
+def _existing(path: str) -> str:
+    if not Path(path).expanduser().is_file():
+        raise ValueError("there is no such file")
+    return path
+
+
+Count = Annotated[int, Field(gt=0)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+File = Annotated[str, AfterValidator(_existing)]
+Widths = Annotated[list[Count], Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Choice(Section):
+    """A section that names a class or function in `_target_`, and gives its arguments."""
+
+    target: str = Field(alias="_target_")
+    known: ClassVar[dict[str, type["Choice"]]] = {}
+
+    def __init_subclass__(cls, targets: str = "", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.known |= {f"latentinv.{target}": cls for target in targets.split()}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"target"})
+
+
+class AnyChoice(Choice):
+    """A choice with any arguments. A user's own are checked against its signature when built."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Phantoms(Choice, targets="data.Phantoms"):
+    size: Count
+    count: Count
+
+
+class Idx(Choice, targets="data.MNIST data.FashionMNIST"):
+    root: str
+    url: str | None
+
+
+class Model(Choice, targets="priors.networks.Linear"):
+    latent_dim: Count
+    latent_std: Positive
+
+
+class AnyModel(Model):
+    model_config = ConfigDict(extra="allow")
+
+
+class MLP(Model, targets="priors.networks.MLP"):
+    hidden: Widths
+
+
+class Conv(Model, targets="priors.networks.Conv"):
+    channels: Widths
+
+
+class Plain(Choice, targets="operators.Identity app.studies.inversion.run"):
+    pass
+
+
+class Tomography(Choice, targets="operators.Tomography"):
+    angles: Count | Annotated[list[float], Field(min_length=1)]
+    detectors: Count | None
+
+
+class Blur(Choice, targets="app.factories.blur"):
+    sigma: Positive | None
+    kernel: File | None
+    boundary: Literal["zero", "periodic", "reflect"]
+
+
+class Subsampling(Choice, targets="app.factories.subsampling"):
+    keep: Annotated[float, Field(gt=0, le=1)]
+    mask: File | None
+    seed: Whole
+
+
+class Sensing(Choice, targets="operators.Sensing"):
+    measurements: Count
+    seed: Whole
+
+
+class Matrix(Choice, targets="app.factories.matrix"):
+    path: File
+    key: str | None
+
+
+class WhiteNoise(Choice, targets="app.factories.white_noise"):
+    std: Positive
+
+
+class DiagonalNoise(Choice, targets="app.factories.diagonal_noise"):
+    std: Positive | list[Positive] | None
+    path: File | None
+    key: str | None
+
+
+class CorrelatedNoise(Choice, targets="app.factories.correlated_noise"):
+    std: Positive
+    length: Positive
+    path: File | None
+    key: str | None
+
+
+class Sampler(
+    Choice,
+    targets="samplers.Langevin samplers.ULA samplers.MALA samplers.HMC samplers.PCN "
+    "samplers.TemperedPCN",
+):
+    chains: Annotated[int, Field(gt=0, multiple_of=4)]
+    max_draws: Annotated[int, Field(ge=4)]
+    step_size: Positive | None
+    anneal: bool
+
+
+class SBC(Choice, targets="app.studies.sbc.run"):
+    assumed_noise: Positive
+
+
+class Prior(Section):
+    covariance: Literal["local", "global"] | None
+
+
+class Observations(Section):
+    count: Count
+    split: Literal["test", "validation"]
+
+
+class Trainer(Section):
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"]
+    precision: Literal["auto", "32-true", "bf16-mixed"]
+    max_epochs: Count | None
+    max_steps: Count | None
+    batch_size: Count
+    learning_rate: Positive
+    shift: Whole
+    residual_steps: Count
+    keep_examples: bool
+    seed: Whole
+
+
+class Logger(Section):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: str = ""
+    entity: str | None = None
+    dir: str = ""
+
+
+class Config(Section):
+    seed: Whole
+    checkpoint: File | None
+    cache: str
+    objective: str
+    calibration_examples: Whole
+    study: Choice
+    dataset: Choice
+    model: Model
+    prior: Prior
+    operator: Choice
+    noise: Choice
+    observations: Observations
+    sampler: Choice
+    trainer: Trainer
+    logger: Logger
+
+
+def _checked(kind: type[Section], values: Any, *place: str) -> Any:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, and the misspelling is the news.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        names = [str(name) for name in problem["loc"] if str(name).isidentifier()]
+        key = ".".join([*place, *names[: 1 if place else 2]])
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"{key} is not a setting") from None
+        if problem["type"] == "missing":
+            raise InputError(f"{key} is missing") from None
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        raise InputError(f"{key} cannot be {problem['input']!r}: {reason}") from None
+
+
+def validate(values: dict[str, Any]) -> Config:
+    """Check a resolved config, and name the first mistake in one line."""
+    sections = {}
+    for name, field in Config.model_fields.items():
+        if field.annotation in (Choice, Model) and isinstance(section := values.get(name), dict):
+            default = AnyModel if field.annotation is Model else AnyChoice
+            kind = Choice.known.get(str(section.get("_target_")), default)
+            sections[name] = _checked(kind, section, name)
+    return _checked(Config, values | sections)

@@ -1,0 +1,34 @@
+"""Simulation-based calibration of the sampler and the likelihood."""
+
+from typing import Any
+
+from latentinv.app.job import Job
+from latentinv.diagnostics.ranks import uniformity
+from latentinv.errors import InputError
+from latentinv.inference.sbc import sbc_ranks
+from latentinv.reporting.calibration_figures import rank_figure
+from latentinv.reporting.canvas import save
+from latentinv.results.metrics import inversion_metrics, prior_metrics
+
+LEVEL = 0.01
+
+
+def run(job: Job, assumed_noise: float) -> dict[str, Any]:
+    """`assumed_noise` scales the noise level that the inversion is told."""
+    if job.config.prior.covariance == "local":
+        raise InputError("prior.covariance must be global for a rank test: local uses y twice")
+    operator, noise, options, count = (
+        job.operator,
+        job.noise,
+        job.options,
+        job.config.observations.count,
+    )
+    ranks, posterior = sbc_ranks(
+        operator, noise, noise.scaled(assumed_noise), job.prior, count, **options
+    )
+    p_values = {name: uniformity(values) for name, values in ranks.items()}
+    overall = min(len(p_values) * min(p_values.values()), 1.0)
+    save(rank_figure(ranks, p_values), job.figures / "ranks.png")
+    test = {"passed": overall >= LEVEL, "p_value": overall, "p_values": p_values}
+    test["ranks"] = {name: values.tolist() for name, values in ranks.items()}
+    return inversion_metrics(posterior, None) | prior_metrics(job.prior) | {"sbc": test}

@@ -1,0 +1,7 @@
+"""Data sets."""
+
+from latentinv.data.base import DataSet
+from latentinv.data.idx import MNIST, FashionMNIST
+from latentinv.data.phantoms import Phantoms
+
+__all__ = ["MNIST", "DataSet", "FashionMNIST", "Phantoms"]

@@ -1,0 +1,1 @@
+"""Convergence, calibration and image metrics."""

@@ -1,0 +1,14 @@
+"""The error for mistakes that a user can mend."""
+
+import math
+
+
+class InputError(ValueError):
+    """A setting, file or array that cannot be used. The message is complete on its own."""
+
+
+def require_positive(**values: float) -> None:
+    """Refuse any named value that is not a finite number above zero."""
+    for name, value in values.items():
+        if not 0 < value < math.inf:
+            raise InputError(f"{name} must be positive and finite, got {value}")

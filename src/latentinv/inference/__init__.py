@@ -1,0 +1,1 @@
+"""From a measurement, an operator, noise and a prior to a posterior."""

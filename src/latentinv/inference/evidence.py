@@ -1,0 +1,55 @@
+"""The evidence p(y), by bridge sampling from the kept draws (Meng and Wong, 1996)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from latentinv.diagnostics.convergence import effective_size
+from latentinv.samplers.base import Draws
+from latentinv.samplers.descent import local_covariance
+from latentinv.samplers.modes import find_modes
+from latentinv.samplers.target import Point, Target, potential
+
+
+def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """log ∫ likelihood(z) N(z; 0, I) dz and its standard error, each (observation,).
+
+    The bridge's other end is a Gaussian for each mode. It is fitted to half of the groups and
+    used with the other half, and then the halves change places.
+    """
+    last = Point.at(target, draws.z[:, :, -1])
+    modes = find_modes(target, last, local_covariance(target.metric(last.z[:, :1])[:, 0]))
+    constant = target.dim / 2 * math.log(2 * math.pi)
+    halves = draws.z.chunk(2, 1)
+    results = []
+    for fitted, used, heights in zip(
+        halves[::-1], halves, draws.potential.chunk(2, 1), strict=True
+    ):
+        proposal = modes.refit(fitted.flatten(1, 2), 1).refit(fitted.flatten(1, 2), target.dim)
+        fresh = proposal.sample(2 * heights[0].numel(), generator)
+        values = torch.cat([target.log_likelihood(part) for part in fresh.split(128, 1)], 1)
+        ours = -heights - proposal.log_density(used.flatten(1, 2)).view_as(heights)
+        theirs = -potential(fresh, values) - proposal.log_density(fresh)
+        results.append(_bridge(ours.double() - constant, theirs.double() - constant))
+    estimates, variances = (torch.stack(part) for part in zip(*results, strict=True))
+    # The halves reuse each other's draws, so their errors are not taken to be independent.
+    return estimates.mean(0), (variances.mean(0) / 1.5).sqrt()
+
+
+def _bridge(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
+    """The estimate and its variance, from log(posterior / proposal) at both kinds of draw.
+
+    `ours` is (observation, chain, draw) and `theirs` (observation, draw).
+    """
+    size = effective_size(ours[..., None])[:, 0].clamp(1, ours[0].numel())
+    odds = (size / theirs.shape[1]).log()
+    estimate = ours.flatten(1).median(1).values
+    for _ in range(100):
+        level = estimate - odds
+        up, down = (theirs - level[:, None]).sigmoid(), (level[:, None, None] - ours).sigmoid()
+        rise, fall = up.mean(1).clamp_min(1e-300), down.mean((1, 2)).clamp_min(1e-300)
+        estimate = level + (rise / fall).log()
+    size = effective_size(down[..., None])[:, 0].clamp(min=1)
+    variance = up.var(1) / rise.square() / up.shape[1] + down.var((1, 2)) / fall.square() / size
+    return estimate, variance

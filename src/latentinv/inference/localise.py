@@ -1,0 +1,104 @@
+"""Fitting the local residual to one observation, from a pilot posterior."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.special import ndtr
+
+from latentinv.inference.censored import CensoredConditional
+from latentinv.inference.censoring import Sites
+from latentinv.inference.conditional import GaussianConditional, Marginalised, Moments
+from latentinv.inference.propagation import propagate
+from latentinv.priors.local import LocalResidual
+from latentinv.tensors import spread_index
+
+NETWORK_DRAWS = 64
+UNLIKELY = 1e-4
+
+
+@dataclass(frozen=True)
+class Locality:
+    """One observation's residual: small enough to store, and enough to rebuild its conditional.
+
+    `offset` is (pixel,) and `scales` (component, pixel). With a value range, `active` (pixel,)
+    marks the pixels that may lie inside it, `resting` holds the others' values and zero
+    elsewhere, and `sites` is (5, pixel). `settled` says whether the sites converged.
+    """
+
+    offset: Tensor
+    scales: Tensor
+    active: Tensor
+    resting: Tensor
+    sites: Tensor
+    settled: Tensor
+
+    def conditional(
+        self, local: LocalResidual, matrix: Tensor, y: Tensor
+    ) -> GaussianConditional | CensoredConditional:
+        """The conditional for the whitened measurement `y` through `matrix`."""
+        offset, scales, active, resting, sites = (
+            part.to(y.device)
+            for part in (self.offset, self.scales, self.active, self.resting, self.sites)
+        )
+        covariance = _covariance(local, scales, active)
+        if not local.bounded:
+            return GaussianConditional(Marginalised(matrix, covariance), y, offset)
+        return CensoredConditional(
+            matrix[:, active],
+            y - matrix @ resting,
+            offset,
+            scales.square().sum(0).double(),
+            active,
+            covariance,
+            Sites(*sites[:, active]),
+        )
+
+
+def _covariance(local: LocalResidual, scales: Tensor, active: Tensor) -> Tensor:
+    return local.covariance(scales[:, active].double(), active.nonzero()[:, 0])
+
+
+def localise(
+    local: LocalResidual, matrix: Tensor, y: Tensor, z: Tensor, fields: Tensor, pilot: Moments
+) -> Locality:
+    """Fit the residual around pilot draws `z` (draw, latent), whose fields are (draw, pixel).
+
+    `pilot` holds the pilot's conditional moments for a few of those draws.
+    """
+    offsets, scales = local(fields[spread_index(len(fields), NETWORK_DRAWS)])
+    offset, scales = offsets.mean(0).double(), scales.square().mean(0).sqrt()
+    active, resting = torch.ones_like(offset, dtype=torch.bool), torch.zeros_like(offset)
+    sites, settled = offset.new_zeros(len(Sites._fields), len(offset)), True
+    if local.bounded:
+        centres, spread = fields.double() + offset, scales.square().sum(0).sqrt().double()
+        above, below = ndtr(centres / spread).mean(0), ndtr((1 - centres) / spread).mean(0)
+        # The measurement can show a pixel inside the range where the prior expects none.
+        seen, margin = pilot.mean.mean(0), 2 * pilot.variance.mean(0).sqrt()
+        doubt = above.minimum(below)
+        active = (doubt > UNLIKELY) | (doubt == doubt.max())
+        active |= torch.where(above > below, seen < 1 - margin, seen > margin)
+        resting = ((above > below) & ~active).double()
+        centres = centres[:, active]
+        mean, covariance = _latent_part(z.double(), centres)
+        found, settled = propagate(
+            matrix[:, active],
+            y - matrix @ resting,
+            mean,
+            covariance + _covariance(local, scales, active),
+            guess=(centres.mean(0), centres.var(0) + spread[active].square()),
+        )
+        sites[:, active] = torch.stack(found)
+    parts = (offset, scales, active, resting, sites, torch.tensor(settled))
+    return Locality(*(part.cpu() for part in parts))
+
+
+def _latent_part(z: Tensor, fields: Tensor) -> tuple[Tensor, Tensor]:
+    """The field's mean and covariance under z ~ N(0, I), with the decoder taken as linear.
+
+    The line is fitted to the draws, and what it misses counts as further variance.
+    """
+    offsets, deviations = z - z.mean(0), fields - fields.mean(0)
+    slope = torch.linalg.pinv(offsets, rtol=1e-6) @ deviations
+    parts = torch.cat([slope, (deviations - offsets @ slope) / len(z) ** 0.5])
+    return fields.mean(0) - z.mean(0) @ slope, parts.T @ parts

@@ -1,0 +1,85 @@
+"""Expectation propagation for y = A clip(u) + N(0, I) with a Gaussian prior on u.
+
+Clipping is replaced, pixel by pixel, by Gaussian `Sites` that reproduce its effect on the
+posterior's means and variances. Everything is float64, for one observation.
+"""
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.censoring import Cavity, Sites, Tilted
+
+TOLERANCE = 0.04
+MOST_SWEEPS = 25
+DAMPING = 0.7
+
+
+def inverse(matrix: Tensor) -> Tensor:
+    """The inverse of a positive definite matrix."""
+    return torch.cholesky_inverse(torch.linalg.cholesky(matrix))
+
+
+class Joint:
+    """The Gaussian posterior of (u, e), where x = offset + slope u + spread e.
+
+    u has the prior precision `precision`; its prior mean enters `means` as `precision @ mean`.
+    """
+
+    def __init__(self, matrix: Tensor, y: Tensor, precision: Tensor, sites: Sites) -> None:
+        self.sites = sites
+        self.covariance = inverse(precision + sites.precision.diag())
+        cross = (matrix * sites.slope) @ self.covariance
+        gram = (cross * sites.slope + matrix * sites.spread.square()) @ matrix.T
+        gram.diagonal().add_(1)
+        self.root = torch.linalg.cholesky(gram)
+        gap = y - matrix @ sites.offset
+        white = torch.linalg.solve_triangular(
+            self.root, torch.cat([cross, matrix, gap[:, None]], 1), upper=False
+        )
+        self.gain, self.rows = white[:, :-1].chunk(2, 1)
+        self.data = white[:, -1]
+
+    def means(self, information: Tensor) -> tuple[Tensor, Tensor]:
+        """The means of u and e, for prior information (..., pixel)."""
+        u = (information + self.sites.pull) @ self.covariance
+        misfit = self.data - (u * self.sites.slope) @ self.rows.T
+        return u + misfit @ self.gain, misfit @ self.rows * self.sites.spread
+
+    def cavity(self, u: Tensor, e: Tensor) -> Cavity:
+        """Each pixel's marginal at the means `u` and `e`, with its own site divided out."""
+        offset, slope, spread, precision, pull = self.sites
+        # These are per unit of spread, so that they stay accurate as it goes to zero.
+        seen, tie = self.rows.square().sum(0), (self.gain * self.rows).sum(0)
+        u_variance = self.covariance.diagonal() - self.gain.square().sum(0)
+        e_variance = (1 - spread.square() * seen).clamp_min(1e-12)
+        given_e = (u_variance - (spread * tie).square() / e_variance).clamp_min(1e-12 * spread**2)
+        lean = tie / e_variance
+        centred = (u + lean * spread * e) / given_e
+        xx = seen / e_variance + lean.square() / given_e
+        mixed = lean / given_e
+        x_ = e / (spread * e_variance) + lean * centred + offset * xx
+        uu = 1 / given_e - precision - 2 * slope * mixed + slope.square() * xx
+        return Cavity(uu, mixed - slope * xx, xx, centred - pull + offset * mixed - slope * x_, x_)
+
+
+def propagate(
+    matrix: Tensor, y: Tensor, mean: Tensor, covariance: Tensor, guess: tuple[Tensor, Tensor]
+) -> tuple[Sites, bool]:
+    """The sites for the prior u ~ N(`mean`, `covariance`), and whether they settled.
+
+    `guess` is a first mean and variance of u. The sites have settled when a sweep moves the mean
+    of x by less than `TOLERANCE` of its standard deviation.
+    """
+    floor = min(1e-5, 0.03 / max(float(matrix.norm(dim=0).max()), 1))
+    precision = inverse(covariance)
+    information = precision @ mean
+    zero = torch.zeros_like(mean)
+    tilted = Tilted(Cavity(1 / guess[1], zero, zero, guess[0] / guess[1], zero))
+    sites = tilted.sites(floor)
+    for _ in range(MOST_SWEEPS):
+        joint = Joint(matrix, y, precision, sites)
+        before, tilted = tilted.mean, Tilted(joint.cavity(*joint.means(information)))
+        sites = sites.towards(tilted.sites(floor), DAMPING)
+        if (tilted.mean - before).square().sum() <= TOLERANCE**2 * tilted.variance.sum():
+            return sites, True
+    return sites, False

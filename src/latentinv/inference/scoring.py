@@ -1,0 +1,90 @@
+"""Scoring a posterior against the truth."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from latentinv.diagnostics import calibration
+from latentinv.diagnostics.images import psnr, ssim
+from latentinv.errors import InputError
+from latentinv.inference.invert import invert
+from latentinv.inference.posterior import Posterior
+from latentinv.inference.summary import LEVELS
+from latentinv.noise import GaussianNoise, Noise
+from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.priors.trained import TrainedPrior
+from latentinv.tensors import Array, finite_tensor, stream
+
+
+@dataclass(frozen=True)
+class Score:
+    """`overall` holds plain numbers and lists; `each` has a tensor (observation,) for a metric."""
+
+    overall: dict[str, Any]
+    each: dict[str, Tensor]
+
+
+def score(posterior: Posterior, truth: Array) -> Score:
+    """Image quality and calibration, given the true images (observation, *shape)."""
+    truth, value_range = finite_tensor(truth, "truth").cpu(), posterior.prior.value_range
+    truth = truth[None] if truth.shape == posterior.prior.shape else truth
+    if truth.shape != posterior.mean.shape:
+        raise InputError(f"truth must be {tuple(posterior.mean.shape)}, got {tuple(truth.shape)}")
+    span, mean = calibration.span(truth, value_range), posterior.mean
+    counted = calibration.uncertain_pixels(mean, value_range)
+    misses = {level: calibration.miss(truth, *posterior.interval(level)) for level in LEVELS}
+    covered = {level: (gap == 0) & counted for level, gap in misses.items()}
+    each = {
+        "psnr": psnr(mean, truth, span),
+        "psnr_map": psnr(posterior.map, truth, span),
+        "ssim": ssim(mean, truth, span),
+        "coverage": covered[0.9].flatten(1).sum(1) / counted.flatten(1).sum(1),
+        "interval_score": calibration.interval_score(truth, *posterior.interval(0.9)),
+        "gross_misses": (misses[0.9] > span / 10).flatten(1).double().mean(1),
+    }
+    curve = [float(hits.sum() / counted.sum()) for hits in covered.values()]
+    spread, error = calibration.error_by_spread((mean - truth)[counted], posterior.std[counted])
+    overall: dict[str, Any] = {name: float(values.mean()) for name, values in each.items()}
+    overall["psnr_median"] = float(each["psnr"].quantile(0.5))
+    overall["coverage"] = curve[LEVELS.index(0.9)]
+    overall["calibration"] = {
+        "levels": list(LEVELS),
+        "coverage": curve,
+        "predicted_std": spread,
+        "rms_error": error,
+    }
+    return Score(overall, each)
+
+
+@torch.no_grad()
+def simulate(x: Array, operator: ForwardMap, noise: Noise, seed: int = 0) -> Tensor:
+    """Noisy measurements of images (observation, *shape). More images leave the first's alone."""
+    x = finite_tensor(x, "x").cpu()
+    return noise.sample(operator(x.view(-1, *x.shape[-3:])), stream(seed, "noise"))
+
+
+def calibrate(
+    operator: LinearOperator,
+    noise: GaussianNoise,
+    prior: TrainedPrior,
+    count: int = 50,
+    seed: int = 0,
+    **options: Any,
+) -> Score:
+    """The score of the prior's own held-out examples, measured with this operator and noise.
+
+    It tells what the error bars are worth where no truth is known. `options` go to `invert`.
+    """
+    truth = held_out(prior, count)
+    y = simulate(truth, operator, noise, seed)
+    return score(invert(y, operator, noise, prior, seed=seed, **options), truth)
+
+
+def held_out(prior: TrainedPrior, count: int) -> Tensor:
+    """The first `count` of the examples that the prior carries."""
+    examples = prior.examples if isinstance(prior, TrainedPrior) else []
+    if not 0 < count <= len(examples):
+        raise InputError(f"asked for {count} held-out examples, and the prior has {len(examples)}")
+    return prior.examples[:count]

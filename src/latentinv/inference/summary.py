@@ -1,0 +1,54 @@
+"""From one observation's latent draws to its images."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.conditional import Conditional, Moments
+from latentinv.inference.model import Model
+from latentinv.inference.passes import thinned
+from latentinv.tensors import spread_index
+
+LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
+SHOWN_DRAWS = 8
+
+
+def image_moments(
+    model: Model, conditional: Conditional, z: Tensor, generator: torch.Generator
+) -> Moments:
+    """Conditional moments and image draws, for latents (chain, draw, latent).
+
+    A clipped conditional is dear, so it takes a quarter of the latents and draws twice from each.
+    """
+    dear = model.local is not None and model.local.bounded
+    return conditional.moments(model.field(thinned(z, 512 if dear else 2048)), 1 + dear, generator)
+
+
+def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
+    """(level, 2, ...): the lower and upper bounds from `values` (draw, ...)."""
+    ordered = values.movedim(0, -1).contiguous().sort().values.movedim(-1, 0)
+    tails = values.new_tensor([[(1 - level) / 2, (1 + level) / 2] for level in levels])
+    # This plotting position makes the expected coverage exact.
+    place = (tails * (len(values) + 1) - 1).clamp(0, len(values) - 1)
+    share = place.frac().view(*place.shape, *[1] * (values.ndim - 1))
+    return ordered[place.floor().long()].lerp(ordered[place.ceil().long()], share)
+
+
+def summarise(
+    model: Model, conditional: Conditional, z: Tensor, mode: Tensor, generator: torch.Generator
+) -> dict[str, Tensor]:
+    """The images that a `Posterior` stores for one observation, in the user's unit."""
+    moments = image_moments(model, conditional, z, generator)
+    draws = model.images(moments.draws)
+    variance = moments.variance.mean(0) + moments.mean.var(0, correction=0)
+    std = (variance.sqrt() * model.prior.units.scale).view(model.prior.shape)
+    if model.local is None and model.prior.value_range is not None:
+        std = draws.std(0)
+    return {
+        "mean": model.images(moments.mean.mean(0)),
+        "map": model.images(conditional.moments(model.field(mode[None]), 0, generator).mean[0]),
+        "std": std,
+        "bounds": central_intervals(draws, LEVELS),
+        "draws": draws[spread_index(len(draws), SHOWN_DRAWS)],
+    }

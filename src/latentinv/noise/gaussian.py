@@ -1,0 +1,94 @@
+"""Additive Gaussian noise, and its whitening."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from latentinv.errors import InputError
+from latentinv.noise.base import Noise
+from latentinv.tensors import Array, finite_tensor, normal
+
+
+def check_symmetric(matrix: Tensor, name: str) -> None:
+    """Refuse a covariance that is not square and symmetric, to float32 rounding."""
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"{name} must be a square matrix, got shape {tuple(matrix.shape)}")
+    if (matrix - matrix.T).abs().max() > 1e-5 * matrix.abs().max():
+        raise InputError(f"{name} is not symmetric")
+
+
+class GaussianNoise(Noise):
+    """Noise N(0, Γ), from a standard deviation or a covariance.
+
+    `std` is a number, or an array that broadcasts against (observation, *output_shape), or a
+    flat vector with one entry for each measured value. To give each observation its own level,
+    keep all the axes: (observation, 1, ...). `covariance` is over the flattened measurement.
+    """
+
+    def __init__(self, std: Array | None = None, covariance: Array | None = None) -> None:
+        self.full = covariance is not None
+        if std is not None and covariance is None:
+            self.root = finite_tensor(std, "std").double().cpu()
+            if not (self.root > 0).all():
+                raise InputError(f"std must be positive, got {float(self.root.min())}")
+        elif covariance is not None and std is None:
+            matrix = finite_tensor(covariance, "covariance").double().cpu()
+            check_symmetric(matrix, "covariance")
+            self.root, failed = torch.linalg.cholesky_ex(matrix)
+            if failed:
+                raise InputError("covariance is not positive definite")
+        else:
+            raise InputError("give either std or covariance")
+
+    def scaled(self, factor: float) -> "GaussianNoise":
+        """The same noise with its standard deviation multiplied by `factor`."""
+        other = copy.copy(self)
+        other.root = self.root * factor
+        return other
+
+    def factor(self, shape: Sequence[int]) -> Tensor:
+        """The root of Γ for measurements (observation, *output_shape).
+
+        It is triangular, (measurement, measurement), for a full covariance. Otherwise it is the
+        standard deviations (observation, measurement), in one row if observations share them.
+        """
+        size = math.prod(shape[1:])
+        if self.full:
+            if len(self.root) != size:
+                raise InputError(f"covariance must be {size} x {size}, got {len(self.root)} rows")
+            return self.root
+        if self.root.shape == (size,):
+            return self.root[None]
+        rows = shape[0] if self.root.ndim == len(shape) and len(self.root) > 1 else 1
+        try:
+            return self.root.expand(rows, *shape[1:]).reshape(rows, size)
+        except RuntimeError:
+            raise InputError(
+                f"std of shape {tuple(self.root.shape)} does not fit measurements {tuple(shape)}"
+            ) from None
+
+    def whiten(self, columns: Tensor, factor: Tensor) -> Tensor:
+        """Apply the inverse of `factor` to (observation, measurement, column)."""
+        factor = factor.to(columns)
+        if self.full:
+            return torch.linalg.solve_triangular(factor, columns, upper=False)
+        return columns / factor[..., None]
+
+    def log_normaliser(self, factor: Tensor) -> Tensor:
+        """-log det(2 pi Γ) / 2, (observation,), in one entry if observations share Γ."""
+        scales = factor.diagonal()[None] if self.full else factor
+        return -(scales * math.sqrt(2 * math.pi)).log().sum(-1)
+
+    def log_likelihood(self, y: Tensor, clean: Tensor) -> Tensor:
+        factor = self.factor(y.shape)
+        white = self.whiten((y - clean).flatten(1)[..., None], factor)
+        return self.log_normaliser(factor).to(y) - white.square().sum((1, 2)) / 2
+
+    def sample(self, clean: Tensor, generator: torch.Generator) -> Tensor:
+        factor = self.factor(clean.shape).to(clean)
+        # One call for each observation, so that its noise does not depend on the batch's size.
+        white = torch.stack([normal(row, generator) for row in clean.flatten(1)])
+        return clean + (white @ factor.T if self.full else white * factor).view_as(clean)

@@ -1,0 +1,79 @@
+"""Convolution with a point-spread function."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from latentinv.errors import InputError, require_positive
+from latentinv.operators.base import LinearOperator
+from latentinv.tensors import Array, finite_tensor
+
+
+def _gaussian(sigma: float, length: int) -> Tensor:
+    """A normalised Gaussian cut at four sigma, or one tap along an axis of one pixel."""
+    radius = int(4 * sigma + 0.5) if length > 1 else 0
+    taps = (-0.5 * (torch.arange(-radius, radius + 1, dtype=torch.float64) / sigma) ** 2).exp()
+    return taps / taps.sum()
+
+
+def _padding(length: int, taps: int, boundary: str) -> Tensor:
+    """The 0/1 matrix (padded, length) that extends an axis past its ends."""
+    source = torch.arange(-((taps - 1) // 2), length + taps // 2)
+    if boundary == "periodic":
+        source = source % length
+    elif boundary == "reflect":
+        source = source % (2 * length)
+        source = torch.minimum(source, 2 * length - 1 - source)
+    elif boundary != "zero":
+        raise InputError(f"boundary must be zero, periodic or reflect, got {boundary!r}")
+    return (source[:, None] == torch.arange(length)).double()
+
+
+class Blur(LinearOperator):
+    """Convolve each channel as `scipy.ndimage.convolve` does, and keep every `stride`-th pixel.
+
+    Give a Gaussian's `sigma` in pixels, or any `kernel` (height, width), which is used as it is.
+    The boundaries `zero`, `periodic` and `reflect` are SciPy's `constant`, `wrap` and `reflect`.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        sigma: float | None = None,
+        kernel: Array | None = None,
+        boundary: str = "zero",
+        stride: int = 1,
+    ) -> None:
+        require_positive(stride=stride)
+        super().__init__(shape, (*shape[:1], *(-(-side // stride) for side in shape[1:])))
+        _, height, width = self.shape
+        if kernel is not None and sigma is None:
+            kernel = torch.atleast_2d(finite_tensor(kernel, "kernel")).double().cpu()
+        elif sigma is not None and kernel is None:
+            require_positive(sigma=sigma)
+            kernel = torch.outer(_gaussian(sigma, height), _gaussian(sigma, width))
+        else:
+            raise InputError("give either sigma or kernel")
+        if kernel.ndim != 2 or not kernel.numel():
+            raise InputError(f"kernel must be (height, width), got {tuple(kernel.shape)}")
+        self.stride = stride
+        self.rows = nn.Buffer(_padding(height, kernel.shape[0], boundary))
+        self.columns = nn.Buffer(_padding(width, kernel.shape[1], boundary))
+        self.kernel = nn.Buffer(kernel)
+
+    def _correlate(self, padded: Tensor, transpose: bool) -> Tensor:
+        """Circular correlation with the flipped kernel. The kept corner never wraps around."""
+        size = (len(self.rows), len(self.columns))
+        response = torch.fft.rfft2(self.kernel.to(padded).flip(0, 1), size)
+        spectrum = torch.fft.rfft2(padded, size) * (response if transpose else response.conj())
+        return torch.fft.irfft2(spectrum, size)
+
+    def measure(self, x: Tensor) -> Tensor:
+        blurred = self._correlate(self.rows.to(x) @ x @ self.columns.to(x).T, transpose=False)
+        return blurred[..., : self.shape[1] : self.stride, : self.shape[2] : self.stride]
+
+    def back_project(self, y: Tensor) -> Tensor:
+        spread = y.new_zeros(len(y), *self.shape)
+        spread[..., :: self.stride, :: self.stride] = y
+        return self.rows.to(y).T @ self._correlate(spread, transpose=True) @ self.columns.to(y)

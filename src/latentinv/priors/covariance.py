@@ -1,0 +1,53 @@
+"""The global residual covariance."""
+
+import torch
+from torch import Tensor
+
+JITTER = 1e-5
+
+
+def stationary_covariance(residuals: Tensor) -> Tensor:
+    """A covariance (pixel, pixel) that depends on the lag alone, from (image, *shape)."""
+    count, channels, height, width = residuals.shape
+    size = (2 * height, 2 * width)
+    spectra = torch.fft.rfft2(residuals, size)
+    cross = torch.einsum("nahw,nbhw->abhw", spectra, spectra.conj())
+    table = torch.fft.irfft2(cross, size) / (count * height * width)
+    channel, row, column = torch.unravel_index(
+        torch.arange(channels * height * width, device=residuals.device), residuals.shape[1:]
+    )
+    return table[channel[:, None], channel, row[:, None] - row, column[:, None] - column]
+
+
+def _blends(residuals: Tensor, shares: list[float]) -> list[Tensor]:
+    """The sample covariance, moved by each share towards a stationary one of the same variances."""
+    flat = residuals.flatten(1)
+    sample = flat.T @ flat / len(flat)
+    variance = sample.diagonal()
+    # A pixel that was still in these few images need not be still in the next.
+    spread = (variance + 10 * variance.mean() / len(flat) + JITTER).sqrt()
+    smooth = stationary_covariance(residuals / spread.view(residuals.shape[1:]))
+    unit = smooth.diagonal().clamp_min(1e-12).rsqrt() * spread
+    smooth = unit[:, None] * smooth * unit
+    jitter = torch.full_like(variance, JITTER).diag()
+    return [sample.lerp(smooth, share) + jitter for share in shares]
+
+
+def fit_covariance(residuals: Tensor) -> Tensor:
+    """The second moment (pixel, pixel) of `residuals` (image, *shape), shrunk as far as pays.
+
+    The amount of shrinkage is the one under which a fifth of the images, set aside, is likeliest.
+    """
+    residuals = residuals.double()
+    shares = [1.0, 0.8, 0.5, 0.3, 0.15, 0.05, 0.01]
+    aside = len(residuals) // 5
+    if not aside:
+        return _blends(residuals, shares[:1])[0].float()
+
+    def score(covariance: Tensor) -> float:
+        root = torch.linalg.cholesky(covariance)
+        white = torch.linalg.solve_triangular(root, residuals[:aside].flatten(1).T, upper=False)
+        return float(white.square().sum() / (2 * aside) + root.diagonal().log().sum())
+
+    scores = [score(blend) for blend in _blends(residuals[aside:], shares)]
+    return _blends(residuals, [shares[scores.index(min(scores))]])[0].float()

@@ -1,0 +1,98 @@
+"""A prior on images: a decoder of a Gaussian latent, and a Gaussian residual around it."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from latentinv.errors import InputError, require_positive
+from latentinv.noise.gaussian import check_symmetric
+from latentinv.priors.local import LocalResidual
+from latentinv.priors.vae import Affine
+from latentinv.tensors import Array, as_tensor, finite_tensor, image_shape, normal, stream
+
+
+def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
+    """Check that a value range is (low, high), or None."""
+    if value_range is None:
+        return None
+    if len(value_range) != 2 or not -math.inf < value_range[0] < value_range[1] < math.inf:
+        raise InputError(f"value_range must be finite (low, high), got {tuple(value_range)}")
+    return float(value_range[0]), float(value_range[1])
+
+
+class Prior:
+    """z ~ N(0, latent_std² I) and x | z ~ N(decoder(z), residual).
+
+    `decoder` maps (batch, latent) to images, flat or of `shape`. `residual` is a covariance
+    (pixel, pixel), or None for the overconfident manifold model x = decoder(z). With a
+    `value_range`, no estimate, bound or draw leaves it.
+
+    Inference works on the standard latent, and on images in an internal unit that `units` turns
+    into the user's. The `unit_` members are in those terms.
+    """
+
+    local: LocalResidual | None = None
+    """The local residual, if this prior has one and uses it."""
+
+    def __init__(
+        self,
+        decoder: nn.Module,
+        latent_dim: int,
+        shape: Sequence[int],
+        residual: Array | None,
+        latent_std: float = 1.0,
+        value_range: Sequence[float] | None = None,
+    ) -> None:
+        require_positive(latent_dim=latent_dim, latent_std=latent_std)
+        self.decoder, self.latent_dim, self.latent_std = decoder, latent_dim, float(latent_std)
+        self.shape, self.value_range = image_shape(shape), checked_range(value_range)
+        self.residual = None if residual is None else _checked(residual, math.prod(self.shape))
+        self.units = Affine(0.0, 1.0)
+
+    def unit_decoder(self) -> nn.Module:
+        """The map from the standard latent to images."""
+        return nn.Sequential(Affine(0.0, self.latent_std), self.decoder)
+
+    def unit_field(self) -> nn.Module:
+        """The decoder before its output is bent into the value range."""
+        return self.unit_decoder()
+
+    def unit_residual(self) -> Tensor | None:
+        return None if self.residual is None else self.residual.double() / self.units.scale**2
+
+    def unit_examples(self) -> tuple[Tensor, Tensor] | None:
+        """Held-out images (image, pixel) with a latent for each, if the prior carries any."""
+        return None
+
+    def clip(self, x: Tensor) -> Tensor:
+        """Keep images in the user's unit within the value range."""
+        return x if self.value_range is None else x.clamp(*self.value_range)
+
+    @torch.no_grad()
+    def decode(self, z: Array) -> Tensor:
+        """The decoded images (..., *shape) of latents (..., latent)."""
+        z = as_tensor(z)
+        z = z.to(next(self.decoder.parameters(), z))
+        return self.decoder(z.reshape(-1, self.latent_dim)).reshape(*z.shape[:-1], *self.shape)
+
+    def sample(self, count: int, seed: int = 0) -> Tensor:
+        """Decoded images (count, *shape) of latents from the prior, without the residual."""
+        z = normal(torch.empty(0), stream(seed, "prior"), count, self.latent_dim)
+        return self.clip(self.decode(z * self.latent_std))
+
+    def save(self, path: str | Path) -> None:
+        raise InputError("a prior with your own decoder has no checkpoint; save the decoder itself")
+
+
+def _checked(residual: Array, pixels: int) -> Tensor:
+    matrix = finite_tensor(residual, "residual").cpu()
+    if matrix.shape != (pixels, pixels):
+        raise InputError(f"residual must be {pixels} x {pixels}, got {tuple(matrix.shape)}")
+    check_symmetric(matrix, "residual")
+    slack = 1e-5 * matrix.double().abs().max() + 1e-300
+    if torch.linalg.cholesky_ex(matrix.double() + slack * torch.eye(pixels)).info:
+        raise InputError("residual is not positive semidefinite")
+    return matrix

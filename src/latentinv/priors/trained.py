@@ -1,0 +1,147 @@
+"""A prior that latentinv trained, and its checkpoint format."""
+
+import dataclasses
+import importlib
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from latentinv.atomic import atomic_path
+from latentinv.errors import InputError
+from latentinv.priors.local import LocalResidual
+from latentinv.priors.networks import BUILT_IN, Networks
+from latentinv.priors.prior import Prior
+from latentinv.priors.vae import VAE, Affine
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that training found. Tensors are in the internal unit, on the CPU.
+
+    `examples` (image, pixel) are held-out images that nothing was fitted to, and `latents` has
+    one draw of q(z|x) for each. `report` holds plain values: curves, the ELBO, active units.
+    """
+
+    vae: VAE
+    local: LocalResidual
+    covariance: Tensor
+    examples: Tensor
+    latents: Tensor
+    offset: float
+    scale: float
+    latent_std: float
+    value_range: tuple[float, float] | None
+    report: dict[str, Any]
+
+
+class TrainedPrior(Prior):
+    """A VAE prior. `covariance` is `local`, `global`, or None for the manifold model."""
+
+    def __init__(self, fitted: Fitted, covariance: str | None = "local") -> None:
+        if covariance not in ("local", "global", None):
+            raise InputError(f"covariance must be local, global or None, got {covariance!r}")
+        vae, units = fitted.vae, Affine(fitted.offset, fitted.scale)
+        decoder = nn.Sequential(Affine(0.0, 1 / fitted.latent_std), vae.field, vae.link, units)
+        residual = fitted.covariance.double() * units.scale**2 if covariance else None
+        super().__init__(
+            decoder, vae.latent_dim, vae.shape, residual, fitted.latent_std, fitted.value_range
+        )
+        self.fitted, self.covariance, self.units = fitted, covariance, units
+        self.local = fitted.local if covariance == "local" else None
+        self.report = fitted.report
+
+    def with_covariance(self, covariance: str | None) -> "TrainedPrior":
+        """The same prior, used with another residual model."""
+        return TrainedPrior(self.fitted, covariance)
+
+    def without_examples(self) -> "TrainedPrior":
+        """The same prior with no example image in it, for sharing."""
+        examples, latents = self.fitted.examples[:0].clone(), self.fitted.latents[:0].clone()
+        fitted = dataclasses.replace(self.fitted, examples=examples, latents=latents)
+        return TrainedPrior(fitted, self.covariance)
+
+    @property
+    def examples(self) -> Tensor:
+        """The held-out images (image, *shape), in the user's unit."""
+        return self.clip(self.units(self.fitted.examples)).view(-1, *self.shape)
+
+    def unit_decoder(self) -> nn.Module:
+        return nn.Sequential(self.fitted.vae.field, self.fitted.vae.link)
+
+    def unit_field(self) -> nn.Module:
+        return self.fitted.vae.field
+
+    def unit_examples(self) -> tuple[Tensor, Tensor] | None:
+        return (self.fitted.examples, self.fitted.latents) if len(self.fitted.examples) else None
+
+    def save(self, path: str | Path) -> None:
+        """Write the checkpoint: plain values and tensors only."""
+        vae = self.fitted.vae
+        names = {architecture: name for name, architecture in BUILT_IN.items()}
+        own = f"{vae.architecture.__module__}:{vae.architecture.__name__}"
+        content = vars(self.fitted) | {
+            "format": FORMAT,
+            "vae": vae.state_dict(),
+            "local": self.fitted.local.state_dict(),
+            "architecture": names.get(vae.architecture, own),
+            "options": vae.options,
+            "shape": vae.shape,
+            "latent_dim": vae.latent_dim,
+            "use": self.covariance,
+        }
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            torch.save(content, file)
+
+
+def load_plain(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Read one of our torch files without running anything in it, and check its format."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such {kind}")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, OSError):
+        raise InputError(f"{path} is damaged, or is not a latentinv {kind}") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise InputError(f"{path} is not a latentinv {kind}")
+    if content["format"] > newest:
+        raise InputError(
+            f"{path} has format {content['format']}, and this latentinv reads up to {newest}; "
+            "upgrade latentinv"
+        )
+    return content
+
+
+def _architecture(name: str) -> type[Networks]:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    module, _, attribute = name.partition(":")
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError):
+        raise InputError(f"the checkpoint needs the networks {name}, which do not import") from None
+    if not (isinstance(found, type) and issubclass(found, Networks)):
+        raise InputError(f"the checkpoint names {name}, which is not a Networks class")
+    return found
+
+
+def load_prior(path: str | Path) -> TrainedPrior:
+    """Open a `prior.ckpt`."""
+    content = load_plain(Path(path), "checkpoint", FORMAT)
+    if "vae" not in content:
+        raise InputError(f"{path} is not a latentinv checkpoint")
+    shape, bounded = content["shape"], content["value_range"] is not None
+    architecture = _architecture(content["architecture"])
+    with torch.random.fork_rng(devices=[]):
+        vae = VAE(architecture, content["options"], shape, content["latent_dim"], bounded)
+        local = LocalResidual(shape, bounded)
+    for name, module in ("vae", vae), ("local", local):
+        module.load_state_dict(content[name])
+        content[name] = module.eval().requires_grad_(False)
+    fitted = Fitted(**{field.name: content[field.name] for field in dataclasses.fields(Fitted)})
+    return TrainedPrior(fitted, content["use"])

@@ -1,0 +1,1 @@
+"""Figures, the terminal summary and W&B."""

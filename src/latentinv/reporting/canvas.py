@@ -1,0 +1,82 @@
+"""What all figures share: a page, and columns of images on one colour scale."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from latentinv.atomic import atomic_path
+
+ALARM = "#c1121f"
+
+
+def page(rows: int, columns: int, size: tuple[float, float], **shared: Any) -> tuple[Figure, Any]:
+    """A figure of `size` inches and its axes, as an array (row, column)."""
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic_path(path) as partial:
+        figure.savefig(partial, dpi=110)
+
+
+def limits(*images: Tensor) -> tuple[float, float]:
+    """The smallest and largest finite values."""
+    values = torch.cat([part[part.isfinite()] for part in images] + [images[0].new_zeros(0)])
+    return (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
+
+
+def draw_grid(
+    axes: Axes, images: Tensor, scale: tuple[float, float], colours: str = "gray", bar: bool = False
+) -> None:
+    """Tile `images` (row, column, channel, height, width), one unit of the axes to each.
+
+    Three channels on a grey scale show as colour; otherwise channels stand side by side.
+    """
+    coloured = images.shape[2] == 3 and colours == "gray"
+    for (row, column), _ in np.ndenumerate(np.empty(images.shape[:2])):
+        image = images[row, column]
+        if coloured:
+            shown = ((image - scale[0]) / (scale[1] - scale[0] or 1)).nan_to_num(0.5).clamp(0, 1)
+            shown = shown.permute(1, 2, 0)
+        else:
+            shown = image.transpose(0, 1).flatten(1)
+        extent = (column - 0.48, column + 0.48, row + 0.48, row - 0.48)
+        drawn = axes.imshow(shown.numpy(), colours, extent=extent, interpolation="nearest")
+        drawn.set_clim(*scale)
+    axes.set(xlim=(-0.5, images.shape[1] - 0.5), ylim=(len(images) - 0.5, -0.5))
+    axes.set(xticks=[], yticks=[], aspect="auto", frame_on=False)
+    if bar:
+        colourbar = axes.figure.colorbar(
+            drawn,
+            cax=axes.inset_axes((0.05, -0.06 / len(images) - 0.01, 0.9, 0.06 / len(images))),
+            orientation="horizontal",
+        )
+        colourbar.ax.tick_params(labelsize=7)
+        colourbar.ax.locator_params(nbins=3)
+
+
+def label_rows(axes: Axes, labels: Sequence[str], notes: Sequence[str]) -> None:
+    """Name the rows of a grid. A row with a note is marked in red."""
+    texts = [
+        "\n".join([label, *note.replace(" (", "\n(").split("; ")]).strip()
+        for label, note in zip(labels, notes, strict=True)
+    ]
+    axes.set_yticks(range(len(texts)), texts, fontsize=8, parse_math=False)
+    axes.tick_params(length=0)
+    for tick, note in zip(axes.get_yticklabels(), notes, strict=True):
+        if note:
+            tick.set(color=ALARM, fontweight="bold")
+
+
+def cross_out(axes: Axes, rows: Sequence[int], columns: int = 1) -> None:
+    """Strike through rows of a grid that must not be read as results."""
+    for row in rows:
+        for sign in 1, -1:
+            axes.plot([-0.48, columns - 0.52], [row - 0.48 * sign, row + 0.48 * sign], color=ALARM)

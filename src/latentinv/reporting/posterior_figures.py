@@ -1,0 +1,87 @@
+"""Figures of an inversion."""
+
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from latentinv.diagnostics.convergence import chain_groups
+from latentinv.inference.posterior import Posterior
+from latentinv.operators import ForwardMap
+from latentinv.reporting.canvas import ALARM, cross_out, draw_grid, label_rows, limits, page, save
+
+ROWS = 8
+UNADJUSTED = "Unadjusted sampler: these results are biased"
+
+
+def write_posterior_figures(
+    posterior: Posterior, operator: ForwardMap, truth: Tensor | None, folder: Path
+) -> None:
+    """Show the first observations and, on further pages, every one that raised a concern."""
+    notes = posterior.concerns()
+    shown = [index for index, note in enumerate(notes) if index < ROWS or note]
+    for number, start in enumerate(range(0, len(shown), ROWS)):
+        figure = reconstructions(posterior, operator, truth, shown[start : start + ROWS])
+        save(figure, folder / f"reconstructions{f'_{number + 1}' if number else ''}.png")
+    save(_draws(posterior, shown[:ROWS]), folder / "draws.png")
+    save(
+        _traces(posterior, posterior.rhat.argsort(descending=True)[:3].tolist()),
+        folder / "traces.png",
+    )
+
+
+def _annotate(figure: Figure, posterior: Posterior, index: list[int]) -> None:
+    notes = posterior.concerns()
+    label_rows(figure.axes[0], [str(i) for i in index], [notes[i] for i in index])
+    if not posterior.adjusted:
+        figure.suptitle(UNADJUSTED, color=ALARM, fontsize=10)
+
+
+def reconstructions(
+    posterior: Posterior, operator: ForwardMap, truth: Tensor | None, index: list[int]
+) -> Figure:
+    """Truth, measurement, mean, MAP, standard deviation and error, a row for each of `index`."""
+    mean, std = posterior.mean[index], posterior.std[index]
+    measured = torch.stack([operator.picture(y) for y in posterior.measurements.y[index]])
+    errors = {} if truth is None else {"Error": (mean - truth[index]).abs()}
+    grey, heat = posterior.prior.value_range or limits(mean), (0, limits(std, *errors.values())[1])
+    columns = {} if truth is None else {"Truth": (truth[index], grey, "gray")}
+    columns["Measurement"] = (measured, limits(measured), "gray")
+    columns["Mean"], columns["MAP"] = (mean, grey, "gray"), (posterior.map[index], grey, "gray")
+    columns |= {name: (part, heat, "magma") for name, part in ({"Std": std} | errors).items()}
+    margin = 1.4 if any(posterior.concerns()[i] for i in index) else 0.3
+    figure, axes = page(1, len(columns), (1.25 * len(columns) + margin, 1.17 * len(index) + 0.6))
+    for panel, (title, (images, scale, colours)) in zip(axes[0], columns.items(), strict=True):
+        draw_grid(panel, images[:, None], scale, colours, bar=True)
+        panel.set_title(title, fontsize=10)
+        if title == "Std":
+            cross_out(panel, posterior.misfit[index].nonzero()[:, 0].tolist())
+    _annotate(figure, posterior, index)
+    return figure
+
+
+def _draws(posterior: Posterior, index: list[int]) -> Figure:
+    draws = posterior.draws[index]
+    figure, axes = page(1, 1, (draws.shape[1] + 0.5, len(index) + 0.4))
+    draw_grid(axes[0, 0], draws, posterior.prior.value_range or limits(draws))
+    axes[0, 0].set_title("Posterior draws", fontsize=10)
+    _annotate(figure, posterior, index)
+    return figure
+
+
+def _traces(posterior: Posterior, index: list[int]) -> Figure:
+    """Two chains of each group, for the observations with the largest R-hat."""
+    chains, notes = posterior.z.shape[1], posterior.concerns()
+    figure, axes = page(len(index), 2, (9, 1.8 * len(index) + 0.5), sharex=True)
+    for panels, i in zip(axes, index, strict=True):
+        widest = int(posterior.z[i].mean(1).var(0).argmax())
+        series = {"potential": posterior.potential[i], f"z[{widest}]": posterior.z[i, ..., widest]}
+        for panel, (name, values) in zip(panels, series.items(), strict=True):
+            for chain in range(0, chains, max(chains // 8, 1)):
+                panel.plot(values[chain], color=f"C{chain_groups(chains)[chain]}", linewidth=0.6)
+            panel.set_ylabel(name)
+        title = f"Observation {i}: {notes[i] or f'R-hat {posterior.rhat[i]:.3f}'}"
+        panels[0].set_title(title, loc="left", fontsize=9, color=ALARM if notes[i] else "black")
+    figure.supxlabel("Kept draw (one colour for each group of chains)", fontsize=10)
+    return figure

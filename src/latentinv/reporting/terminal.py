@@ -1,0 +1,51 @@
+"""The closing summary in the terminal."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from latentinv.results.nested import flattened
+
+ROWS = {
+    "psnr": "PSNR (dB)",
+    "ssim": "SSIM",
+    "coverage": "Coverage of 90% intervals",
+    "interval_score": "Interval score",
+    "gross_misses": "Gross misses",
+    "held_out.psnr": "PSNR on held-out examples (dB)",
+    "held_out.coverage": "Coverage on held-out examples",
+    "converged": "Converged",
+    "rhat_max": "Largest R-hat",
+    "ess_min": "Smallest effective sample size",
+    "log_evidence": "Log evidence an observation",
+    "log_evidence_error": "  its standard error",
+    "p_value_min": "Smallest p-value of the fit",
+    "sbc.passed": "Rank test passed",
+    "sbc.p_value": "  its p-value",
+    "prior.validation_elbo": "Validation ELBO",
+    "prior.active_units": "Active latent units",
+    "prior.latent_dim": "  of",
+    "timings.inference": "Inference (s)",
+    "timings.total": "Total (s)",
+}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "NO"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def print_summary(metrics: dict[str, Any], folder: Path) -> None:
+    """The headline metrics, every warning and the run folder's path."""
+    console, flat = Console(markup=False, highlight=False, emoji=False), flattened(metrics)
+    table = Table("Metric", "Value")
+    for key, label in ROWS.items():
+        if flat.get(key) is not None:
+            table.add_row(label, _text(flat[key]))
+    console.print(table)
+    for warning in metrics.get("warnings", []):
+        console.print(warning, style="bold red", soft_wrap=True)
+    console.print(f"Results: {folder}", soft_wrap=True)

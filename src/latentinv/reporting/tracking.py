@@ -1,0 +1,91 @@
+"""Logging a job to Weights & Biases. A failure there never costs a result."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from latentinv.results.nested import flattened
+
+CONNECT_SECONDS = 15
+
+
+class Tracker:
+    """One W&B run. Until `start` is called, and after any failure, it does nothing."""
+
+    def __init__(self) -> None:
+        self.run: Any = None
+        self.logged_step = -1.0
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            print(f"W&B logging failed, and the run goes on: {error}", file=sys.stderr)
+
+    def start(self, mode: str, folder: Path, config: dict[str, Any], **identity: Any) -> None:
+        """Begin a run whose files go under `folder`. `identity` goes to `wandb.init`."""
+        if mode == "disabled":
+            return
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        for name in "CACHE", "DATA":
+            os.environ.setdefault(
+                f"WANDB_{name}_DIR", str(folder.resolve() / "wandb" / name.lower())
+            )
+        with self._guarded():
+            import wandb
+
+            folder.mkdir(parents=True, exist_ok=True)
+            settings = wandb.Settings(silent=True, console="off", init_timeout=CONNECT_SECONDS)
+            options: dict[str, Any] = {"dir": folder, "config": config, "settings": settings}
+            if mode == "auto":
+                mode = os.environ.get("WANDB_MODE") or ("online" if _has_account() else "offline")
+            if mode == "online" and _has_account():
+                with self._guarded():
+                    self.run = wandb.init(mode="online", resume="allow", **options, **identity)
+            if self.run is None and mode != "disabled":
+                self.run = wandb.init(mode="offline", **options, **identity)
+            if self.run is not None:
+                self.run.define_metric("train/*", step_metric="train/step")
+
+    def log_epoch(self, row: dict[str, float]) -> None:
+        """Add a point to the training curves, unless it is there already."""
+        if self.run is not None and row["step"] > self.logged_step:
+            self.logged_step = row["step"]
+            with self._guarded():
+                self.run.log({f"train/{name}": value for name, value in row.items()})
+
+    def log_results(self, metrics: dict[str, Any], figures: list[Path]) -> None:
+        """The single-valued metrics, the figures and a table with a row for each observation."""
+        if self.run is None:
+            return
+        with self._guarded():
+            import wandb
+
+            entry = {k: v for k, v in flattened(metrics).items() if not isinstance(v, list)}
+            entry |= {f"figures/{path.stem}": wandb.Image(str(path)) for path in figures}
+            if each := metrics.get("observations"):
+                rows = [[i, *row] for i, row in enumerate(zip(*each.values(), strict=True))]
+                entry["observations"] = wandb.Table(["observation", *each], rows)
+            self.run.log(entry)
+
+    def finish(self, exit_code: int) -> None:
+        """End the run. Without this, the jobs of a sweep would merge into one."""
+        if self.run is not None:
+            with self._guarded():
+                self.run.finish(exit_code=exit_code)
+            self.run = None
+
+
+def _has_account() -> bool:
+    """Whether W&B would find a key without asking for one."""
+    import wandb
+    from requests.utils import get_netrc_auth
+
+    settings = wandb.setup().settings
+    return bool(
+        settings.api_key or settings.identity_token_file or get_netrc_auth(settings.base_url)
+    )

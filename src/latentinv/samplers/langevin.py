@@ -1,0 +1,153 @@
+"""The gradient samplers: one kernel and one warm-up, in four settings."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from latentinv.diagnostics.convergence import GROUPS
+from latentinv.samplers.annealing import powers, survivors
+from latentinv.samplers.base import Record, Sampler
+from latentinv.samplers.descent import local_covariance, root
+from latentinv.samplers.kinetic import trajectory
+from latentinv.samplers.modes import Mixture, find_modes, jump
+from latentinv.samplers.target import Batch, Point, Target
+from latentinv.tensors import uniform
+
+MOST_STEPS = 24
+
+
+@dataclass(frozen=True)
+class KineticState(Batch):
+    """The chains, the preconditioner's root, the step size (observation, 1) and the modes."""
+
+    point: Point
+    scale: Tensor
+    step: Tensor
+    modes: Mixture
+
+
+@dataclass(frozen=True, kw_only=True)
+class Langevin(Sampler[KineticState]):
+    """Adjusted kinetic Langevin, preconditioned for each observation, with jumps between modes.
+
+    `step_size` is the leapfrog step in preconditioned coordinates, where the posterior has about
+    unit width.
+    """
+
+    friction: ClassVar[float] = 0.3
+    length: ClassVar[float] = 2.4
+    acceptance: ClassVar[float] = 0.72
+    moves: ClassVar[int] = 1
+
+    def warm_up(
+        self, target: Target, generator: torch.Generator, start: Tensor | None
+    ) -> KineticState:
+        z = target.prior_draws(self.chains, generator) if start is None else start
+        point = Point.at(target, z)
+        step = z.new_full((len(z), 1), 0.5)
+        ladder = torch.ones_like(step).expand(-1, 4)
+        if start is None:
+            ladder = powers(point.log_likelihood, ratio=1.4, most=80)
+            ladder = ladder if self.anneal else torch.ones_like(ladder)
+        for stage, power in enumerate(ladder.T[..., None]):
+            if start is None:
+                point = point.take(survivors(point.potential(power), target.dim, generator))
+            if stage % 4 == 0:
+                curvature = target.metric(point.z[:, :: self.chains // GROUPS]).mean(1)
+            covariance = local_covariance(power[..., None] * curvature)
+            scale = root(covariance)
+            point, chance = trajectory(
+                target, point, scale, _jitter(step, z, generator), 5, 0.3, generator, power
+            )
+            step = _adapt(step, chance, 0.65, rate=1.0)
+        state = KineticState(point, scale, step, find_modes(target, point, covariance))
+        state, z = self._tune(target, state, 8, generator)
+        return self.retune(target, state, z, generator)
+
+    def retune(
+        self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
+    ) -> KineticState:
+        modes = find_modes(target, state.point, state.scale @ state.scale.mT)
+        z = z.flatten(1, 2)
+        # Curvature guards the stiff directions, and the draws show how far the soft ones reach.
+        curvature = target.metric(state.point.z[:, :: self.chains // GROUPS]).mean(1)
+        modes = modes.refit(z, trust=2 * target.dim)
+        scale = root((modes.within() + local_covariance(curvature)) / 2)
+        state = KineticState(state.point, scale, state.step, modes.levelled())
+        state, z = self._tune(target, state, 8, generator)
+        modes = modes.refit(z.flatten(1, 2), trust=8 * target.dim).levelled()
+        step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
+        return replace(state, step=step, modes=modes)
+
+    def draw(
+        self, target: Target, state: KineticState, generator: torch.Generator
+    ) -> tuple[KineticState, Record]:
+        point, chance = self._move(target, state, generator, self.adjusted)
+        return replace(state, point=point), Record(point.z, point.potential(), chance)
+
+    def _move(
+        self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
+    ) -> tuple[Point, Tensor]:
+        point = state.point
+        steps = min(max(math.ceil(self.length / float(state.step.mean())), 1), MOST_STEPS)
+        for _ in range(self.moves):
+            step = _jitter(state.step, point.z, generator)
+            point, chance = trajectory(
+                target, point, state.scale, step, steps, self.friction, generator, None, adjusted
+            )
+        if state.modes.weight[:, 1:].any():
+            point = jump(target, point, state.modes, generator)
+        return point, chance
+
+    def _tune(
+        self, target: Target, state: KineticState, draws: int, generator: torch.Generator
+    ) -> tuple[KineticState, Tensor]:
+        """Adapt the step size. Also returns the draws (observation, chain, draw, latent)."""
+        visited = []
+        for index in range(draws):
+            point, chance = self._move(target, state, generator, adjusted=True)
+            step = _adapt(state.step, chance, self.acceptance, rate=1.5 / math.sqrt(1 + index))
+            state = replace(state, point=point, step=step)
+            visited.append(point.z)
+        return state, torch.stack(visited, 2)
+
+
+def _jitter(step: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
+    """A step for each chain. Short ones free chains in stiff corners, and none can resonate."""
+    return step * (0.5 + uniform(z[..., 0], generator))
+
+
+def _adapt(step: Tensor, chance: Tensor, goal: float, rate: float) -> Tensor:
+    return (step * (rate * (chance.mean(1, keepdim=True) - goal)).exp()).clamp_max(1.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HMC(Langevin):
+    """Hamiltonian Monte Carlo: the Langevin kernel without friction."""
+
+    friction: ClassVar[float] = 0.0
+    length: ClassVar[float] = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MALA(Langevin):
+    """Metropolis-adjusted Langevin: trajectories of one step. Every eighth is a draw."""
+
+    length: ClassVar[float] = 0.0
+    acceptance: ClassVar[float] = 0.6
+    moves: ClassVar[int] = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ULA(MALA):
+    """Unadjusted Langevin: MALA without its test, and so biased however long it runs.
+
+    A `step_size` h is the step h²/2 of the usual notation. The tuned one is such that MALA would
+    accept nine proposals in ten.
+    """
+
+    adjusted: ClassVar[bool] = False
+    acceptance: ClassVar[float] = 0.9

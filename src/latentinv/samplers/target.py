@@ -1,0 +1,110 @@
+"""A batch of posteriors, and the chains that move in them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from latentinv.tensors import normal, uniform
+
+
+class Target(ABC):
+    """Posteriors over a latent with prior N(0, I). `z` is (observation, chain, latent)."""
+
+    def __init__(self, observations: int, dim: int, device: torch.device | str = "cpu") -> None:
+        self.observations, self.dim, self.device = observations, dim, torch.device(device)
+
+    @abstractmethod
+    def log_likelihood(self, z: Tensor) -> Tensor:
+        """(observation, chain), up to a constant for each observation."""
+
+    @abstractmethod
+    def subset(self, index: Tensor) -> "Target":
+        """The posteriors of the observations at `index`."""
+
+    def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The log likelihood, and its gradient in the shape of `z`."""
+        with torch.enable_grad():
+            z = z.detach().requires_grad_()
+            value = self.log_likelihood(z)
+            return value.detach(), torch.autograd.grad(value.sum(), z)[0]
+
+    def metric(self, z: Tensor) -> Tensor:
+        """The likelihood's curvature, positive semidefinite: (observation, chain, latent, latent).
+
+        By default it is a finite-difference Hessian without its negative part.
+        """
+        points, step = probes(z)
+        gradients = self.value_and_gradient(points.flatten(1, 2))[1].view_as(points)
+        hessian = ((gradients[:, :, :1] - gradients[:, :, 1:]) / step).nan_to_num(0, 0, 0)
+        values, vectors = torch.linalg.eigh((hessian + hessian.mT).double() / 2)
+        return vectors * values.clamp_min(0)[..., None, :] @ vectors.mT
+
+    def prior_draws(self, chains: int, generator: torch.Generator) -> Tensor:
+        """(observation, chain, latent)."""
+        like = torch.empty(0, dtype=torch.float32, device=self.device)
+        return normal(like, generator, self.observations, chains, self.dim)
+
+
+def probes(z: Tensor, step: float = 2**-7) -> tuple[Tensor, float]:
+    """Each point, then its neighbour along every axis: (observation, chain, 1 + latent, latent)."""
+    offsets = torch.cat([z.new_zeros(1, z.shape[-1]), torch.eye(z.shape[-1]).to(z)])
+    return z[:, :, None] + step * offsets, step
+
+
+def potential(z: Tensor, log_likelihood: Tensor, power: Tensor | float = 1.0) -> Tensor:
+    """Minus the log posterior with the likelihood raised to `power`; infinite where undefined."""
+    value = z.square().sum(-1) / 2 - power * log_likelihood
+    return value.nan_to_num(torch.inf, torch.inf, torch.inf)
+
+
+def metropolis(log_ratio: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Which proposals to accept, and with what probability. A NaN is never accepted."""
+    probability = log_ratio.clamp_max(0).exp().nan_to_num(0)
+    return uniform(probability, generator) < probability, probability
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Pick along the second axis, with an `index` (observation, pick) for each observation."""
+    return values[torch.arange(len(values), device=values.device)[:, None], index]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Plain tensors, or further batches, whose first axis is the observation."""
+
+    def subset(self, index: Tensor) -> Self:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        picked = {
+            k: v.subset(index) if isinstance(v, Batch) else v[index] for k, v in parts.items()
+        }
+        return replace(self, **picked)
+
+
+@dataclass(frozen=True)
+class Point(Batch):
+    """Where the chains are, with the log likelihood and its gradient there."""
+
+    z: Tensor
+    log_likelihood: Tensor
+    gradient: Tensor
+
+    @classmethod
+    def at(cls, target: Target, z: Tensor) -> "Point":
+        return cls(z, *target.value_and_gradient(z))
+
+    def potential(self, power: Tensor | float = 1.0) -> Tensor:
+        return potential(self.z, self.log_likelihood, power)
+
+    def take(self, index: Tensor) -> "Point":
+        return Point(*(take(part, index) for part in (self.z, self.log_likelihood, self.gradient)))
+
+    def where(self, keep: Tensor, other: "Point") -> "Point":
+        """This point for the chains marked in `keep`, and `other` for the rest."""
+        return Point(
+            self.z.where(keep[..., None], other.z),
+            self.log_likelihood.where(keep, other.log_likelihood),
+            self.gradient.where(keep[..., None], other.gradient),
+        )

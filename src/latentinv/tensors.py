@@ -1,0 +1,74 @@
+"""Turning users' arrays, seeds and device names into torch objects."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from latentinv.errors import InputError
+
+Array: TypeAlias = Tensor | ArrayLike
+Shape: TypeAlias = tuple[int, int, int]
+
+
+def as_tensor(values: Array) -> Tensor:
+    """A real floating-point tensor. Tensors keep their device and their graph."""
+    if not isinstance(values, Tensor):
+        array = np.asarray(values)
+        values = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    if values.is_complex():
+        raise InputError("got complex values; give real and imaginary parts on a last axis of two")
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+
+def finite_tensor(values: Array, name: str) -> Tensor:
+    """Like `as_tensor`, for constants: detached, and refused if any entry is NaN or infinite."""
+    tensor = as_tensor(values).detach()
+    if not tensor.isfinite().all():
+        raise InputError(f"{name} holds NaN or infinite values")
+    return tensor
+
+
+def image_shape(shape: Sequence[int]) -> Shape:
+    """Check that `shape` is (channel, height, width)."""
+    if len(shape) != 3 or min(shape) < 1:
+        raise InputError(f"shape must be (channel, height, width), got {tuple(shape)}")
+    return int(shape[0]), int(shape[1]), int(shape[2])
+
+
+def stream(seed: int, *keys: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    """The random stream named by `keys`. Different keys give independent streams."""
+    if seed < 0:
+        raise InputError(f"seed must not be negative, got {seed}")
+    words = [int.from_bytes(key.encode(), "big") if isinstance(key, str) else key for key in keys]
+    state = np.random.SeedSequence(seed, spawn_key=words).generate_state(1, np.uint64)
+    return torch.Generator(device).manual_seed(int(state[0]))
+
+
+def normal(like: Tensor, generator: torch.Generator, *shape: int) -> Tensor:
+    """Standard normal draws with the type and device of `like` and, by default, its shape."""
+    return like.new_empty(shape or like.shape).normal_(generator=generator)
+
+
+def uniform(like: Tensor, generator: torch.Generator, *shape: int) -> Tensor:
+    """Uniform draws on [0, 1), shaped as in `normal`."""
+    return like.new_empty(shape or like.shape).uniform_(generator=generator)
+
+
+def spread_index(total: int, count: int) -> Tensor:
+    """At most `count` evenly spaced indices below `total`."""
+    return torch.linspace(0, total - 1, min(count, total), dtype=torch.float64).round().long()
+
+
+def inference_device(accelerator: str) -> torch.device:
+    """The device for a Lightning accelerator name. Inversion needs float64, which MPS lacks."""
+    if accelerator not in ("auto", "cpu", "gpu", "cuda"):
+        raise InputError(f"accelerator must be auto, cpu, gpu or cuda, got {accelerator!r}")
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    if accelerator in ("gpu", "cuda"):
+        raise InputError(f"accelerator is {accelerator}, but torch finds no CUDA device")
+    return torch.device("cpu")

@@ -1,0 +1,50 @@
+"""What happens around the training steps: progress, live curves and a state to resume from."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from latentinv.progress import progress_bar
+
+
+class Progress(Callback):
+    """One bar for the whole of training, with the latest validation ELBO."""
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        total, shown = trainer.max_steps, trainer.is_global_zero
+        self.bar = progress_bar("Training the prior", total, shown, "step", trainer.global_step)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self.bar.update()
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self.bar.set_postfix(elbo=f"{module.history[-1]['validation_elbo']:.1f}", refresh=False)
+
+    def on_train_end(self, *_: Any) -> None:
+        self.bar.close()
+
+
+class Resumable(Callback):
+    """Writes the trainer's state atomically after an epoch, at most every few seconds."""
+
+    def __init__(self, path: Path, seconds: float = 5) -> None:
+        self.path, self.seconds, self.written = path, seconds, -float("inf")
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        due = time.monotonic() - self.written > self.seconds
+        if trainer.strategy.broadcast(due):
+            trainer.save_checkpoint(self.path)
+            self.written = time.monotonic()
+
+
+class Listening(Callback):
+    """Hands each new row of the training curves to a function."""
+
+    def __init__(self, listener: Callable[[dict[str, float]], None]) -> None:
+        self.listener = listener
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self.listener(module.history[-1])

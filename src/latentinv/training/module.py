@@ -1,0 +1,104 @@
+"""The Lightning module that trains the VAE."""
+
+import math
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from latentinv.errors import InputError
+from latentinv.priors.vae import VAE, Terms
+from latentinv.tensors import normal, stream
+from latentinv.training.settings import Settings
+
+WARM_UP = 0.2
+AUGMENTED = 0.8
+
+
+def one_cycle(optimiser: torch.optim.Optimizer, steps: int) -> torch.optim.lr_scheduler.LambdaLR:
+    """A rate that rises over a tenth of the `steps`, then falls to zero along a cosine."""
+
+    def factor(step: int) -> float:
+        done = (step + 0.5) / steps
+        return min(10 * done, (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2)
+
+    return torch.optim.lr_scheduler.LambdaLR(optimiser, factor)
+
+
+def shifted(images: Tensor, most: int) -> Tensor:
+    """Move each eighth of a batch by up to `most` pixels each way, repeating the edges."""
+    height, width = images.shape[-2:]
+    parts = nn.functional.pad(images, (most,) * 4, mode="replicate").chunk(8)
+    corners = torch.randint(2 * most + 1, (len(parts), 2)).tolist()
+    crops = zip(parts, corners, strict=True)
+    return torch.cat([x[..., top : top + height, left : left + width] for x, (top, left) in crops])
+
+
+class VAEModule(LightningModule):
+    """Maximises the ELBO, and remembers the curves and the best weights.
+
+    The KL term fades in, since latent units that are given up early never come back. Shifts stop
+    before the end, so that the prior settles on the images as they are.
+    """
+
+    def __init__(self, vae: VAE, settings: Settings, steps: int, scale: float) -> None:
+        super().__init__()
+        # Densities are reported in the user's unit, of which the networks' unit is `scale`.
+        self.jacobian = math.prod(vae.shape) * math.log(scale)
+        self.vae, self.settings, self.steps = vae, settings, steps
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, Tensor] = {}
+        self._sums = {"training": torch.zeros(3), "validation": torch.zeros(3)}
+
+    def _terms(self, stage: str, batch: Tensor, white: Tensor) -> Terms:
+        terms = self.vae.terms(batch, white)
+        sums = torch.stack([*terms, torch.ones_like(terms.error)]).detach() * len(batch)
+        self._sums[stage] = self._sums[stage].to(sums) + sums
+        return terms
+
+    def training_step(self, batch: Tensor) -> Tensor:
+        done = self.global_step / self.steps
+        if self.settings.shift and done < AUGMENTED:
+            batch = shifted(batch, self.settings.shift)
+        terms = self._terms(
+            "training", batch, batch.new_empty(len(batch), self.vae.latent_dim).normal_()
+        )
+        return -self.vae.elbo(terms, weight=min(done / WARM_UP, 1))
+
+    def validation_step(self, batch: Tensor, batch_idx: int) -> None:
+        generator = stream(self.settings.seed, "validation", batch_idx, device=self.device)
+        self._terms("validation", batch, normal(batch, generator, len(batch), self.vae.latent_dim))
+
+    def on_validation_epoch_end(self) -> None:
+        row = {"step": float(self.global_step)}
+        for stage, own in self._sums.items():
+            sums = self.trainer.strategy.reduce(own, reduce_op="sum")
+            row[f"{stage}_elbo"] = (
+                float(self.vae.elbo(Terms(*(sums[:2] / sums[2])))) - self.jacobian
+            )
+            row[f"{stage}_error"], row[f"{stage}_kl"] = (sums[:2] / sums[2]).tolist()
+            own.zero_()
+        if not all(map(math.isfinite, row.values())):
+            raise InputError(
+                f"training diverged by step {self.global_step}; lower the learning_rate"
+            )
+        if all(row["validation_elbo"] > earlier["validation_elbo"] for earlier in self.history):
+            self.best = {name: part.cpu().clone() for name, part in self.vae.state_dict().items()}
+        self.history.append(row)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["latentinv"] = {"history": self.history, "best": self.best}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history, self.best = (
+            checkpoint["latentinv"]["history"],
+            checkpoint["latentinv"]["best"],
+        )
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        rate = self.settings.learning_rate
+        optimiser = torch.optim.AdamW(self.parameters(), rate, weight_decay=0.05, fused=True)
+        schedule = one_cycle(optimiser, self.steps)
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -1,0 +1,56 @@
+"""What determines a trained prior, besides its images."""
+
+import hashlib
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from latentinv.errors import InputError, require_positive
+from latentinv.priors.networks import MLP, Networks
+from latentinv.priors.trained import FORMAT
+
+EPOCHS = 80
+FEWEST_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The model, the optimiser and the seed. `docs/configuration.md` explains each."""
+
+    architecture: type[Networks] = MLP
+    options: dict[str, Any] = field(default_factory=dict)
+    latent_dim: int = 32
+    latent_std: float = 1.0
+    value_range: tuple[float, float] | None = None
+    max_epochs: int | None = None
+    max_steps: int | None = None
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    shift: int = 1
+    residual_steps: int = 2000
+    precision: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        names = "latent_dim latent_std max_epochs max_steps batch_size learning_rate residual_steps"
+        given = {name: getattr(self, name) for name in names.split()}
+        require_positive(**{name: value for name, value in given.items() if value is not None})
+        if self.shift < 0:
+            raise InputError(f"shift must not be negative, got {self.shift}")
+
+    def steps(self, images: int) -> int:
+        """How many optimiser steps training makes: whole epochs, unless there is room for none."""
+        batches = math.ceil(images / self.batch_size)
+        steps = batches * (self.max_epochs or max(EPOCHS, math.ceil(FEWEST_STEPS / batches)))
+        steps = min(steps, self.max_steps or steps)
+        return steps - steps % min(batches, steps)
+
+    def fingerprint(self, images: Tensor) -> str:
+        """A hash of these settings and of the images' content."""
+        described = asdict(self) | {"format": FORMAT, "shape": images.shape, "type": images.dtype}
+        digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
+        digest.update(images.contiguous().numpy().data)
+        return digest.hexdigest()[:16]
