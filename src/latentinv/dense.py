@@ -6,48 +6,73 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+LARGE = 2**16
+
+
+def fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device has bfloat16 products in hardware."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, without a gradient.
+    """`x @ weight.T + bias` in the precision of `weight`, without a gradient.
 
-    On AMD processors oneDNN runs this at over twice the rate of torch's default BLAS.
+    On AMD processors oneDNN runs float32 at over twice the rate of torch's default BLAS.
     """
-    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
-    return nn.functional.linear(x, weight, bias)
+    cast = x.to(weight.dtype)
+    if x.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        result = torch.ops.mkldnn._linear_pointwise(cast.contiguous(), weight, bias, "none", [], "")
+    else:
+        result = nn.functional.linear(cast, weight, bias)
+    return result.to(x.dtype)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: "FrozenLinear") -> Tensor:
         ctx.layer = layer
-        return product(x, layer.weight, layer.bias)
+        return product(x, layer.matrix, layer.shift)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return product(gradient, ctx.layer.transposed), None
 
 
-class FrozenLinear(nn.Module):
-    """A linear layer that is differentiable in its input alone."""
+class FrozenLinear(nn.Linear):
+    """A linear layer that multiplies in `dtype`, and is differentiable in its input alone."""
 
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__(layer.in_features, layer.out_features, device="meta")
         self.weight, self.bias = layer.weight, layer.bias
-        self.in_features, self.out_features = layer.in_features, layer.out_features
-        self.transposed = nn.Buffer(layer.weight.T.contiguous())
+        self.matrix = layer.weight.to(dtype).contiguous()
+        self.transposed = self.matrix.T.contiguous()
+        self.shift = None if layer.bias is None else layer.bias.to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return _Product.apply(x, self)
 
 
-def frozen(module: nn.Module, device: torch.device) -> nn.Module:
-    """A float32 copy of `module` for inference. The original is left as it is."""
+def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:
+    """A float32 copy of `module` for inference. If `rough`, large layers multiply in bfloat16."""
     holder = nn.Sequential(copy.deepcopy(module)).to(device, torch.float32)
     holder.eval().requires_grad_(False)
     for parent in list(holder.modules()):
         for name, child in parent.named_children():
-            hooked = child._forward_hooks or child._forward_pre_hooks
-            if type(child) is nn.Linear and not hooked:
-                setattr(parent, name, FrozenLinear(child))
+            if type(child) is nn.Linear and not (child._forward_hooks or child._forward_pre_hooks):
+                coarse = rough and child.weight.numel() >= LARGE
+                setattr(parent, name, FrozenLinear(child, torch.bfloat16 if coarse else torch.float32))
     return holder[0]
+
+
+class Decoder:
+    """A frozen map from (..., latent) to (..., pixel), with a `rough` twin where that is faster."""
+
+    def __init__(self, module: nn.Module, device: torch.device, rough: bool = False) -> None:
+        self.module = frozen(module, device, rough)
+        twin = not rough and fast_bfloat16(device)
+        self.rough = Decoder(module, device, rough=True) if twin else None
+
+    def __call__(self, z: Tensor) -> Tensor:
+        return self.module(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], -1)

@@ -8,6 +8,7 @@ from latentinv.dense import product
 from latentinv.inference.censoring import Cavity, Sites, Tilted
 from latentinv.inference.conditional import Conditional, Moments, square_root
 from latentinv.inference.propagation import Joint, inverse
+from latentinv.priors.saturation import Saturation
 from latentinv.tensors import normal
 
 RESTORING_STEPS = 4
@@ -30,7 +31,9 @@ class CensoredConditional(Conditional):
         active: Tensor,
         covariance: Tensor,
         sites: Sites,
+        saturation: Saturation,
     ) -> None:
+        self.saturation = saturation
         self.matrix, self.offset, self.variance, self.active = matrix, offset, variance, active
         self.precision = inverse(covariance)
         self.joint = Joint(matrix, y, self.precision, sites)
@@ -54,7 +57,7 @@ class CensoredConditional(Conditional):
         )
         for whole, part in zip(cavity, self.joint.cavity(u, e), strict=True):
             whole[..., active] = part
-        tilted = Tilted(cavity)
+        tilted = Tilted(cavity, self.saturation)
         if not repeats:
             return Moments(tilted.mean, tilted.variance, centre[:0])
         noise, spread = self._noise(repeats * len(centre), generator)
@@ -87,7 +90,7 @@ class CensoredConditional(Conditional):
         gram.diagonal().add_(1)
         solve, matrix = inverse(gram).float().contiguous(), self.matrix.float().contiguous()
         back = (self.matrix * freedom).T.float().contiguous()
-        free, moved = (draws > 0) & (draws < 1), draws
+        free, moved = (draws > self.saturation.edge[0]) & (draws < self.saturation.edge[1]), draws
         force = matrix.new_zeros(len(draws), len(matrix))
         for _ in range(RESTORING_STEPS):
             force += product(product((moved - gaussian).float(), matrix) - force, solve)

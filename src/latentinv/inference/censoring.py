@@ -1,4 +1,4 @@
-"""One pixel of the censored model x = clip(u, 0, 1), under a Gaussian factor on (u, x).
+"""One pixel of the censored model x = saturate(u), under a Gaussian factor on (u, x).
 
 All tensors are float64 and end in the pixel axis.
 """
@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.special import log_ndtr, ndtr, ndtri
+
+from latentinv.priors.saturation import Saturation
 
 _FAR = 1e6
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -41,56 +43,77 @@ class Sites(NamedTuple):
 
 
 class Tilted:
-    """The cavity with exact clipping: three truncated normals in u, below, inside and above."""
+    """The cavity with exact saturation: three truncated normals in u, below, inside and above.
 
-    def __init__(self, cavity: Cavity) -> None:
+    `mean` and `variance` are those of x. Other attributes have the piece as their first axis.
+    """
+
+    def __init__(self, cavity: Cavity, saturation: Saturation) -> None:
         self.cavity = cavity
         uu, ux, xx, u_, x_ = cavity
-        precision = _pieces(u_, uu, uu + 2 * ux + xx, uu).clamp_min(1e-6)
-        linear = _pieces(u_, u_, u_ + x_, u_ - ux)
+        edge, level, spread = (part.tolist() for part in saturation)
+        # On each piece, x = base + rise u + N(0, jitter).
+        base, rise, jitter, start, stop = u_.new_tensor(
+            [
+                [level[0], 0, level[1]],
+                [0, 1, 0],
+                [spread[0] ** 2, 0, spread[1] ** 2],
+                [-_FAR, *edge],
+                [*edge, _FAR],
+            ]
+        ).view(5, 3, *[1] * u_.ndim)
+        tie, push, slack = ux + rise * xx, x_ - xx * base, jitter / (1 + xx * jitter)
+        precision = (uu + rise * (ux + tie) - slack * tie.square()).clamp_min(1e-6)
+        self.rise = rise - slack * tie
+        linear = u_ - ux * base + self.rise * push
+        height = (base + slack * push / 2) * push + (xx * base**2 - (xx * jitter).log1p()) / 2
         centre, scale = linear / precision, precision.rsqrt()
-        low = (_pieces(u_, -_FAR, 0.0, 1.0) - centre) / scale
-        high = (_pieces(u_, 0.0, 1.0, _FAR) - centre) / scale
+        height = height + linear * centre / 2 + scale.log()
+        low, high = (start - centre) / scale, (stop - centre) / scale
         # Mirror intervals on the right, since the normal's CDF is accurate only on the left.
         mirror = low + high > 0
         low, high = torch.where(mirror, -high, low), torch.where(mirror, -low, high)
         scale = torch.where(mirror, -scale, scale)
-        below = log_ndtr(high)
-        log_mass = below + (log_ndtr(low) - below).expm1().neg().clamp_min(1e-300).log()
-        height = _pieces(u_, 0.0, 0.0, x_ - xx / 2) + linear * centre / 2
-        self.weight = (height + scale.abs().log() + log_mass).softmax(0)
-        at_low, at_high = ((-t * t / 2 - _LOG_ROOT_TWO_PI - log_mass).exp() for t in (low, high))
+        log_mass = log_ndtr(high)
+        log_mass[1] += (log_ndtr(low[1]) - log_mass[1]).expm1().neg().clamp_min(1e-300).log()
+        self.weight = (height + log_mass).clamp_min(-1e300).softmax(0)
+        at_low, at_high = (
+            (-t * t / 2 - _LOG_ROOT_TWO_PI - log_mass).clamp_min(-300).exp() for t in (low, high)
+        )
         shift = at_low - at_high
         variance = 1 + low * at_low - high * at_high - shift.square()
         # Far in a tail those terms cancel, and the limit is an exponential distribution.
         far = high < -200
         self.means = centre + scale * torch.where(far, high + 1 / high, shift)
-        self.variances = scale.square() * torch.where(far, high**-2, variance).clamp(1e-16, 1)
-        self._inside = centre[1], scale[1], low[1], high[1]
-        self.x_means = _pieces(u_, 0.0, self.means[1].clamp(0, 1), 1.0)
+        self.variances = torch.where(far, high**-2, variance).clamp(1e-16, 1) / precision
+        self.x_means = base + slack * push + self.rise * self.means
+        self.x_variances = slack + self.rise.square() * self.variances
         self.mean = (self.weight * self.x_means).sum(0)
-        between = (self.weight * (self.x_means - self.mean).square()).sum(0)
-        self.variance = self.weight[1] * self.variances[1] + between
+        self.variance = (self.weight * (self.x_variances + (self.x_means - self.mean) ** 2)).sum(0)
+        self._inside = centre[1], scale[1], low[1], high[1], edge
 
     def sites(self, floor: float) -> Sites:
         """The sites that give the cavity these moments, with `spread` at least about `floor`.
 
-        Where that would need a negative precision, the variance is capped and the mean kept.
+        Where that would need a negative precision, u's variance is capped. The spread then makes
+        up for it, so that x keeps its variance.
         """
         uu, ux, xx, u_, x_ = self.cavity
         u_mean = (self.weight * self.means).sum(0)
         gaps = self.means - u_mean
         u_variance = (self.weight * (self.variances + gaps.square())).sum(0)
-        between = (self.weight * gaps * (self.x_means - self.mean)).sum(0)
-        covariance = self.weight[1] * self.variances[1] + between
+        parts = self.rise * self.variances + gaps * (self.x_means - self.mean)
+        covariance = (self.weight * parts).sum(0)
         regression = covariance / u_variance
-        scatter = (self.variance - covariance * regression).clamp_min(0) + floor**2
-        tightness = torch.maximum(1 / scatter, 1.3 * xx)
-        own = tightness - xx
+        for _ in range(3):
+            scatter = (self.variance - regression.square() * u_variance).clamp_min(0) + floor**2
+            tightness = torch.maximum(1 / scatter, 1.3 * xx)
+            own = tightness - xx
+            # u's precision under the site without its own `precision`, large terms cancelled.
+            least = uu + (regression * tightness * (regression * xx + 2 * ux) + ux.square()) / own
+            precision = (1 / u_variance - least).clamp_min(0)
+            u_variance = 1 / (least + precision)
         slope = (regression * tightness + ux) / own
-        # 1/Var(u) + regression² tightness - uu - slope² own, with the large terms cancelled.
-        coupling = (regression * tightness * (regression * xx + 2 * ux) + ux.square()) / own
-        precision = (1 / u_variance - uu - coupling).clamp_min(0)
         x_force = ux * u_mean + xx * self.mean - x_
         u_force = uu * u_mean + ux * self.mean - u_
         offset = self.mean - slope * u_mean + x_force / own
@@ -99,17 +122,18 @@ class Tilted:
 
     def quantile(self, level: Tensor) -> Tensor:
         """The values of x at `level`, which broadcasts against the cavity."""
-        centre, scale, low, high = self._inside
-        share = ((level - self.weight[0]) / self.weight[1]).nan_to_num(0).clamp(0, 1)
-        share = torch.where(scale < 0, 1 - share, share)
-        white = ndtri(torch.lerp(ndtr(low), ndtr(high), share))
-        # Past the CDF's accuracy the piece is a steep exponential.
-        white = torch.where(high < -5, high + share.log() / high.abs(), white)
-        inside = (centre + scale * white).clamp(0, 1)
-        return inside.masked_fill(level <= self.weight[0], 0).masked_fill(
-            1 - level < self.weight[2], 1
-        )
+        centre, scale, low, high, edge = self._inside
+        below, above = level <= self.weight[0], 1 - level < self.weight[2]
 
+        def pick(first: Tensor | float, second: Tensor, third: Tensor) -> Tensor:
+            return torch.where(below, first, torch.where(above, third, second))
 
-def _pieces(like: Tensor, *parts: Tensor | float) -> Tensor:
-    return torch.stack([torch.as_tensor(part).to(like).expand_as(like) for part in parts])
+        passed = pick(0.0, self.weight[0], 1 - self.weight[2])
+        share = ((level - passed) / pick(*self.weight)).nan_to_num(0.5).clamp(1e-12, 1 - 1e-12)
+        turned = torch.where(scale < 0, 1 - share, share)
+        white = ndtri(pick(share, torch.lerp(ndtr(low), ndtr(high), turned), share))
+        # Past the CDF's accuracy the inner piece is a steep exponential.
+        inner = centre + scale * torch.where(high < -5, high - turned.log() / high, white)
+        outer = self.x_means[::2], self.x_variances[::2].sqrt()
+        first, third = (mean + spread * white for mean, spread in zip(*outer, strict=True))
+        return pick(first, inner.clamp(*edge), third).clamp(0, 1)

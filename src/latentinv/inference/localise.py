@@ -52,6 +52,7 @@ class Locality:
             active,
             covariance,
             Sites(*sites[:, active]),
+            local.saturation,
         )
 
 
@@ -72,13 +73,15 @@ def localise(
     sites, settled = offset.new_zeros(len(Sites._fields), len(offset)), True
     if local.bounded:
         centres, spread = fields.double() + offset, scales.square().sum(0).sqrt().double()
-        above, below = ndtr(centres / spread).mean(0), ndtr((1 - centres) / spread).mean(0)
+        edge, level, jitter = local.saturation
+        above = ndtr((centres - edge[0]) / spread).mean(0)
+        below = ndtr((edge[1] - centres) / spread).mean(0)
+        end, doubt = (above > below).long(), above.minimum(below)
+        active = (doubt > UNLIKELY) | (doubt == doubt.max()) | (jitter[end] > 0)
         # The measurement can show a pixel inside the range where the prior expects none.
         seen, margin = pilot.mean.mean(0), 2 * pilot.variance.mean(0).sqrt()
-        doubt = above.minimum(below)
-        active = (doubt > UNLIKELY) | (doubt == doubt.max())
-        active |= torch.where(above > below, seen < 1 - margin, seen > margin)
-        resting = ((above > below) & ~active).double()
+        active |= torch.where(end == 1, seen < level[1] - margin, seen > level[0] + margin)
+        resting = level[end].double() * ~active
         centres = centres[:, active]
         mean, covariance = _latent_part(z.double(), centres)
         found, settled = propagate(
@@ -87,6 +90,7 @@ def localise(
             mean,
             covariance + _covariance(local, scales, active),
             guess=(centres.mean(0), centres.var(0) + spread[active].square()),
+            saturation=local.saturation,
         )
         sites[:, active] = torch.stack(found)
     parts = (offset, scales, active, resting, sites, torch.tensor(settled))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from latentinv.dense import frozen
+from latentinv.dense import Decoder
 from latentinv.errors import InputError
 from latentinv.inference.censored import CensoredConditional
 from latentinv.inference.conditional import GaussianConditional, Marginalised
@@ -31,12 +31,13 @@ class Model:
 
     def __init__(self, prior: Prior, measurements: Measurements, device: torch.device) -> None:
         self.prior, self.measurements, self.device = prior, measurements, device
-        self._decoder = frozen(prior.unit_decoder(), device)
-        self._field = frozen(prior.unit_field(), device)
+        self.decode = Decoder(prior.unit_decoder(), device)
+        self.field = self.decode if prior.local is None else Decoder(prior.unit_field(), device)
+        """What the final conditional sees: with the local residual, the unclipped decoder."""
         self.local = None if prior.local is None else copy.deepcopy(prior.local).to(device)
         like = torch.empty(0, dtype=torch.float32, device=device)
         z = normal(like, stream(0, "reach", device=device), 64, prior.latent_dim)
-        decoded, pixels = self._decoder(z), measurements.matrix.shape[1]
+        decoded, pixels = self.decode.module(z), measurements.matrix.shape[1]
         if decoded.numel() != len(z) * pixels:
             raise InputError(
                 f"the decoder gives images of shape {tuple(decoded.shape[1:])}, "
@@ -45,15 +46,6 @@ class Model:
         fields = self.field(z).nan_to_num(0, 0, 0)
         self.reach = float(fields.var(0).sum().sqrt())
         """How far decoded images lie from their mean, as a Euclidean distance."""
-
-    def decode(self, z: Tensor) -> Tensor:
-        """(..., latent) to (..., pixel)."""
-        return self._decoder(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], -1)
-
-    def field(self, z: Tensor) -> Tensor:
-        """What the final conditional sees: with the local residual, the unclipped decoder."""
-        module = self._decoder if self.local is None else self._field
-        return module(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], -1)
 
     def images(self, flat: Tensor) -> Tensor:
         """(..., pixel) to (..., *shape), in the user's unit and range."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentinv.inference.censoring import Cavity, Sites, Tilted
+from latentinv.priors.saturation import Saturation
 
 TOLERANCE = 0.04
 MOST_SWEEPS = 25
@@ -63,7 +64,7 @@ class Joint:
 
 
 def propagate(
-    matrix: Tensor, y: Tensor, mean: Tensor, covariance: Tensor, guess: tuple[Tensor, Tensor]
+    matrix: Tensor, y: Tensor, mean: Tensor, covariance: Tensor, guess: tuple[Tensor, Tensor], saturation: Saturation
 ) -> tuple[Sites, bool]:
     """The sites for the prior u ~ N(`mean`, `covariance`), and whether they settled.
 
@@ -74,11 +75,11 @@ def propagate(
     precision = inverse(covariance)
     information = precision @ mean
     zero = torch.zeros_like(mean)
-    tilted = Tilted(Cavity(1 / guess[1], zero, zero, guess[0] / guess[1], zero))
+    tilted = Tilted(Cavity(1 / guess[1], zero, zero, guess[0] / guess[1], zero), saturation)
     sites = tilted.sites(floor)
     for _ in range(MOST_SWEEPS):
         joint = Joint(matrix, y, precision, sites)
-        before, tilted = tilted.mean, Tilted(joint.cavity(*joint.means(information)))
+        before, tilted = tilted.mean, Tilted(joint.cavity(*joint.means(information)), saturation)
         sites = sites.towards(tilted.sites(floor), DAMPING)
         if (tilted.mean - before).square().sum() <= TOLERANCE**2 * tilted.variance.sum():
             return sites, True

@@ -19,10 +19,10 @@ def image_moments(
 ) -> Moments:
     """Conditional moments and image draws, for latents (chain, draw, latent).
 
-    A clipped conditional is dear, so it takes a quarter of the latents and draws twice from each.
+    A clipped conditional is dear, so it takes an eighth of the latents and draws four times from each.
     """
     dear = model.local is not None and model.local.bounded
-    return conditional.moments(model.field(thinned(z, 512 if dear else 2048)), 1 + dear, generator)
+    return conditional.moments(model.field(thinned(z, 256 if dear else 2048)), 4 if dear else 1, generator)
 
 
 def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:

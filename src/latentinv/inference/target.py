@@ -1,49 +1,65 @@
 """The posterior over the latent, once the residual is integrated out."""
 
-from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from latentinv.dense import product
+from latentinv.dense import LARGE, Decoder, product
 from latentinv.samplers.target import Target, probes
 
 NEGLIGIBLE = 0.05
 
 
+class _Misfit:
+    """b - W f(z), with products in `dtype`."""
+
+    def __init__(self, decode: Decoder, rows: Tensor, data: Tensor, dtype: torch.dtype) -> None:
+        # Measuring f from an image that already fits the strong rows keeps the products small,
+        # and their rounding with them. The rows are orthogonal.
+        self.origin = (data / (rows.square().sum(-1) + 10))[:, None] @ rows
+        self.data = (data[:, None] - self.origin @ rows.mT).float()
+        self.origin, self.decode = self.origin.float(), decode
+        self.rows = rows.to(dtype).contiguous()
+        self.columns = self.rows.mT.contiguous() if len(rows) == 1 else self.rows.mT
+
+    def at(self, decoded: Tensor) -> Tensor:
+        return self.data - _apply(self.rows, decoded - self.origin)
+
+    def with_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            z = z.detach().requires_grad_()
+            decoded = self.decode(z)
+        misfit = self.at(decoded.detach())
+        return misfit, torch.autograd.grad(decoded, z, _apply(self.columns, misfit))[0]
+
+
 class WhitenedTarget(Target):
-    """The log likelihood -|b - W f(z)|² / 2.
+    """The log likelihood -|b - W f(z)|² / 2, with W and b from `informative_rows`.
 
     `rows` is W, (observation, row, pixel), with one entry if the observations share it, and
-    `data` is b, (observation, row). `decode` is f, from (..., latent) to (..., pixel).
+    `data` is b, (observation, row). `decode` is f.
     """
 
-    def __init__(
-        self, decode: Callable[[Tensor], Tensor], dim: int, rows: Tensor, data: Tensor
-    ) -> None:
+    def __init__(self, decode: Decoder, dim: int, rows: Tensor, data: Tensor) -> None:
         super().__init__(len(data), dim, data.device)
-        self.decode = decode
-        self.rows, self.data = rows.float().contiguous(), data.float()
-        self.columns = self.rows.mT.contiguous() if len(rows) == 1 else self.rows.mT
+        self.decode, self.rows, self.data = decode, rows, data.to(rows)
+        self.exact = _Misfit(decode, rows, self.data, torch.float32)
 
     def subset(self, index: Tensor) -> "WhitenedTarget":
         rows = self.rows if len(self.rows) == 1 else self.rows[index]
         return WhitenedTarget(self.decode, self.dim, rows, self.data[index])
 
-    def _misfit(self, decoded: Tensor) -> Tensor:
-        return self.data[:, None] - _apply(self.rows, decoded)
-
     @torch.no_grad()
     def log_likelihood(self, z: Tensor) -> Tensor:
-        return self._misfit(self.decode(z)).square().sum(-1) / -2
+        return self.exact.at(self.decode(z)).square().sum(-1) / -2
 
     def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            z = z.detach().requires_grad_()
-            decoded = self.decode(z)
-        misfit = self._misfit(decoded.detach())
-        (gradient,) = torch.autograd.grad(decoded, z, _apply(self.columns, misfit))
+        misfit, gradient = self.exact.with_gradient(z)
         return misfit.square().sum(-1) / -2, gradient
+
+    def rough_gradient(self, z: Tensor) -> Tensor:
+        return self._rough.with_gradient(z)[1]
 
     @torch.no_grad()
     def metric(self, z: Tensor) -> Tensor:
@@ -51,8 +67,14 @@ class WhitenedTarget(Target):
         points, step = probes(z)
         decoded = self.decode(points)
         slopes = (decoded[:, :, 1:] - decoded[:, :, :1]) / step
-        jacobian = _apply(self.rows, slopes.flatten(1, 2)).unflatten(1, slopes.shape[1:3]).double()
-        return jacobian @ jacobian.mT
+        jacobian = _apply(self.exact.rows, slopes.flatten(1, 2)).unflatten(1, slopes.shape[1:3])
+        return jacobian.double() @ jacobian.double().mT
+
+    @cached_property
+    def _rough(self) -> _Misfit:
+        if self.decode.rough is None or self.rows[0].numel() < LARGE // 2:
+            return self.exact
+        return _Misfit(self.decode.rough, self.rows, self.data, torch.bfloat16)
 
 
 def informative_rows(curvature: Tensor, slope: Tensor, reach: float) -> tuple[Tensor, Tensor]:
@@ -70,4 +92,6 @@ def informative_rows(curvature: Tensor, slope: Tensor, reach: float) -> tuple[Te
 
 
 def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:
-    return product(vectors, matrices[0]) if len(matrices) == 1 else vectors @ matrices.mT
+    if len(matrices) == 1:
+        return product(vectors, matrices[0])
+    return (vectors.to(matrices) @ matrices.mT).to(vectors)

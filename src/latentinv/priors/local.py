@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.special import log_ndtr
 
+from latentinv.priors.saturation import Saturation
 from latentinv.tensors import Shape, uniform
 
 WIDTH = 24
@@ -47,6 +48,11 @@ class LocalResidual(nn.Module):
         self.waves = nn.Parameter(torch.stack([torch.full_like(wave, 0.01), wave], 1))
         self.mixing = nn.Parameter(torch.eye(channels).repeat(self.components, 1, 1) + 0.3)
         self.typical = nn.Buffer(torch.ones(shape))
+        self.ends = nn.Buffer(torch.tensor([[0.0, 1.0], [0.0, 1.0], [0.0, 0.0]]))
+
+    @property
+    def saturation(self) -> Saturation:
+        return Saturation(*self.ends)
 
     def forward(self, field: Tensor) -> tuple[Tensor, Tensor]:
         """The offset (image, pixel) and the scales (image, component, pixel) around `field`."""
@@ -71,7 +77,7 @@ class LocalResidual(nn.Module):
         index = pair * tables.shape[-1] + lag
         total = scales.new_zeros(index.shape)
         for scale, table in zip(scales.unbind(-2), tables.flatten(1), strict=True):
-            total = total.addcmul(table.take(index), scale[..., :, None] * scale[..., None, :])
+            total = total.addcmul(table.index_select(0, index.flatten()).view(index.shape), scale[..., :, None] * scale[..., None, :])
         return total
 
     def _correlations(self, dtype: torch.dtype) -> Tensor:
@@ -96,7 +102,10 @@ class LocalResidual(nn.Module):
         offset, scales = self(field)
         pixels = self._pick(field, sets, generator)
         values = image[:, None].take_along_dim(pixels, -1)
-        side = (values >= 1).float() - (values <= 0).float() if self.bounded else 0 * values
+        side = torch.zeros_like(values)
+        if self.bounded:
+            low, high = self.saturation.edge
+            side, values = (values >= high).float() - (values <= low).float(), values.clamp(low, high)
         order = side.abs().argsort(dim=-1, stable=True)
         pixels, values, side = (part.gather(-1, order) for part in (pixels, values, side))
         gap = values - (field + offset).gather(1, pixels.flatten(1)).view_as(values)

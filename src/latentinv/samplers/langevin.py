@@ -17,16 +17,21 @@ from latentinv.samplers.target import Batch, Point, Target
 from latentinv.tensors import uniform
 
 MOST_STEPS = 24
+ROUGHNESS = 0.12
 
 
 @dataclass(frozen=True)
 class KineticState(Batch):
-    """The chains, the preconditioner's root, the step size (observation, 1) and the modes."""
+    """The chains, the preconditioner's root, the step size (observation, 1) and the modes.
+
+    `rough` (observation,) says, alike for all, whether rough gradients steer.
+    """
 
     point: Point
     scale: Tensor
     step: Tensor
     modes: Mixture
+    rough: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +43,7 @@ class Langevin(Sampler[KineticState]):
     """
 
     friction: ClassVar[float] = 0.3
-    length: ClassVar[float] = 2.4
+    length: ClassVar[float] = 2.0
     acceptance: ClassVar[float] = 0.72
     moves: ClassVar[int] = 1
 
@@ -63,7 +68,7 @@ class Langevin(Sampler[KineticState]):
                 target, point, scale, _jitter(step, z, generator), 5, 0.3, generator, power
             )
             step = _adapt(step, chance, 0.65, rate=1.0)
-        state = KineticState(point, scale, step, find_modes(target, point, covariance))
+        state = self._state(target, point.z, scale, step, find_modes(target, point, covariance))
         state, z = self._tune(target, state, 8, generator)
         return self.retune(target, state, z, generator)
 
@@ -76,7 +81,7 @@ class Langevin(Sampler[KineticState]):
         curvature = target.metric(state.point.z[:, :: self.chains // GROUPS]).mean(1)
         modes = modes.refit(z, trust=2 * target.dim)
         scale = root((modes.within() + local_covariance(curvature)) / 2)
-        state = KineticState(state.point, scale, state.step, modes.levelled())
+        state = self._state(target, state.point.z, scale, state.step, modes.levelled())
         state, z = self._tune(target, state, 8, generator)
         modes = modes.refit(z.flatten(1, 2), trust=8 * target.dim).levelled()
         step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
@@ -88,18 +93,27 @@ class Langevin(Sampler[KineticState]):
         point, chance = self._move(target, state, generator, self.adjusted)
         return replace(state, point=point), Record(point.z, point.potential(), chance)
 
+    def _state(
+        self, target: Target, z: Tensor, scale: Tensor, step: Tensor, modes: Mixture
+    ) -> KineticState:
+        """Rough gradients serve if their error is small beside the posterior's own forces."""
+        exact, rough = Point.at(target, z), Point.at(target, z, rough=True)
+        error = ((rough.gradient - exact.gradient) @ scale).square().mean((1, 2)).sqrt().max()
+        use = (error > 0) & (error < ROUGHNESS) & (self.length > 0)
+        return KineticState(rough if use else exact, scale, step, modes, use.expand(len(z)))
+
     def _move(
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
     ) -> tuple[Point, Tensor]:
-        point = state.point
+        point, rough = state.point, bool(state.rough[0])
         steps = min(max(math.ceil(self.length / float(state.step.mean())), 1), MOST_STEPS)
         for _ in range(self.moves):
             step = _jitter(state.step, point.z, generator)
             point, chance = trajectory(
-                target, point, state.scale, step, steps, self.friction, generator, None, adjusted
+                target, point, state.scale, step, steps, self.friction, generator, None, adjusted, rough
             )
         if state.modes.weight[:, 1:].any():
-            point = jump(target, point, state.modes, generator)
+            point = jump(target, point, state.modes, generator, rough)
         return point, chance
 
     def _tune(

@@ -31,6 +31,13 @@ class Target(ABC):
             value = self.log_likelihood(z)
             return value.detach(), torch.autograd.grad(value.sum(), z)[0]
 
+    def rough_gradient(self, z: Tensor) -> Tensor:
+        """A fixed, cheaper stand-in for the gradient.
+
+        Where it proves close, it steers trajectories. The Metropolis test removes its error.
+        """
+        return self.value_and_gradient(z)[1]
+
     def metric(self, z: Tensor) -> Tensor:
         """The likelihood's curvature, positive semidefinite: (observation, chain, latent, latent).
 
@@ -92,7 +99,9 @@ class Point(Batch):
     gradient: Tensor
 
     @classmethod
-    def at(cls, target: Target, z: Tensor) -> "Point":
+    def at(cls, target: Target, z: Tensor, rough: bool = False) -> "Point":
+        if rough:
+            return cls(z, target.log_likelihood(z), target.rough_gradient(z))
         return cls(z, *target.value_and_gradient(z))
 
     def potential(self, power: Tensor | float = 1.0) -> Tensor:

@@ -5,39 +5,55 @@ from torch import Tensor, nn
 
 from latentinv.priors.covariance import fit_covariance
 from latentinv.priors.local import LocalResidual
+from latentinv.priors.saturation import fit_saturation
 from latentinv.priors.vae import VAE
 from latentinv.progress import progress_bar
 from latentinv.tensors import normal
 from latentinv.training.module import one_cycle
 
 
+BATCH = 24
+SETS = 20
+
+
 @torch.no_grad()
-def encoded(vae: VAE, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The mean of q(z|x) and one draw from it, each (image, latent)."""
+def encoded(vae: VAE, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and standard deviation of q(z|x), each (image, latent)."""
     parts = zip(*(vae.encode(batch) for batch in images.split(1024)), strict=True)
     mean, log_variance = map(torch.cat, parts)
-    return mean, mean + (log_variance / 2).exp() * normal(mean, generator)
+    return mean, (log_variance / 2).exp()
 
 
 def fit_residuals(
-    vae: VAE, images: Tensor, z: Tensor, steps: int, generator: torch.Generator, progress: bool
+    vae: VAE, images: Tensor, steps: int, generator: torch.Generator, progress: bool
 ) -> tuple[Tensor, LocalResidual]:
-    """The global covariance and the local model, from `images` (image, *shape) and their `z`."""
+    """The global covariance and the local model, from `images` (image, *shape)."""
+    mean, spread = encoded(vae, images)
     with torch.no_grad():
-        fields = torch.cat([vae.field(batch) for batch in z.split(1024)])
-    covariance = fit_covariance(images - vae.link(fields))
+        centre, decoded = (
+            torch.cat([vae.link(vae.field(batch)) for batch in z.split(1024)])
+            for z in (mean, mean + spread * normal(mean, generator))
+        )
+    covariance = fit_covariance(images - decoded)
+    # q(z|x) takes all pixels to be equally noisy, but z moves the hard ones most. With so narrow
+    # a q, the encoder would have explained part of the residual away.
+    moved, missed = (decoded - centre).square(), (images - decoded).square()
+    widening = ((moved * missed).mean() / (moved.mean() * missed.mean())).nan_to_num(1).sqrt()
+    spread = (spread * widening.clamp_min(1)).clamp_max(1)
+
     local = LocalResidual(vae.shape, vae.bounded).to(images.device)
     local.typical.copy_(covariance.diagonal().sqrt().view(vae.shape))
-    fields, images = fields.flatten(1), images.flatten(1)
+    local.ends.copy_(torch.stack(fit_saturation(images)))
     # Few images are soon learned by heart, which would make the residual too narrow.
     steps = min(steps, 2 * len(images))
-    optimiser = torch.optim.Adam(local.parameters(), 1e-2)
+    optimiser = torch.optim.Adam(local.parameters(), 1e-2, fused=True)
     schedule = one_cycle(optimiser, steps)
     with progress_bar("Fitting the residual", steps, progress, "step") as bar:
         for _ in range(steps):
-            batch = torch.randint(len(images), (24,), generator=generator, device=images.device)
+            batch = torch.randint(len(images), (BATCH,), generator=generator, device=images.device)
+            z = mean[batch] + spread[batch] * normal(mean[batch], generator)
             optimiser.zero_grad()
-            local.loss(fields[batch], images[batch], 24, generator).backward()
+            local.loss(vae.field(z).flatten(1), images[batch].flatten(1), SETS, generator).backward()
             if nn.utils.clip_grad_norm_(local.parameters(), 0.5).isfinite():
                 optimiser.step()
             schedule.step()

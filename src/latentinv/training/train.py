@@ -14,13 +14,14 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor
 
+from latentinv.dense import fast_bfloat16
 from latentinv.errors import InputError
 from latentinv.limits import check_pixels
 from latentinv.priors.networks import BUILT_IN, Networks
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE, Affine
-from latentinv.tensors import Array, finite_tensor, image_shape, inference_device, stream
+from latentinv.tensors import Array, finite_tensor, image_shape, inference_device, normal, stream
 from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.datamodule import Examples
 from latentinv.training.module import VAEModule
@@ -94,15 +95,13 @@ def fit(
         vae.to(device).eval().requires_grad_(False)
         generator = stream(settings.seed, "residual", device=device)
         held_out = data.held_out.to(device)
-        means, z = encoded(vae, held_out, generator)
-        covariance, local = fit_residuals(
-            vae, held_out, z, settings.residual_steps, generator, progress
-        )
-    latents = encoded(vae, data.reserve.to(device), generator)[1].cpu()
+        covariance, local = fit_residuals(vae, held_out, settings.residual_steps, generator, progress)
+    mean, spread = encoded(vae, data.reserve.to(device))
+    latents = (mean + spread * normal(mean, generator)).cpu()
     report = {
         "history": module.history,
         "validation_elbo": max(row["validation_elbo"] for row in module.history),
-        "active_units": int((means.var(0) > ACTIVE_VARIANCE).sum()),
+        "active_units": int((encoded(vae, held_out)[0].var(0) > ACTIVE_VARIANCE).sum()),
         "hash": settings.fingerprint(images),
     }
     return TrainedPrior(
@@ -140,11 +139,7 @@ def _trainer(
 ) -> Trainer:
     precision: Any = module.settings.precision
     if precision == "auto":
-        cuda = device.type == "cuda"
-        fast = (
-            torch.cuda.is_bf16_supported(False) if cuda else torch.cpu._is_avx512_bf16_supported()
-        )
-        precision = "bf16-mixed" if fast else "32-true"
+        precision = "bf16-mixed" if fast_bfloat16(device) else "32-true"
     return Trainer(
         accelerator=device.type,
         devices=1,
