@@ -62,7 +62,9 @@ def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.M
         for name, child in parent.named_children():
             if type(child) is nn.Linear and not (child._forward_hooks or child._forward_pre_hooks):
                 coarse = rough and child.weight.numel() >= LARGE
-                setattr(parent, name, FrozenLinear(child, torch.bfloat16 if coarse else torch.float32))
+                setattr(
+                    parent, name, FrozenLinear(child, torch.bfloat16 if coarse else torch.float32)
+                )
     return holder[0]
 
 

@@ -15,6 +15,9 @@ from latentinv.tensors import spread_index
 
 NETWORK_DRAWS = 64
 UNLIKELY = 1e-4
+# Pixels that are all but known would otherwise count as exact, and lend that certainty to others
+# when noise is low. This is a share of the residual's typical size.
+SITE_FLOOR = 0.06
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def localise(
     `pilot` holds the pilot's conditional moments for a few of those draws.
     """
     offsets, scales = local(fields[spread_index(len(fields), NETWORK_DRAWS)])
-    offset, scales = offsets.mean(0).double(), scales.square().mean(0).sqrt()
+    offset, scales = offsets.mean(0).double(), local.widening * scales.square().mean(0).sqrt()
     active, resting = torch.ones_like(offset, dtype=torch.bool), torch.zeros_like(offset)
     sites, settled = offset.new_zeros(len(Sites._fields), len(offset)), True
     if local.bounded:
@@ -91,6 +94,7 @@ def localise(
             covariance + _covariance(local, scales, active),
             guess=(centres.mean(0), centres.var(0) + spread[active].square()),
             saturation=local.saturation,
+            floor=SITE_FLOOR * float(local.level),
         )
         sites[:, active] = torch.stack(found)
     parts = (offset, scales, active, resting, sites, torch.tensor(settled))

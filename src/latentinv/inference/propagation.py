@@ -64,14 +64,19 @@ class Joint:
 
 
 def propagate(
-    matrix: Tensor, y: Tensor, mean: Tensor, covariance: Tensor, guess: tuple[Tensor, Tensor], saturation: Saturation
+    matrix: Tensor,
+    y: Tensor,
+    mean: Tensor,
+    covariance: Tensor,
+    guess: tuple[Tensor, Tensor],
+    saturation: Saturation,
+    floor: float,
 ) -> tuple[Sites, bool]:
     """The sites for the prior u ~ N(`mean`, `covariance`), and whether they settled.
 
-    `guess` is a first mean and variance of u. The sites have settled when a sweep moves the mean
-    of x by less than `TOLERANCE` of its standard deviation.
+    `guess` is a first mean and variance of u, and no site is tighter than `floor`. The sites have
+    settled when a sweep moves the mean of x by less than `TOLERANCE` of its standard deviation.
     """
-    floor = min(1e-5, 0.03 / max(float(matrix.norm(dim=0).max()), 1))
     precision = inverse(covariance)
     information = precision @ mean
     zero = torch.zeros_like(mean)

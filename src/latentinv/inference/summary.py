@@ -22,7 +22,9 @@ def image_moments(
     A clipped conditional is dear, so it takes an eighth of the latents and draws four times from each.
     """
     dear = model.local is not None and model.local.bounded
-    return conditional.moments(model.field(thinned(z, 256 if dear else 2048)), 4 if dear else 1, generator)
+    return conditional.moments(
+        model.field(thinned(z, 256 if dear else 2048)), 4 if dear else 1, generator
+    )
 
 
 def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:

@@ -48,7 +48,13 @@ class LocalResidual(nn.Module):
         self.waves = nn.Parameter(torch.stack([torch.full_like(wave, 0.01), wave], 1))
         self.mixing = nn.Parameter(torch.eye(channels).repeat(self.components, 1, 1) + 0.3)
         self.typical = nn.Buffer(torch.ones(shape))
+        self.widening = nn.Buffer(torch.ones(()))
         self.ends = nn.Buffer(torch.tensor([[0.0, 1.0], [0.0, 1.0], [0.0, 0.0]]))
+
+    @property
+    def level(self) -> Tensor:
+        """The residual's RMS over all pixels."""
+        return self.typical.square().mean().sqrt()
 
     @property
     def saturation(self) -> Saturation:
@@ -57,7 +63,7 @@ class LocalResidual(nn.Module):
     def forward(self, field: Tensor) -> tuple[Tensor, Tensor]:
         """The offset (image, pixel) and the scales (image, component, pixel) around `field`."""
         field = field.view(-1, *self.shape)
-        level = self.typical.square().mean().sqrt()
+        level = self.level
         near = field.clamp(0, 1) * 2 - 1 if self.bounded else field * 2
         features = [near, ((field - 0.5) / 2).tanh() * 2, (self.typical / level).expand_as(field)]
         stacked = torch.cat(features, 1).contiguous(memory_format=torch.channels_last)
@@ -77,7 +83,10 @@ class LocalResidual(nn.Module):
         index = pair * tables.shape[-1] + lag
         total = scales.new_zeros(index.shape)
         for scale, table in zip(scales.unbind(-2), tables.flatten(1), strict=True):
-            total = total.addcmul(table.index_select(0, index.flatten()).view(index.shape), scale[..., :, None] * scale[..., None, :])
+            total = total.addcmul(
+                table.index_select(0, index.flatten()).view(index.shape),
+                scale[..., :, None] * scale[..., None, :],
+            )
         return total
 
     def _correlations(self, dtype: torch.dtype) -> Tensor:
@@ -105,7 +114,10 @@ class LocalResidual(nn.Module):
         side = torch.zeros_like(values)
         if self.bounded:
             low, high = self.saturation.edge
-            side, values = (values >= high).float() - (values <= low).float(), values.clamp(low, high)
+            side, values = (
+                (values >= high).float() - (values <= low).float(),
+                values.clamp(low, high),
+            )
         order = side.abs().argsort(dim=-1, stable=True)
         pixels, values, side = (part.gather(-1, order) for part in (pixels, values, side))
         gap = values - (field + offset).gather(1, pixels.flatten(1)).view_as(values)

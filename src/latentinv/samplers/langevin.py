@@ -110,7 +110,16 @@ class Langevin(Sampler[KineticState]):
         for _ in range(self.moves):
             step = _jitter(state.step, point.z, generator)
             point, chance = trajectory(
-                target, point, state.scale, step, steps, self.friction, generator, None, adjusted, rough
+                target,
+                point,
+                state.scale,
+                step,
+                steps,
+                self.friction,
+                generator,
+                None,
+                adjusted,
+                rough,
             )
         if state.modes.weight[:, 1:].any():
             point = jump(target, point, state.modes, generator, rough)

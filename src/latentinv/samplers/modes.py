@@ -92,7 +92,9 @@ def find_modes(target: Target, point: Point, covariance: Tensor) -> Mixture:
     return Mixture(count / count.sum(1, keepdim=True), mean, scale)
 
 
-def jump(target: Target, point: Point, modes: Mixture, generator: torch.Generator, rough: bool) -> Point:
+def jump(
+    target: Target, point: Point, modes: Mixture, generator: torch.Generator, rough: bool
+) -> Point:
     """An independence Metropolis step, which gives each mode its true weight."""
     trial = Point.at(target, modes.sample(point.z.shape[1], generator), rough)
     here, there = modes.log_density(torch.cat([point.z, trial.z], 1)).chunk(2, 1)

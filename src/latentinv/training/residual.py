@@ -53,7 +53,9 @@ def fit_residuals(
             batch = torch.randint(len(images), (BATCH,), generator=generator, device=images.device)
             z = mean[batch] + spread[batch] * normal(mean[batch], generator)
             optimiser.zero_grad()
-            local.loss(vae.field(z).flatten(1), images[batch].flatten(1), SETS, generator).backward()
+            local.loss(
+                vae.field(z).flatten(1), images[batch].flatten(1), SETS, generator
+            ).backward()
             if nn.utils.clip_grad_norm_(local.parameters(), 0.5).isfinite():
                 optimiser.step()
             schedule.step()

@@ -12,7 +12,7 @@ from latentinv.errors import InputError, require_positive
 from latentinv.priors.networks import MLP, Networks
 from latentinv.priors.trained import FORMAT
 
-EPOCHS = 80
+EPOCHS = 120
 FEWEST_STEPS = 2000
 
 

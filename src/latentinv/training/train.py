@@ -27,6 +27,7 @@ from latentinv.training.datamodule import Examples
 from latentinv.training.module import VAEModule
 from latentinv.training.residual import encoded, fit_residuals
 from latentinv.training.settings import Settings
+from latentinv.training.widening import fit_widening
 
 ACTIVE_VARIANCE = 0.01
 
@@ -95,7 +96,9 @@ def fit(
         vae.to(device).eval().requires_grad_(False)
         generator = stream(settings.seed, "residual", device=device)
         held_out = data.held_out.to(device)
-        covariance, local = fit_residuals(vae, held_out, settings.residual_steps, generator, progress)
+        covariance, local = fit_residuals(
+            vae, held_out, settings.residual_steps, generator, progress
+        )
     mean, spread = encoded(vae, data.reserve.to(device))
     latents = (mean + spread * normal(mean, generator)).cpu()
     report = {
@@ -104,7 +107,7 @@ def fit(
         "active_units": int((encoded(vae, held_out)[0].var(0) > ACTIVE_VARIANCE).sum()),
         "hash": settings.fingerprint(images),
     }
-    return TrainedPrior(
+    prior = TrainedPrior(
         Fitted(
             vae=vae.cpu(),
             local=local,
@@ -118,6 +121,8 @@ def fit(
             report=report,
         )
     )
+    local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, accelerator, progress))
+    return prior
 
 
 def _units(images: Tensor, value_range: tuple[float, float] | None) -> Affine:

@@ -1,0 +1,49 @@
+"""The one constant that is fitted to coverage: how far to widen the local residual."""
+
+import math
+import warnings
+from statistics import NormalDist
+
+from latentinv.inference.invert import TrustWarning
+from latentinv.inference.scoring import calibrate
+from latentinv.noise import GaussianNoise
+from latentinv.operators import Sensing
+from latentinv.priors.trained import TrainedPrior
+from latentinv.samplers import Langevin
+
+GOAL = 0.91
+MOST_IMAGES = 96
+FEWEST_IMAGES = 4
+
+
+def fit_widening(prior: TrainedPrior, count: int, accelerator: str, progress: bool) -> float:
+    """The factor on the residual's scales that brings the 90% intervals' coverage to `GOAL`.
+
+    The residual is fitted by likelihood, but used twice with y and on images whose tails are not
+    Gaussian. So up to `count` examples are inverted through random projections, which favour no
+    direction, and whose coverage depends on the residual more than any other operator's.
+    """
+    pixels = math.prod(prior.shape)
+    affordable = max(MOST_IMAGES * 1024**2 // pixels**2, 16)
+    count = min(count, len(prior.examples), affordable, MOST_IMAGES)
+    if count < FEWEST_IMAGES:
+        return 1.0
+    operator = Sensing(prior.shape, max(pixels // 8, 1))
+    noise = GaussianNoise(0.2 * float(prior.fitted.local.level) * prior.units.scale)
+    sampler = Langevin(chains=8, max_draws=32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TrustWarning)
+        found = calibrate(
+            operator,
+            noise,
+            prior,
+            count,
+            sampler=sampler,
+            accelerator=accelerator,
+            progress=progress,
+        ).overall["coverage"]
+    if math.isnan(found):
+        return 1.0
+    goal, reached = (NormalDist().inv_cdf((1 + min(max(c, 0.5), 0.98)) / 2) for c in (GOAL, found))
+    # A few images say little, so they move the factor only part of the way.
+    return (goal / reached) ** (count / (count + 8))
