@@ -19,7 +19,7 @@ def image_moments(
 ) -> Moments:
     """Conditional moments and image draws, for latents (chain, draw, latent).
 
-    A clipped conditional is dear, so it takes an eighth of the latents and draws four times from each.
+    A clipped conditional is dear, so it takes fewer latents and draws four times from each.
     """
     dear = model.local is not None and model.local.bounded
     return conditional.moments(

@@ -49,18 +49,18 @@ class Blur(LinearOperator):
         super().__init__(shape, (*shape[:1], *(-(-side // stride) for side in shape[1:])))
         _, height, width = self.shape
         if kernel is not None and sigma is None:
-            kernel = torch.atleast_2d(finite_tensor(kernel, "kernel")).double().cpu()
+            taps = torch.atleast_2d(finite_tensor(kernel, "kernel")).double().cpu()
         elif sigma is not None and kernel is None:
             require_positive(sigma=sigma)
-            kernel = torch.outer(_gaussian(sigma, height), _gaussian(sigma, width))
+            taps = torch.outer(_gaussian(sigma, height), _gaussian(sigma, width))
         else:
             raise InputError("give either sigma or kernel")
-        if kernel.ndim != 2 or not kernel.numel():
-            raise InputError(f"kernel must be (height, width), got {tuple(kernel.shape)}")
+        if taps.ndim != 2 or not taps.numel():
+            raise InputError(f"kernel must be (height, width), got {tuple(taps.shape)}")
         self.stride = stride
-        self.rows = nn.Buffer(_padding(height, kernel.shape[0], boundary))
-        self.columns = nn.Buffer(_padding(width, kernel.shape[1], boundary))
-        self.kernel = nn.Buffer(kernel)
+        self.rows = nn.Buffer(_padding(height, taps.shape[0], boundary))
+        self.columns = nn.Buffer(_padding(width, taps.shape[1], boundary))
+        self.kernel = nn.Buffer(taps)
 
     def _correlate(self, padded: Tensor, transpose: bool) -> Tensor:
         """Circular correlation with the flipped kernel. The kept corner never wraps around."""

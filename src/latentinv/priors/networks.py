@@ -26,8 +26,10 @@ class Networks(nn.Module):
 
 
 def _stack(widths: Sequence[int]) -> list[nn.Module]:
-    layers = [(nn.Linear(before, after), nn.SiLU()) for before, after in pairwise(widths)]
-    return [layer for pair in layers for layer in pair][:-1]
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths):
+        layers += [nn.Linear(before, after), nn.SiLU()]
+    return layers[:-1]
 
 
 class MLP(Networks):

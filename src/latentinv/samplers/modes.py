@@ -76,7 +76,8 @@ def find_modes(target: Target, point: Point, covariance: Tensor) -> Mixture:
     height = point.potential()
     free = height < height[:, :1] + 2 * target.dim + 20
     free[:, 0] = True
-    peaks, counts = [], []
+    peaks: list[Tensor] = []
+    counts = []
     while free.any() and len(peaks) < MOST_MODES:
         first = free.int().argmax(1, keepdim=True)
         peak, joined = take(point.z, first), free.scatter(1, first, False)

@@ -1,5 +1,7 @@
 """Splitting examples, and serving them in batches."""
 
+from typing import Any
+
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
@@ -25,7 +27,7 @@ class _Images(Dataset[Tensor]):
         return self.images[torch.tensor(index)]
 
 
-def _as_it_is(batch: Tensor) -> Tensor:
+def _as_it_is(batch: Any) -> Tensor:
     return batch
 
 

@@ -11,7 +11,6 @@ from latentinv.progress import progress_bar
 from latentinv.tensors import normal
 from latentinv.training.module import one_cycle
 
-
 BATCH = 24
 SETS = 20
 

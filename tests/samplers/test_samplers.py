@@ -1,0 +1,114 @@
+import math
+
+import pytest
+import torch
+
+from latentinv.errors import InputError
+from latentinv.samplers import HMC, MALA, PCN, ULA, Langevin, Target, TemperedPCN
+from latentinv.samplers.kinetic import trajectory
+from latentinv.samplers.target import Point
+from latentinv.tensors import stream
+
+
+class Copies(Target):
+    """The same likelihood for every observation."""
+
+    def __init__(self, function, dim, observations=1):
+        super().__init__(observations, dim)
+        self.function = function
+
+    def log_likelihood(self, z):
+        return self.function(z)
+
+    def subset(self, index):
+        return type(self)(self.function, self.dim, len(index))
+
+
+class Crooked(Copies):
+    def rough_gradient(self, z):
+        return 0.7 * self.value_and_gradient(z)[1] + 0.5
+
+
+def narrow(z):
+    """With the prior, N(0.75, 0.5²) in every coordinate."""
+    return -1.5 * (z - 1).square().sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("steps", "friction", "rough"), [(1, 0, False), (4, 0, False), (4, 0.5, False), (3, 0.5, True)]
+)
+def test_large_steps_leave_exact_draws_exact(steps, friction, rough):
+    count, target, generator = 40_000, Crooked(narrow, 2), stream(0)
+    point = Point.at(target, 0.75 + 0.5 * torch.randn(1, count, 2), rough)
+    scale, step = torch.tensor([[[1.0, 0], [0.4, 0.7]]]), torch.full((1, count), 0.8)
+    for _ in range(10):
+        point, chance = trajectory(
+            target, point, scale, step, steps, friction, generator, rough=rough
+        )
+    assert 0.2 < chance.mean() < 0.85
+    assert (point.z.mean(1) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(count)
+    assert (point.z.var(1) - 0.25).abs().max() < 4 * 0.25 * math.sqrt(2 / count)
+
+
+@pytest.mark.parametrize("sampler", [Langevin(), HMC(), MALA(), PCN(), TemperedPCN()], ids=type)
+def test_no_draw_where_the_potential_is_nan(sampler):
+    target = Copies(lambda z: torch.where(z[..., 0] < 0, torch.nan, 0 * z[..., 0]), 2)
+    draws = sampler.run(target, stream(0))
+    assert draws.converged.all()
+    assert draws.z[..., 0].min() >= 0
+    error = 0.61 / math.sqrt(draws.ess)
+    assert abs(draws.z[..., 0].mean() - math.sqrt(2 / math.pi)) < 4 * error
+
+
+@pytest.mark.parametrize("sampler", [Langevin(), MALA(), PCN()], ids=type)
+def test_warm_up_from_far_away_is_not_kept(sampler):
+    draws = sampler.run(Copies(narrow, 3), stream(0), start=torch.full((1, 32, 3), 30.0))
+    assert draws.z.max() < 0.75 + 6 * 0.5
+    assert (draws.z.mean((1, 2)) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(draws.ess)
+
+
+def test_ula_has_its_known_bias():
+    # For N(0, 1), steps h give the variance 1 / (1 - h²/4). Ours are uniform on 0.5 h to 1.5 h.
+    draws = ULA(step_size=1.0, chains=256).run(Copies(lambda z: 0 * z.sum(-1), 2), stream(0))
+    second, fourth = 13 / 12, 121 / 80
+    assert float(draws.z.var()) == pytest.approx(second / (second - fourth / 4), rel=0.1)
+
+
+@pytest.mark.parametrize("sampler", [PCN(), TemperedPCN()], ids=type)
+def test_pcn_needs_no_gradient(sampler):
+    draws = sampler.run(Copies(lambda z: torch.from_numpy(narrow(z).numpy()), 3), stream(0))
+    assert draws.converged.all()
+    assert (draws.z.mean((1, 2)) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(draws.ess)
+
+
+def two_modes(dim, widths):
+    centres = torch.zeros(2, dim)
+    centres[:, 0] = torch.tensor([-1.5, 1.5])
+    widths = torch.tensor(widths)
+    heights = torch.tensor([0.2, 0.8]).log() - dim * widths.log()
+
+    def log_likelihood(z):
+        distance = (z[..., None, :] - centres).square().sum(-1) / widths**2
+        return (heights - distance / 2).logsumexp(-1) + z.square().sum(-1) / 2
+
+    return log_likelihood
+
+
+@pytest.mark.parametrize("sampler", [Langevin(), TemperedPCN()], ids=type)
+@pytest.mark.parametrize(("dim", "widths"), [(2, (0.1, 0.1)), (6, (0.1, 0.15))])
+def test_separated_modes_get_their_weights(sampler, dim, widths):
+    draws = sampler.run(Copies(two_modes(dim, widths), dim, observations=20), stream(0))
+    share = (draws.z[..., 0] < 0).double().mean((1, 2))
+    assert ((share - 0.2).abs() < 0.05).sum() >= 19
+    assert draws.converged.all()
+
+
+def test_chains_trapped_in_modes_have_not_converged():
+    draws = PCN(max_draws=64).run(Copies(two_modes(2, (0.05, 0.05)), 2), stream(0))
+    assert not draws.converged.any()
+
+
+@pytest.mark.parametrize("options", [{"chains": 6}, {"max_draws": 1}, {"step_size": -1.0}])
+def test_impossible_settings_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Langevin(**options)
