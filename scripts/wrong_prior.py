@@ -14,8 +14,8 @@ LEFT_OUT = 4
 
 def flagged(x, operator, noise, prior, measured_with=None):
     y = li.simulate(x, measured_with or operator, noise)
-    # The statistic is a posterior mean, which short chains give well enough.
-    sampler = li.samplers.Langevin(chains=8, max_draws=32)
+    # The statistic needs only the posterior's mode, which a few short chains find.
+    sampler = li.samplers.Langevin(chains=8, max_draws=8)
     post = li.invert(y, operator, noise, prior.with_covariance("global"), sampler)
     return f"{int(post.misfit.sum())}/{len(x)}"
 

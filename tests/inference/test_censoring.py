@@ -29,14 +29,14 @@ def test_one_pixel_matches_importance_sampling(saturation, centre, seen):
     weight = (-((0.8 * x + 0.2 * u - seen) ** 2) / 0.02).softmax(0)
     terms = [1 / 0.09 + 4, 16, 64, centre / 0.09 + 20 * seen, 80 * seen]
     tilted = Tilted(Cavity(*torch.tensor(terms).double()[:, None]), saturation)
-    mean = weight @ x
-    spread = (weight @ (x - mean) ** 2).sqrt()
+    mean = float(weight @ x)
+    spread = float(weight @ (x - mean) ** 2) ** 0.5
     assert float(tilted.mean) == pytest.approx(mean, abs=0.01 * spread)
     assert float(tilted.variance.sqrt()) == pytest.approx(spread, rel=0.01)
     drawn = tilted.quantile(torch.linspace(0, 1, 20_001).double()[1:-1, None])
     for threshold in 0.01, 0.2, 0.5, 0.85, 0.96:
         share = (drawn < threshold).double().mean()
-        assert float(share) == pytest.approx(weight @ (x < threshold).double(), abs=0.005)
+        assert float(share) == pytest.approx(float(weight @ (x < threshold).double()), abs=0.005)
 
 
 def test_propagation_matches_importance_sampling():
@@ -76,4 +76,4 @@ def test_propagation_matches_importance_sampling():
     curvature, slope = conditional.information()
     for moved in mean + 0.1, mean - 0.1 * torch.randn(pixels):
         gain = slope @ (moved - mean) - (moved @ curvature @ moved - mean @ curvature @ mean) / 2
-        assert float(gain) == pytest.approx(brute_force(moved)[2] - evidence, abs=0.05)
+        assert float(gain) == pytest.approx(float(brute_force(moved)[2] - evidence), abs=0.05)

@@ -39,3 +39,8 @@ def test_density_and_draws_have_the_covariance(given, covariance):
 def test_impossible_noise_is_refused(given, message):
     with pytest.raises(li.InputError, match=message):
         li.GaussianNoise(**given)
+
+
+def test_a_level_for_each_observation_is_never_taken_for_one_for_each_column():
+    with pytest.raises(li.InputError, match=r"\(3, 1, 1\)"):
+        li.GaussianNoise([1, 2, 3]).factor((3, 2, 3))

@@ -33,7 +33,7 @@ def test_a_saved_posterior_opens_whole(posterior, tmp_path):
     assert data.posterior["group"].values.tolist() == [0] * 8 + [1] * 8 + [2] * 8 + [3] * 8
     np.testing.assert_array_equal(data.sample_stats.lp[5, :, 2], -posterior.potential[2, 5])
 
-    (tmp_path / "posterior.nc").write_bytes(b"")
+    (tmp_path / "posterior.nc").unlink()
     with pytest.raises(li.InputError, match="damaged"):
         li.load_posterior(tmp_path)
 

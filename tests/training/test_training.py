@@ -6,6 +6,7 @@ import torch
 
 import latentinv as li
 from latentinv.priors.networks import Linear
+from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.datamodule import Examples
 from latentinv.training.settings import Settings
 from latentinv.training.train import fit
@@ -22,7 +23,6 @@ def test_linear_networks_reach_the_likelihood_of_probabilistic_pca():
         2,
         model="linear",
         latent_std=3.0,
-        shift=0,
         learning_rate=0.03,
         residual_steps=200,
         progress=False,
@@ -56,6 +56,11 @@ def test_training_held_out_and_reserved_images_are_disjoint():
     data = Examples(torch.arange(500.0).view(-1, 1, 1, 1), 8, seed=0)
     joined = torch.cat([data.training, data.held_out, data.reserve]).flatten()
     assert joined.sort().values.tolist() == list(range(500))
+
+
+def test_only_smooth_images_are_shifted():
+    assert shifts_are_small(li.data.Phantoms(count=200).images("train"))
+    assert not shifts_are_small(torch.rand(200, 1, 8, 8))
 
 
 def test_fingerprint_follows_content_and_settings():

@@ -1,33 +1,27 @@
 """Whether a measurement is like those that the prior, operator and noise produce.
 
-The statistic is twice the posterior's mean potential: the squared whitened misfit under the
-global residual, plus |z|². A pair (z, y) from a real example gives one draw of it, with no
-sampling, because that z is a draw from the posterior given that y.
+The statistic is twice the posterior's lowest potential: the squared whitened misfit under the
+global residual, plus |z|², at the best z. Held-out examples, measured with the same operator and
+noise, show how large it gets when nothing is wrong.
 """
 
 import torch
 from torch import Tensor
 
-from latentinv.inference.conditional import Marginalised
-from latentinv.inference.measurement import Whitened
-from latentinv.tensors import normal
+from latentinv.samplers.descent import descend, local_covariance
+from latentinv.samplers.target import Point, Target
 
 MISFIT_LEVEL = 0.01
 FEWEST_EXAMPLES = 10
 
 
-def reference(
-    system: Marginalised,
-    problem: Whitened,
-    residuals: Tensor,
-    z: Tensor,
-    generator: torch.Generator,
-) -> Tensor:
-    """The statistic, sorted, for examples with `residuals` (image, pixel) at their latents `z`."""
-    noise = normal(system.rows, generator, len(z), len(system.rows) + problem.spare)
-    seen, spare = noise.split([len(system.rows), problem.spare], 1)
-    misfit = system.misfit(seen, -residuals)
-    return torch.cat([misfit, spare, z], 1).square().sum(1).sort().values
+def best_fits(target: Target, starts: Tensor) -> Tensor:
+    """The modes (observation, latent) below `starts`, which are already near them."""
+    few = torch.arange(min(len(starts), 16), device=starts.device)
+    curvature = target.subset(few).metric(starts[few, None]).mean(0)
+    return descend(target, Point.at(target, starts[:, None]), local_covariance(curvature), 30).z[
+        :, 0
+    ]
 
 
 def empirical_p_value(statistic: Tensor, sorted_reference: Tensor) -> Tensor:
@@ -40,7 +34,6 @@ def empirical_p_value(statistic: Tensor, sorted_reference: Tensor) -> Tensor:
     return torch.where(statistic > edge, (top + 1) * (-tail).exp(), above + 1) / (count + 1)
 
 
-def model_p_value(statistic: Tensor, measurements: int, latent_dim: int) -> Tensor:
-    """With no examples to go by: if the model holds exactly, the statistic is chi-squared."""
-    freedom = torch.full_like(statistic, measurements + latent_dim)
-    return torch.special.gammaincc(freedom / 2, statistic / 2)
+def model_p_value(statistic: Tensor, measurements: int) -> Tensor:
+    """With no examples to go by: the statistic is chi-squared if the decoder is locally linear."""
+    return torch.special.gammaincc(torch.full_like(statistic, measurements / 2), statistic / 2)

@@ -128,11 +128,14 @@ def _invert_block(
     generator: torch.Generator,
     seconds: dict[str, float],
 ) -> tuple[dict[str, Tensor], list[Locality]]:
-    model, group, target = first.model, first.group, first.target(rows)
+    model, group = first.model, first.group
+    target = first.target(group.problem.data[rows])
     with _timed(seconds, "sampling"):
         pilot = draws = sampler.run(target, generator)
     with _timed(seconds, "evidence"):
-        parts = first.assess(rows, pilot, generator)
+        parts = first.evidence(rows, pilot, generator)
+    with _timed(seconds, "fit_check"):
+        parts["p_value"] = first.p_value(rows, pilot)
     localities: list[Locality] = []
     conditionals: list[Conditional] = [model.conditional(group, row, None) for row in rows.tolist()]
     if model.local is not None:

@@ -14,7 +14,10 @@ from latentinv.priors.local import LocalResidual
 from latentinv.tensors import spread_index
 
 NETWORK_DRAWS = 64
+# A pixel rests at an end of the range if it is this unlikely to leave it, and its expected
+# departure is this small beside the noise.
 UNLIKELY = 1e-4
+UNNOTICED = 0.01
 # Pixels that are all but known would otherwise count as exact, and lend that certainty to others
 # when noise is low. This is a share of the residual's typical size.
 SITE_FLOOR = 0.06
@@ -81,6 +84,7 @@ def localise(
         below = ndtr((edge[1] - centres) / spread).mean(0)
         end, doubt = (above > below).long(), above.minimum(below)
         active = (doubt > UNLIKELY) | (doubt == doubt.max()) | (jitter[end] > 0)
+        active |= doubt * spread * matrix.norm(dim=0) > UNNOTICED
         # The measurement can show a pixel inside the range where the prior expects none.
         seen, margin = pilot.mean.mean(0), 2 * pilot.variance.mean(0).sqrt()
         active |= torch.where(end == 1, seen < level[1] - margin, seen > level[0] + margin)

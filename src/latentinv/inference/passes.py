@@ -1,5 +1,7 @@
 """The two sampling passes over one block of observations."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -11,7 +13,8 @@ from latentinv.inference.localise import Locality, localise
 from latentinv.inference.model import Group, Model
 from latentinv.inference.target import WhitenedTarget, informative_rows
 from latentinv.samplers.base import Draws
-from latentinv.tensors import spread_index, stream
+from latentinv.samplers.target import take
+from latentinv.tensors import normal, spread_index, stream
 
 LOCALISING_DRAWS = 512
 CHECKED_DRAWS = 128
@@ -27,41 +30,59 @@ class GlobalPass:
     """The posterior with the global residual or none. It also gives evidence and fit."""
 
     def __init__(self, model: Model, group: Group, seed: int) -> None:
-        self.model, self.group = model, group
-        system, examples = group.system, model.prior.unit_examples()
-        slope = group.problem.data @ system.whiten.T @ system.rows
-        self.rows, self.data = informative_rows(system.rows.T @ system.rows, slope, model.reach)
-        self.reference = None
-        if examples is not None and len(examples[0]) >= fit_check.FEWEST_EXAMPLES:
-            images, z = (part.to(model.device) for part in examples)
-            generator = stream(seed, "reference", device=model.device)
-            residuals = images - model.decode(z)
-            self.reference = fit_check.reference(system, group.problem, residuals, z, generator)
+        self.model, self.group, self.seed = model, group, seed
+        rows = group.system.rows
+        slopes = group.system.whiten.T @ rows
+        self.rows, self._reading = informative_rows(rows.T @ rows, slopes, model.reach)
 
-    def target(self, rows: Tensor) -> WhitenedTarget:
+    def target(self, y: Tensor) -> WhitenedTarget:
+        """The posteriors for whitened measurements `y` (observation, row)."""
         model = self.model
         return WhitenedTarget(
-            model.decode, model.prior.latent_dim, self.rows[None], self.data[rows]
+            model.decode, model.prior.latent_dim, self.rows[None], y @ self._reading
         )
 
-    def assess(self, rows: Tensor, draws: Draws, generator: torch.Generator) -> dict[str, Tensor]:
-        """The evidence, its standard error and the p-value of the fit, each (observation,)."""
-        problem, system, target = self.group.problem, self.group.system, self.target(rows)
+    def evidence(self, rows: Tensor, draws: Draws, generator: torch.Generator) -> dict[str, Tensor]:
+        """The log evidence and its standard error, each (observation,)."""
+        problem, system = self.group.problem, self.group.system
+        target = self.target(problem.data[rows])
         z = torch.stack([thinned(own, CHECKED_DRAWS) for own in draws.z])
         pairs = zip(rows.tolist(), self.model.decode(z), strict=True)
         exact = torch.stack([system.log_likelihood(problem, row, image) for row, image in pairs])
         evidence, error = log_evidence(target, draws, generator)
         # The target lacks the constants and the dropped rows.
         evidence = evidence + (exact - target.log_likelihood(z)).mean(1)
-        misfit = 2 * (problem.log_normaliser - system.log_volume - exact)
-        statistic = (misfit + z.square().sum(-1)).mean(1)
-        if self.reference is None:
-            p_value = fit_check.model_p_value(
-                statistic, len(system.rows) + problem.spare, target.dim
-            )
-        else:
-            p_value = fit_check.empirical_p_value(statistic, self.reference)
-        return {"log_evidence": evidence, "log_evidence_error": error, "p_value": p_value}
+        return {"log_evidence": evidence, "log_evidence_error": error}
+
+    def p_value(self, rows: Tensor, draws: Draws) -> Tensor:
+        """How often a measurement of a real image fits as badly, (observation,)."""
+        problem = self.group.problem
+        best = take(draws.z.flatten(1, 2), draws.potential.flatten(1).argmin(1, keepdim=True))[:, 0]
+        statistic = self._statistic(problem.data[rows], best) + problem.leftover[rows]
+        if self._reference is None:
+            return fit_check.model_p_value(statistic, len(problem.matrix) + problem.spare)
+        return fit_check.empirical_p_value(statistic, self._reference)
+
+    def _statistic(self, y: Tensor, starts: Tensor) -> Tensor:
+        z = fit_check.best_fits(self.target(y), starts)
+        misfit = self.group.system.misfit(y, self.model.decode(z))
+        return misfit.square().sum(1) + z.square().sum(1)
+
+    @cached_property
+    def _reference(self) -> Tensor | None:
+        """The sorted statistic of the prior's examples."""
+        model, problem = self.model, self.group.problem
+        examples = model.prior.unit_examples()
+        if examples is None or len(examples[0]) < fit_check.FEWEST_EXAMPLES:
+            return None
+        images, z = (part.to(model.device) for part in examples)
+        generator, sizes = (
+            stream(self.seed, "fit", device=z.device),
+            [len(problem.matrix), problem.spare],
+        )
+        noise, spare = normal(problem.matrix, generator, len(z), sum(sizes)).split(sizes, 1)
+        y = images.double() @ problem.matrix.T + noise
+        return (self._statistic(y, z) + spare.square().sum(1)).sort().values
 
 
 def local_pass(

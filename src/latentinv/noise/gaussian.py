@@ -62,6 +62,11 @@ class GaussianNoise(Noise):
             return self.root
         if self.root.shape == (size,):
             return self.root[None]
+        if self.root.ndim == 1 and len(self.root) > 1:
+            raise InputError(
+                f"std has {len(self.root)} entries, and a measurement has {size} values; "
+                f"levels for each observation need the shape {(shape[0], *[1] * len(shape[1:]))}"
+            )
         rows = shape[0] if self.root.ndim == len(shape) and len(self.root) > 1 else 1
         try:
             return self.root.expand(rows, *shape[1:]).reshape(rows, size)

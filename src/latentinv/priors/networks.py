@@ -23,6 +23,8 @@ class Networks(nn.Module):
 
     squash: ClassVar[bool] = True
     """Whether the decoder's output is bent into the value range, where there is one."""
+    augment: ClassVar[bool] = True
+    """Whether the networks gain from training on shifted copies of the images."""
 
 
 def _stack(widths: Sequence[int]) -> list[nn.Module]:
@@ -47,6 +49,7 @@ class Linear(MLP):
     """One linear map each way: probabilistic PCA, whose posterior is Gaussian."""
 
     squash: ClassVar[bool] = False
+    augment: ClassVar[bool] = False
 
     def __init__(self, shape: Shape, latent_dim: int) -> None:
         super().__init__(shape, latent_dim, hidden=())

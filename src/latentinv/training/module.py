@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
+from torch import Tensor
 
 from latentinv.errors import InputError
 from latentinv.priors.vae import VAE, Terms
 from latentinv.tensors import normal, stream
+from latentinv.training.augmentation import shifted
 from latentinv.training.settings import Settings
 
 WARM_UP = 0.2
@@ -25,15 +26,6 @@ def one_cycle(optimiser: torch.optim.Optimizer, steps: int) -> torch.optim.lr_sc
         return min(10 * done, (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2)
 
     return torch.optim.lr_scheduler.LambdaLR(optimiser, factor)
-
-
-def shifted(images: Tensor, most: int) -> Tensor:
-    """Move each eighth of a batch by up to `most` pixels each way, repeating the edges."""
-    height, width = images.shape[-2:]
-    parts = nn.functional.pad(images, (most,) * 4, mode="replicate").chunk(8)
-    corners = torch.randint(2 * most + 1, (len(parts), 2)).tolist()
-    crops = zip(parts, corners, strict=True)
-    return torch.cat([x[..., top : top + height, left : left + width] for x, (top, left) in crops])
 
 
 class VAEModule(LightningModule):

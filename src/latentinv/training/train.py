@@ -1,5 +1,6 @@
 """From example images to a prior."""
 
+import dataclasses
 import json
 import logging
 import warnings
@@ -22,6 +23,7 @@ from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE, Affine
 from latentinv.tensors import Array, finite_tensor, image_shape, inference_device, normal, stream
+from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.datamodule import Examples
 from latentinv.training.module import VAEModule
@@ -85,7 +87,9 @@ def fit(
     with _quiet_and_seeded(settings.seed):
         bounded = settings.value_range is not None
         vae = VAE(settings.architecture, options, shape, settings.latent_dim, bounded)
-        module = VAEModule(vae, settings, settings.steps(len(data.training)), units.scale)
+        augment = settings.architecture.augment and shifts_are_small(data.training)
+        used = settings if augment else dataclasses.replace(settings, shift=0)
+        module = VAEModule(vae, used, settings.steps(len(data.training)), units.scale)
         callbacks: list[Callback] = [Listening(listener)]
         callbacks += [Progress()] if progress else []
         callbacks += [Resumable(resume)] if resume else []
