@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
@@ -20,16 +22,24 @@ CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[3] 
 
 @hydra.main(str(CONF), "config", version_base="1.3")
 def _invert(cfg: DictConfig) -> float | None:
-    from latentinv.app.launch import launch
-
-    return launch(cfg, CONF, train_only=False)
+    return _job(cfg, train_only=False)
 
 
 @hydra.main(str(CONF), "config", version_base="1.3")
 def _train(cfg: DictConfig) -> float | None:
+    return _job(cfg, train_only=True)
+
+
+def _job(cfg: DictConfig, train_only: bool) -> float | None:
     from latentinv.app.launch import launch
 
-    return launch(cfg, CONF, train_only=True)
+    try:
+        return launch(cfg, CONF, train_only)
+    except (InputError, OmegaConfBaseException, OSError) as error:
+        # A sweep goes on past an exception, and then names the job's overrides before the message.
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise
+        _fail(error)
 
 
 def main() -> None:
@@ -49,20 +59,18 @@ def _guarded(command: Callable[[], object]) -> None:
     sys.path.append(str(Path.cwd()))
     try:
         command()
-    except MissingConfigException as error:
-        choices = f"; choose from {', '.join(error.options)}" if error.options else ""
-        _fail(f"there is no config {error.missing_cfg_file}{choices}")
-    except (HydraException, OmegaConfBaseException) as error:
-        message = str(error).strip().splitlines()[0]
-        message = re.sub(
-            r"Could not override '(.*)'\.$", r"\1 is not a setting; see --help", message
-        )
-        _fail(message)
-    except (InputError, OSError) as error:
-        _fail(str(error))
+    except (HydraException, InputError, OmegaConfBaseException, OSError) as error:
+        _fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _fail(message: str) -> NoReturn:
+def _fail(error: Exception) -> NoReturn:
+    message = str(error).strip()
+    if isinstance(error, MissingConfigException):
+        choices = f"; choose from {', '.join(error.options)}" if error.options else ""
+        message = f"there is no config {error.missing_cfg_file}{choices}"
+    elif isinstance(error, HydraException | OmegaConfBaseException):
+        first = message.splitlines()[0]
+        message = re.sub(r"Could not override '(.*)'\.$", r"\1 is not a setting; see --help", first)
     sys.exit(f"latentinv: {' '.join(message.split())}")
