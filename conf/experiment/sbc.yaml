@@ -2,8 +2,6 @@
 study:
   _target_: latentinv.app.studies.sbc.run
   assumed_noise: 1.0
-prior:
-  covariance: global
 observations:
   count: 200
 objective: sbc.p_value

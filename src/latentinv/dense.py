@@ -1,6 +1,7 @@
 """Products with constant matrices, which are most of a sampler's work."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -51,12 +52,16 @@ class FrozenLinear(nn.Linear):
         self.shift = None if layer.bias is None else layer.bias.to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Product.apply(x, self)
+        return _Product.apply(x.reshape(-1, self.in_features), self).view(*x.shape[:-1], -1)
 
 
 def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:
     """A float32 copy of `module` for inference. If `rough`, large layers multiply in bfloat16."""
-    holder = nn.Sequential(copy.deepcopy(module)).to(device, torch.float32)
+    # Weight normalisation caches tensors with a graph, which deepcopy refuses.
+    cached = [v for part in module.modules() for v in vars(part).values() if isinstance(v, Tensor)]
+    holder = nn.Sequential(copy.deepcopy(module, {id(v): v.detach().clone() for v in cached})).to(
+        device, torch.float32
+    )
     holder.eval().requires_grad_(False)
     for parent in list(holder.modules()):
         for name, child in parent.named_children():
@@ -73,8 +78,12 @@ class Decoder:
 
     def __init__(self, module: nn.Module, device: torch.device, rough: bool = False) -> None:
         self.module = frozen(module, device, rough)
-        twin = not rough and fast_bfloat16(device)
-        self.rough = Decoder(module, device, rough=True) if twin else None
+        self._source = module if not rough and fast_bfloat16(device) else None
+        self._device = device
+
+    @cached_property
+    def rough(self) -> "Decoder | None":
+        return None if self._source is None else Decoder(self._source, self._device, rough=True)
 
     def __call__(self, z: Tensor) -> Tensor:
         return self.module(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], -1)

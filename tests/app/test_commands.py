@@ -163,6 +163,8 @@ class Dim(LinearOperator):
         ("model.latent_dm=3", "model.latent_dm"),
         ("+model.latent_dm=3", "model.latent_dm"),
         ("+sed=3", "sed"),
+        ("objective=pnsr", "objective"),
+        ("calibration_examples=5000", "calibration_examples"),
         ("model.latent_dim=0", "model.latent_dim"),
         ("model.latent_dim=2.5", "model.latent_dim"),
         ("noise.std=-1", "noise.std"),

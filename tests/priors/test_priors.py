@@ -81,6 +81,8 @@ def test_saturation_finds_a_pile_short_of_the_bound():
     edge, level, spread = fit_saturation(values.clamp(0, 1))
     assert (edge[0], level[0], spread[0]) == (0, 0, 0)
     assert float(level[1]) == pytest.approx(0.99, abs=0.001)
+    dark = torch.cat([0.02 * torch.rand(5000), torch.rand(20)])
+    assert fit_saturation(dark).edge[0] == 0
 
 
 def test_checkpoint_loads_safely_in_a_new_process(trained, tmp_path):

@@ -62,7 +62,7 @@ def test_no_draw_where_the_potential_is_nan(sampler):
 
 @pytest.mark.parametrize("sampler", [Langevin(), MALA(), PCN()], ids=type)
 def test_warm_up_from_far_away_is_not_kept(sampler):
-    draws = sampler.run(Copies(narrow, 3), stream(0), start=torch.full((1, 32, 3), 30.0))
+    draws = sampler.run(Copies(narrow, 3), stream(0), start=torch.full((1, 32, 1, 3), 30.0))
     assert draws.z.max() < 0.75 + 6 * 0.5
     assert (draws.z.mean((1, 2)) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(draws.ess)
 
@@ -81,11 +81,11 @@ def test_pcn_needs_no_gradient(sampler):
     assert (draws.z.mean((1, 2)) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(draws.ess)
 
 
-def two_modes(dim, widths):
+def two_modes(dim, widths, light=0.2):
     centres = torch.zeros(2, dim)
     centres[:, 0] = torch.tensor([-1.5, 1.5])
     widths = torch.tensor(widths)
-    heights = torch.tensor([0.2, 0.8]).log() - dim * widths.log()
+    heights = torch.tensor([light, 1 - light]).log() - dim * widths.log()
 
     def log_likelihood(z):
         distance = (z[..., None, :] - centres).square().sum(-1) / widths**2
@@ -101,6 +101,14 @@ def test_separated_modes_get_their_weights(sampler, dim, widths):
     share = (draws.z[..., 0] < 0).double().mean((1, 2))
     assert ((share - 0.2).abs() < 0.05).sum() >= 19
     assert draws.converged.all()
+
+
+def test_a_light_mode_survives_tuning_and_a_second_pass():
+    target = Copies(two_modes(2, (0.1, 0.1), light=0.05), 2, observations=40)
+    pilot = Langevin().run(target, stream(0))
+    for draws in pilot, Langevin().run(target, stream(1), start=pilot.z):
+        share = (draws.z[..., 0] < 0).double().mean((1, 2))
+        assert (share - 0.05).abs().max() < 4 * math.sqrt(0.05 * 0.95 / 400)
 
 
 def test_chains_trapped_in_modes_have_not_converged():

@@ -52,6 +52,21 @@ def test_same_seed_same_prior_and_eight_bits_give_a_range():
     assert not torch.equal(first.sample(2), other.sample(2))
 
 
+@pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
+def test_a_range_far_wider_than_the_images_costs_nothing(phantoms):
+    images, operator = (
+        20 + 1000 * phantoms.images("train")[:600],
+        li.operators.Identity((1, 12, 12)),
+    )
+    noise, means = li.GaussianNoise(200.0), []
+    for value_range in None, (0, 65535):
+        prior = li.train(images, 3, model="linear", value_range=value_range, **QUICK)
+        means.append(
+            li.invert(li.simulate(images[:1], operator, noise), operator, noise, prior).mean
+        )
+    torch.testing.assert_close(means[0].clamp_min(0), means[1])
+
+
 def test_training_held_out_and_reserved_images_are_disjoint():
     data = Examples(torch.arange(500.0).view(-1, 1, 1, 1), 8, seed=0)
     joined = torch.cat([data.training, data.held_out, data.reserve]).flatten()
@@ -96,6 +111,7 @@ def test_an_interrupted_training_goes_on_from_its_last_state(tmp_path):
     ("images", "options", "message"),
     [
         (np.zeros((50, 4, 4)), {}, "channel"),
+        (np.zeros((50, 1, 4, 4)), {"epochs": 3}, "epochs is not"),
         (np.zeros((3, 1, 4, 4)), {}, "at least 20"),
         (np.full((50, 1, 4, 4), 2.0), {"value_range": (0, 1)}, "outside"),
         (np.zeros((20, 1, 100, 100)), {}, "at most 8192"),

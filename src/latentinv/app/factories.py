@@ -6,6 +6,7 @@ import torch
 
 from latentinv.data.arrays import read_array
 from latentinv.errors import InputError
+from latentinv.limits import MOST_PIXELS
 from latentinv.noise import GaussianNoise
 from latentinv.operators import Blur, Matrix, Subsampling
 from latentinv.tensors import Shape
@@ -43,5 +44,9 @@ def correlated_noise(
     """Without a file, correlation falls as exp(-distance / length) between array positions."""
     if path is not None:
         return GaussianNoise(covariance=read_array(path, key))
+    if math.prod(shape) > MOST_PIXELS:
+        raise InputError(
+            f"correlated noise serves at most {MOST_PIXELS} measured values, not {shape}"
+        )
     places = torch.stack(torch.unravel_index(torch.arange(math.prod(shape)), shape), 1).double()
     return GaussianNoise(covariance=std**2 * (-torch.cdist(places, places) / length).exp())

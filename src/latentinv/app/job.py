@@ -53,7 +53,7 @@ class Job:
     def __init__(self, config: Config, folder: Path, tracker: Tracker) -> None:
         self.config, self.folder, self.tracker = config, folder, tracker
         self.figures = folder / "figures"
-        self.device = inference_device(config.trainer.accelerator)
+        inference_device(config.trainer.accelerator)  # Refuses a GPU that is not there.
 
     @cached_property
     def dataset(self) -> DataSet:

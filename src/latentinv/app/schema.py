@@ -3,6 +3,7 @@
 This module imports no torch, so that a mistake is reported at once.
 """
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -16,6 +17,12 @@ def _existing(path: str) -> str:
         raise ValueError("there is no such file")
     return path
 
+
+OBJECTIVES = re.compile(
+    r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
+    r"|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
+    r"|prior\.(validation_elbo|active_units)|timings\.(sampling|inference|total)"
+)
 
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
@@ -173,7 +180,7 @@ class Config(Section):
     checkpoint: File | None
     cache: str
     objective: str
-    calibration_examples: Whole
+    calibration_examples: Annotated[int, Field(ge=0, le=1000)]
     study: Choice
     dataset: Choice
     model: Model
@@ -210,4 +217,11 @@ def validate(values: dict[str, Any]) -> Config:
             default = AnyModel if field.annotation is Model else AnyChoice
             kind = Choice.known.get(str(section.get("_target_")), default)
             sections[name] = _checked(kind, section, name)
-    return _checked(Config, values | sections)
+    config = _checked(Config, values | sections)
+    if config.calibration_examples and not config.trainer.keep_examples:
+        raise InputError("calibration_examples needs trainer.keep_examples=true")
+    if config.study.target in Choice.known and not OBJECTIVES.fullmatch(config.objective):
+        raise InputError(
+            f"objective cannot be {config.objective!r}: it is no number of metrics.json"
+        )
+    return config

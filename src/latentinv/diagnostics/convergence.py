@@ -1,5 +1,7 @@
 """Whether chains have converged. Draws are (observation, chain, draw, quantity) throughout."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -43,8 +45,8 @@ def effective_size(draws: Tensor) -> Tensor:
     correlation[..., 0] = 1
     pairs = correlation[..., : length // 2 * 2].unflatten(-1, (-1, 2)).sum(-1)
     time = 2 * pairs.clamp_min(0).cummin(-1).values.sum(-1) - 1
-    total = torch.tensor(halves.shape[2] * length).double()
-    return (total / time.clamp_min(1 / total.log10())).masked_fill(_stuck(draws), 0)
+    total = halves.shape[2] * length
+    return (total / time.clamp_min(1 / math.log10(total))).masked_fill(_stuck(draws), 0)
 
 
 def converged(rhat: Tensor, ess: Tensor) -> Tensor:

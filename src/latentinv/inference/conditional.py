@@ -43,7 +43,6 @@ class Marginalised:
     """
 
     def __init__(self, matrix: Tensor, covariance: Tensor | None) -> None:
-        self.matrix = matrix
         pixels = matrix.shape[1]
         root = matrix.new_zeros(pixels, 1) if covariance is None else square_root(covariance)
         # With A R = U diag(s) V', S and the conditional covariance need no subtraction, which

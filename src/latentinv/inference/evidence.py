@@ -9,7 +9,7 @@ from latentinv.diagnostics.convergence import effective_size
 from latentinv.samplers.base import Draws
 from latentinv.samplers.descent import local_covariance
 from latentinv.samplers.modes import find_modes
-from latentinv.samplers.target import Point, Target, potential
+from latentinv.samplers.target import Target, potential
 
 
 def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -18,8 +18,8 @@ def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tu
     The bridge's other end is a Gaussian for each mode. It is fitted to half of the groups and
     used with the other half, and then the halves change places.
     """
-    last = Point.at(target, draws.z[:, :, -1])
-    modes = find_modes(target, last, local_covariance(target.metric(last.z[:, :1])[:, 0]))
+    covariance = local_covariance(target.metric(draws.z[:, :1, -1])[:, 0])
+    modes = find_modes(target, draws.z.flatten(1, 2), covariance)
     constant = target.dim / 2 * math.log(2 * math.pi)
     halves = draws.z.chunk(2, 1)
     results = []

@@ -142,7 +142,7 @@ def _invert_block(
         with _timed(seconds, "local_residual"):
             localities, conditionals, target = local_pass(model, group, rows, pilot, generator)
         with _timed(seconds, "sampling"):
-            draws = sampler.run(target, generator, start=pilot.z[:, :, -1])
+            draws = sampler.run(target, generator, start=pilot.z)
     with _timed(seconds, "summaries"):
         modes = best_mode(target, draws.z, draws.potential)
         each = zip(conditionals, draws.z, modes, strict=True)

@@ -38,7 +38,10 @@ class Model:
         like = torch.empty(0, dtype=torch.float32, device=device)
         z = normal(like, stream(0, "reach", device=device), 64, prior.latent_dim)
         decoded, pixels = self.decode.module(z), measurements.matrix.shape[1]
-        if decoded.numel() != len(z) * pixels:
+        squeezed = [
+            [side for side in shape if side > 1] for shape in (decoded.shape[1:], prior.shape)
+        ]
+        if decoded.shape[1:] != (pixels,) and squeezed[0] != squeezed[1]:
             raise InputError(
                 f"the decoder gives images of shape {tuple(decoded.shape[1:])}, "
                 f"and the prior declares {prior.shape}"

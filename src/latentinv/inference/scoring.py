@@ -83,8 +83,8 @@ def calibrate(
 
 
 def held_out(prior: TrainedPrior, count: int) -> Tensor:
-    """The first `count` of the examples that the prior carries."""
+    """The last `count` of the prior's examples. The first ones fitted its residual's width."""
     examples = prior.examples if isinstance(prior, TrainedPrior) else []
     if not 0 < count <= len(examples):
         raise InputError(f"asked for {count} held-out examples, and the prior has {len(examples)}")
-    return prior.examples[:count]
+    return prior.examples[-count:]

@@ -31,7 +31,18 @@ class _Misfit:
             z = z.detach().requires_grad_()
             decoded = self.decode(z)
         misfit = self.at(decoded.detach())
-        return misfit, torch.autograd.grad(decoded, z, _apply(self.columns, misfit))[0]
+        pull = _apply(self.columns, misfit)
+        if not decoded.requires_grad:
+            # A decoder outside autograd still needs slopes for its modes, whatever the sampler.
+            return misfit, (self.slopes(z.detach()) @ pull[..., None])[..., 0]
+        return misfit, torch.autograd.grad(decoded, z, pull)[0]
+
+    @torch.no_grad()
+    def slopes(self, z: Tensor) -> Tensor:
+        """The decoder's Jacobian by finite differences: (observation, chain, latent, pixel)."""
+        points, step = probes(z)
+        decoded = self.decode(points)
+        return (decoded[:, :, 1:] - decoded[:, :, :1]) / step
 
 
 class WhitenedTarget(Target):
@@ -63,10 +74,8 @@ class WhitenedTarget(Target):
 
     @torch.no_grad()
     def metric(self, z: Tensor) -> Tensor:
-        """The Gauss-Newton matrix. Finite differences ask nothing of a user's decoder."""
-        points, step = probes(z)
-        decoded = self.decode(points)
-        slopes = (decoded[:, :, 1:] - decoded[:, :, :1]) / step
+        """The Gauss-Newton matrix."""
+        slopes = self.exact.slopes(z)
         jacobian = _apply(self.exact.rows, slopes.flatten(1, 2)).unflatten(1, slopes.shape[1:3])
         return jacobian.double() @ jacobian.double().mT
 

@@ -1,5 +1,6 @@
 """What every operator has: declared shapes, batch axes and, if it is linear, an adjoint."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -58,12 +59,16 @@ class LinearOperator(ForwardMap):
     @torch.no_grad()
     def dense(self) -> Tensor:
         """The matrix (measurement, pixel), in float64, for vectors flattened in C order."""
-        pixels = math.prod(self.shape)
+        operator, pixels = copy.deepcopy(self).to("cpu", torch.float64), math.prod(self.shape)
         columns = [
-            self(nn.functional.one_hot(index, pixels).double().view(-1, *self.shape)).flatten(1)
+            operator(nn.functional.one_hot(index, pixels).double().view(-1, *self.shape)).flatten(1)
             for index in torch.arange(pixels).split(256)
         ]
-        return torch.cat(columns).T.double().contiguous()
+        matrix = torch.cat(columns).T.double().contiguous()
+        x = normal(matrix, stream(0), *self.shape)
+        if (operator(x).flatten() - matrix @ x.flatten()).norm() > 1e-3 * matrix.norm():
+            raise InputError(f"{type(self).__name__}.measure is not linear")
+        return matrix
 
 
 def dot_test(operator: LinearOperator, seed: int = 0) -> float:

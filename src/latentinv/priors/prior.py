@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from latentinv.dense import Decoder
 from latentinv.errors import InputError, require_positive
 from latentinv.noise.gaussian import check_symmetric
 from latentinv.priors.local import LocalResidual
@@ -74,9 +75,8 @@ class Prior:
     @torch.no_grad()
     def decode(self, z: Array) -> Tensor:
         """The decoded images (..., *shape) of latents (..., latent)."""
-        z = as_tensor(z)
-        z = z.to(next(self.decoder.parameters(), z))
-        return self.decoder(z.reshape(-1, self.latent_dim)).reshape(*z.shape[:-1], *self.shape)
+        z = as_tensor(z).float()
+        return Decoder(self.decoder, z.device)(z).unflatten(-1, self.shape)
 
     def sample(self, count: int, seed: int = 0) -> Tensor:
         """Decoded images (count, *shape) of latents from the prior, without the residual."""

@@ -26,7 +26,9 @@ def fit_saturation(images: Tensor) -> Saturation:
         distance = (images - bound).abs()
         near = distance < BAND
         beside = (distance < 2 * BAND).sum() - near.sum()
-        if near.sum() > 3 * beside + 10 and distance[near].median() > 0:
+        piled = near.sum() > 3 * beside + 10 and distance[near].median() > 0
+        # A band that holds much of the images' contrast is no saturation.
+        if piled and images[near].std() < 0.03 * images.std():
             spread, level = torch.std_mean(images[near])
             ends.append([abs(bound - BAND), float(level), float(spread)])
         else:

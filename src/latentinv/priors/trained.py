@@ -24,7 +24,7 @@ FORMAT = 1
 class Fitted:
     """All that training found. Tensors are in the internal unit, on the CPU.
 
-    `examples` (image, pixel) are held-out images that nothing was fitted to, and `latents` has
+    `examples` (image, pixel) are reserved images that no network was fitted to, and `latents` has
     one draw of q(z|x) for each. `report` holds plain values: curves, the ELBO, active units.
     """
 
@@ -92,6 +92,7 @@ class TrainedPrior(Prior):
             "architecture": names.get(vae.architecture, own),
             "options": vae.options,
             "shape": vae.shape,
+            "bounded": vae.bounded,
             "latent_dim": vae.latent_dim,
             "use": self.covariance,
         }
@@ -135,7 +136,7 @@ def load_prior(path: str | Path) -> TrainedPrior:
     content = load_plain(Path(path), "checkpoint", FORMAT)
     if "vae" not in content:
         raise InputError(f"{path} is not a latentinv checkpoint")
-    shape, bounded = content["shape"], content["value_range"] is not None
+    shape, bounded = content["shape"], content["bounded"]
     architecture = _architecture(content["architecture"])
     with torch.random.fork_rng(devices=[]):
         vae = VAE(architecture, content["options"], shape, content["latent_dim"], bounded)

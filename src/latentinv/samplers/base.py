@@ -1,7 +1,6 @@
 """The loop that all samplers share: draw in rounds until converged or out of budget."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -72,7 +71,7 @@ class Sampler(ABC, Generic[State]):
 
     @abstractmethod
     def warm_up(self, target: Target, generator: torch.Generator, start: Tensor | None) -> State:
-        """A tuned state, from the prior or from `start` (observation, chain, latent)."""
+        """A tuned state, from the prior or from earlier draws `start`."""
 
     @abstractmethod
     def draw(
@@ -90,9 +89,10 @@ class Sampler(ABC, Generic[State]):
         target: Target,
         generator: torch.Generator,
         start: Tensor | None = None,
-        finished: Callable[[int], None] = lambda count: None,
     ) -> Draws:
-        """Sample each observation until it converges. `finished` hears of those that are done.
+        """Sample each observation until it converges.
+
+        `start` (observation, chain, draw, latent) holds draws from a similar posterior.
 
         Kept draws always come from one fixed kernel: when slow chains are tuned again, all that
         they have drawn so far becomes warm-up.
@@ -112,7 +112,6 @@ class Sampler(ABC, Generic[State]):
             draws = _thin(window, kept, made)
             done = draws.converged | (made == self.max_draws)
             results.append((active[done], draws.subset(done)))
-            finished(int(done.sum()))
             if done.all():
                 return _merge(results)
             if done.any():

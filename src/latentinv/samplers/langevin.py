@@ -50,7 +50,7 @@ class Langevin(Sampler[KineticState]):
     def warm_up(
         self, target: Target, generator: torch.Generator, start: Tensor | None
     ) -> KineticState:
-        z = target.prior_draws(self.chains, generator) if start is None else start
+        z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
         point = Point.at(target, z)
         step = z.new_full((len(z), 1), 0.5)
         ladder = torch.ones_like(step).expand(-1, 4)
@@ -68,15 +68,18 @@ class Langevin(Sampler[KineticState]):
                 target, point, scale, _jitter(step, z, generator), 5, 0.3, generator, power
             )
             step = _adapt(step, chance, 0.65, rate=1.0)
-        state = self._state(target, point.z, scale, step, find_modes(target, point, covariance))
+        seen = point.z if start is None else torch.cat([point.z, start.flatten(1, 2)], 1)
+        state = self._state(target, point.z, scale, step, find_modes(target, seen, covariance))
         state, z = self._tune(target, state, 8, generator)
         return self.retune(target, state, z, generator)
 
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
     ) -> KineticState:
-        modes = find_modes(target, state.point, state.scale @ state.scale.mT)
         z = z.flatten(1, 2)
+        # A light mode that was found before stays known, even while no chain is in it.
+        seen = torch.cat([state.point.z, state.modes.mean], 1)
+        modes = find_modes(target, seen, state.scale.double() @ state.scale.double().mT)
         # Curvature guards the stiff directions, and the draws show how far the soft ones reach.
         curvature = target.metric(state.point.z[:, :: self.chains // GROUPS]).mean(1)
         modes = modes.refit(z, trust=2 * target.dim)
@@ -152,7 +155,6 @@ class HMC(Langevin):
     """Hamiltonian Monte Carlo: the Langevin kernel without friction."""
 
     friction: ClassVar[float] = 0.0
-    length: ClassVar[float] = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)

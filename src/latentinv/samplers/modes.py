@@ -8,7 +8,7 @@ from torch import Tensor
 
 from latentinv.samplers.descent import descend, local_covariance, root
 from latentinv.samplers.target import Batch, Point, Target, metropolis, potential, take
-from latentinv.tensors import normal, spread_index
+from latentinv.tensors import normal
 
 MOST_MODES = 8
 MOST_SCOUTS = 32
@@ -65,32 +65,45 @@ class Mixture(Batch):
         return (self.weight[..., None, None] * (scale @ scale.mT)).sum(1)
 
 
-def find_modes(target: Target, point: Point, covariance: Tensor) -> Mixture:
-    """A Laplace fit at each separate mode that a chain is in, weighted by its chains.
+def scouts(z: Tensor, covariance: Tensor) -> Tensor:
+    """Points of `z` (observation, point, latent) that lie far apart, so no rare mode is missed."""
+    if z.shape[1] <= MOST_SCOUTS:
+        return z
+    white = torch.linalg.solve_triangular(root(covariance).mT, z, upper=True, left=False)
+    picked, gap = [], torch.full_like(z[..., 0], torch.inf)
+    for _ in range(MOST_SCOUTS):
+        picked.append(gap.argmax(1, keepdim=True))
+        gap = gap.minimum((white - take(white, picked[-1])).square().sum(-1))
+    return take(z, torch.cat(picked, 1))
 
-    The chains slide downhill, and two share a mode if no barrier stands on the line between them.
+
+def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
+    """A Laplace fit at each separate mode that holds any of `z` (observation, point, latent).
+
+    Scouts slide downhill, and two share a mode if no barrier stands on the line between them.
+    Modes have equal weights, but for those whose mass is out of the question.
     """
-    index = spread_index(point.z.shape[1], MOST_SCOUTS).expand(len(point.z), -1)
-    point = descend(target, point.take(index), covariance, steps=12)
+    point = descend(target, Point.at(target, scouts(z, covariance)), covariance, steps=16)
     point = point.take(point.potential().argsort(1))
     height = point.potential()
     free = height < height[:, :1] + 2 * target.dim + 20
     free[:, 0] = True
     peaks: list[Tensor] = []
-    counts = []
+    real = []
     while free.any() and len(peaks) < MOST_MODES:
         first = free.int().argmax(1, keepdim=True)
-        peak, joined = take(point.z, first), free.scatter(1, first, False)
+        peaks.append(first)
+        real.append(free.any(1))
+        joined = torch.ones_like(free)
         for fraction in 0.25, 0.5, 0.75:
-            between = point.z.lerp(peak, fraction)
+            between = point.z.lerp(take(point.z, first), fraction)
             joined &= potential(between, target.log_likelihood(between)) < height + 1
-        joined.scatter_(1, first, take(free, first))
-        peaks.append(peak)
-        counts.append(joined.sum(1))
-        free &= ~joined
-    mean, count = torch.cat(peaks, 1), torch.stack(counts, 1).float()
-    scale = root(local_covariance(target.metric(mean)))
-    return Mixture(count / count.sum(1, keepdim=True), mean, scale)
+        free &= ~joined.scatter(1, first, True)
+    tops = point.take(torch.cat(peaks, 1))
+    scale = root(local_covariance(target.metric(tops.z)))
+    mass = scale.diagonal(dim1=2, dim2=3).log().sum(-1) - tops.potential()
+    kept = torch.stack(real, 1) & ~(mass < mass.amax(1, keepdim=True) - 15 - target.dim / 4)
+    return Mixture(kept.float(), tops.z, scale).levelled()
 
 
 def jump(

@@ -81,7 +81,7 @@ class PCN(Sampler[LadderState]):
         z = target.prior_draws(self.chains, generator)
         value = target.log_likelihood(z)
         power = self._rungs(value, target.dim)[..., None]
-        z = (z if start is None else start)[:, None].expand(-1, power.shape[1], -1, -1)
+        z = (z if start is None else start[:, :, -1])[:, None].expand(-1, power.shape[1], -1, -1)
         state = LadderState(z, _evaluate(target, z), power, torch.full_like(power, 0.3))
         if self.anneal and start is None:
             for ceiling in powers(value, ratio=1.4, most=80).T[..., None, None]:

@@ -35,7 +35,7 @@ class Examples(LightningDataModule):
     """Three disjoint parts of the images (image, *shape).
 
     The networks learn from `training`. They are validated on `held_out`, which also fits the
-    residual. Nothing is fitted to `reserve`, so it shows how the prior treats a fresh image.
+    residual. No network is fitted to `reserve`, so it shows how the prior treats a fresh image.
     """
 
     def __init__(self, images: Tensor, batch_size: int, seed: int) -> None:

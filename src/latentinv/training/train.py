@@ -32,6 +32,7 @@ from latentinv.training.settings import Settings
 from latentinv.training.widening import fit_widening
 
 ACTIVE_VARIANCE = 0.01
+FILLED = 0.2
 
 
 def train(
@@ -51,6 +52,8 @@ def train(
     """
     if isinstance(model, str) and model not in BUILT_IN:
         raise InputError(f"model must be one of {', '.join(BUILT_IN)}, got {model!r}")
+    if unknown := settings.keys() - {field.name for field in dataclasses.fields(Settings)}:
+        raise InputError(f"{min(unknown)} is not a training setting")
     if value_range is None and getattr(images, "dtype", None) in (np.dtype("uint8"), torch.uint8):
         value_range = (0, 255)
     chosen = Settings(
@@ -80,12 +83,11 @@ def fit(
         )
     shape, device = image_shape(images.shape[1:]), inference_device(accelerator)
     check_pixels(shape)
-    units = _units(images, settings.value_range)
+    units, bounded = _units(images, settings.value_range)
     data = Examples(units.inverse(images).float(), settings.batch_size, settings.seed)
     # The checkpoint holds plain types only.
     options = json.loads(json.dumps(settings.options))
     with _quiet_and_seeded(settings.seed):
-        bounded = settings.value_range is not None
         vae = VAE(settings.architecture, options, shape, settings.latent_dim, bounded)
         augment = settings.architecture.augment and shifts_are_small(data.training)
         used = settings if augment else dataclasses.replace(settings, shift=0)
@@ -129,18 +131,23 @@ def fit(
     return prior
 
 
-def _units(images: Tensor, value_range: tuple[float, float] | None) -> Affine:
-    """The map from the networks' unit to the user's."""
-    if value_range is None:
-        spread, mean = torch.std_mean(images)
-        return Affine(float(mean), 4 * float(spread) or 1.0)
-    low, high = value_range
-    if images.min() < low or images.max() > high:
-        raise InputError(
-            f"the images run from {float(images.min()):g} to {float(images.max()):g}, "
-            f"outside their value_range {value_range}"
-        )
-    return Affine(low, high - low)
+def _units(images: Tensor, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
+    """The map from the networks' unit to the user's, and whether it takes [0, 1] to the range.
+
+    Images that use little of their range, as 16-bit ones often do, are scaled by their spread.
+    """
+    if value_range is not None:
+        (low, high), (least, most) = value_range, images.aminmax()
+        if least < low or most > high:
+            raise InputError(
+                f"the images run from {float(least):g} to {float(most):g}, "
+                f"outside their value_range {value_range}"
+            )
+        contrast = images.flatten(1).amax(1).median() - images.flatten(1).amin(1).median()
+        if contrast >= FILLED * (high - low):
+            return Affine(low, high - low), True
+    spread, mean = torch.std_mean(images)
+    return Affine(float(mean), 4 * float(spread) or 1.0), False
 
 
 def _trainer(

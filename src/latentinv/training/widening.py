@@ -4,8 +4,8 @@ import math
 import warnings
 from statistics import NormalDist
 
-from latentinv.inference.invert import TrustWarning
-from latentinv.inference.scoring import calibrate
+from latentinv.inference.invert import TrustWarning, invert
+from latentinv.inference.scoring import score, simulate
 from latentinv.noise import GaussianNoise
 from latentinv.operators import Sensing
 from latentinv.priors.trained import TrainedPrior
@@ -24,24 +24,18 @@ def fit_widening(prior: TrainedPrior, count: int, accelerator: str, progress: bo
     direction, and whose coverage depends on the residual more than any other operator's.
     """
     pixels = math.prod(prior.shape)
-    affordable = max(MOST_IMAGES * 1024**2 // pixels**2, 16)
-    count = min(count, len(prior.examples), affordable, MOST_IMAGES)
+    count = min(count, len(prior.examples), MOST_IMAGES, MOST_IMAGES * 1024**2 // pixels**2)
     if count < FEWEST_IMAGES:
         return 1.0
     operator = Sensing(prior.shape, max(pixels // 8, 1))
     noise = GaussianNoise(0.2 * float(prior.fitted.local.level) * prior.units.scale)
     sampler = Langevin(chains=8, max_draws=32)
+    truth = prior.examples[:count]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrustWarning)
-        found = calibrate(
-            operator,
-            noise,
-            prior,
-            count,
-            sampler=sampler,
-            accelerator=accelerator,
-            progress=progress,
-        ).overall["coverage"]
+        y = simulate(truth, operator, noise)
+        posterior = invert(y, operator, noise, prior, sampler, 0, accelerator, progress)
+    found = score(posterior, truth).overall["coverage"]
     if math.isnan(found):
         return 1.0
     goal, reached = (NormalDist().inv_cdf((1 + min(max(c, 0.5), 0.98)) / 2) for c in (GOAL, found))
