@@ -1,4 +1,7 @@
-"""How often the check for a wrong prior fires, under a prior trained on MNIST."""
+"""How often the check for a wrong prior fires, under a prior trained on MNIST.
+
+Each problem gets its own test images.
+"""
 
 import gzip
 from pathlib import Path
@@ -27,7 +30,7 @@ def labels(root, name):
 
 
 def main():
-    arguments = parser(__doc__, count=200)
+    arguments = parser(__doc__, count=500)
     arguments.add_argument("--fashion-root", type=Path)
     arguments.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     args = arguments.parse_args()
@@ -36,13 +39,14 @@ def main():
     header("images", *problems)
 
     def report(title, x, prior):
-        row(title, *(flagged(x, *problem, prior) for problem in problems.values()))
+        parts = zip(x.split(min(args.count, len(x) // 3)), problems.values(), strict=False)
+        row(title, *(flagged(part, *problem, prior) for part, problem in parts))
 
     if "digits" in args.cases:
-        report("digits", digits[:1000], prior)
+        report("digits", digits, prior)
     if "fashion" in args.cases:
         report(
-            "Fashion-MNIST", images("fashion_mnist", args.fashion_root, "test")[: args.count], prior
+            "Fashion-MNIST", images("fashion_mnist", args.fashion_root, "test"), prior
         )
     if "width" in args.cases:
         for sigma in 1.5, 2.5:
@@ -61,7 +65,7 @@ def main():
         )
         report(
             f"{LEFT_OUT}, left out of training",
-            digits[labels(args.root, "t10k") == LEFT_OUT][: args.count],
+            digits[labels(args.root, "t10k") == LEFT_OUT],
             lacking,
         )
 
