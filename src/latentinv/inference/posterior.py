@@ -74,13 +74,15 @@ class Posterior:
     def concerns(self) -> list[str]:
         """For each observation, why not to trust it; empty where nothing is known against it."""
         notes = []
-        for index, fine in enumerate(self.converged.tolist()):
+        for index, fine in enumerate(converged(self.rhat, self.ess).tolist()):
             found = []
             if self.misfit[index]:
                 found.append(f"MISFIT (p = {float(self.p_value[index]):.1g})")
             if not fine:
                 rhat, ess = float(self.rhat[index]), float(self.ess[index])
                 found.append(f"NOT CONVERGED (R-hat {rhat:.3f}, ESS {ess:.0f})")
+            elif self.localities and not self.localities[index].settled:
+                found.append("NOT CONVERGED (fit to the value range)")
             notes.append("; ".join(found))
         return notes
 
