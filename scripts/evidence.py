@@ -7,7 +7,7 @@ import latentinv as li
 
 
 def main():
-    args = parser(__doc__, count=2).parse_args()
+    args = parser(__doc__, count=1).parse_args()
     prior = li.load_prior(args.checkpoint).with_covariance("global")
     x = images(args.dataset, args.root, "test")[: args.count]
     header("problem", "spread", "reported error")

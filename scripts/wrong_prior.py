@@ -45,9 +45,7 @@ def main():
     if "digits" in args.cases:
         report("digits", digits, prior)
     if "fashion" in args.cases:
-        report(
-            "Fashion-MNIST", images("fashion_mnist", args.fashion_root, "test"), prior
-        )
+        report("Fashion-MNIST", images("fashion_mnist", args.fashion_root, "test"), prior)
     if "width" in args.cases:
         for sigma in 1.5, 2.5:
             true = li.operators.Blur(prior.shape, sigma=sigma)
