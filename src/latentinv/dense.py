@@ -20,7 +20,8 @@ def fast_bfloat16(device: torch.device) -> bool:
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias` in the precision of `weight`, without a gradient.
 
-    On AMD processors oneDNN runs float32 at over twice the rate of torch's default BLAS.
+    On AMD processors oneDNN runs float32 at over twice the rate of torch's default BLAS. It keeps
+    a kernel for every shape that it sees, so this is not for shapes that change all the time.
     """
     cast = x.to(weight.dtype)
     if x.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():

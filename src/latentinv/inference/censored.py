@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
-from latentinv.dense import product
 from latentinv.inference.censoring import Cavity, Sites, Tilted
 from latentinv.inference.conditional import Conditional, Moments, square_root
 from latentinv.inference.propagation import Joint, inverse
@@ -76,8 +75,8 @@ class CensoredConditional(Conditional):
         update = joint.gain * sites.slope + joint.rows * sites.spread.square()
         covariance -= update.T @ update
         spread = covariance.diagonal().clamp_min(1e-24).sqrt()
-        root = square_root(covariance / spread / spread[:, None]).float().contiguous()
-        return product(normal(root, generator, count, len(root)), root) * spread, spread
+        root = square_root(covariance / spread / spread[:, None]).float()
+        return normal(root, generator, count, len(root)) @ root.T * spread, spread
 
     def _restore(self, draws: Tensor, gaussian: Tensor, spread: Tensor) -> Tensor:
         """Nudge the draws' unclipped pixels until they fit the data as the Gaussian draws do.
@@ -88,11 +87,11 @@ class CensoredConditional(Conditional):
         freedom = RESTORING_FREEDOM * spread.square()
         gram = self.matrix * freedom @ self.matrix.T
         gram.diagonal().add_(1)
-        solve, matrix = inverse(gram).float().contiguous(), self.matrix.float().contiguous()
-        back = (self.matrix * freedom).T.float().contiguous()
+        solve, matrix = inverse(gram).float(), self.matrix.float()
+        back = (self.matrix * freedom).float()
         free, moved = (draws > self.saturation.edge[0]) & (draws < self.saturation.edge[1]), draws
         force = matrix.new_zeros(len(draws), len(matrix))
         for _ in range(RESTORING_STEPS):
-            force += product(product((moved - gaussian).float(), matrix) - force, solve)
-            moved = (draws - free * product(force, back)).clamp(0, 1)
+            force += ((moved - gaussian).float() @ matrix.T - force) @ solve
+            moved = (draws - free * (force @ back)).clamp(0, 1)
         return moved

@@ -56,23 +56,20 @@ def invert(
         model = Model(prior, measurements, inference_device(accelerator))
     count = len(measurements.y)
     stored: dict[str, Tensor] = {}
-    localities: dict[int, Locality] = {}
+    fitted: dict[str, Tensor] = {}
     with progress_bar("Inverting", count, progress, "image") as bar:
         for first, rows in _blocks(model, seed, seconds):
             index = first.group.index[rows]
             generator = stream(seed, "block", int(index[0]), device=model.device)
             parts, own = _invert_block(first, rows, sampler, generator, seconds)
-            for name, part in parts.items():
-                if name not in stored:
-                    stored[name] = torch.empty(count, *part.shape[1:], dtype=part.dtype)
-                stored[name][index] = part.cpu()
-            localities.update(zip(index.tolist(), own, strict=False))
+            _store(stored, parts, index, count)
+            _store(fitted, _stacked([vars(locality) for locality in own]), index, count)
             bar.update(len(rows))
     posterior = Posterior(
         **stored,
         prior=prior,
         measurements=measurements,
-        localities=[localities[index] for index in sorted(localities)],
+        localities=[Locality(*parts) for parts in zip(*fitted.values(), strict=True)],
         adjusted=sampler.adjusted,
         seed=seed,
         seconds=dict(seconds),
@@ -80,6 +77,21 @@ def invert(
     if notes := posterior.warnings():
         warnings.warn("\n".join(notes), TrustWarning, stacklevel=3)
     return posterior
+
+
+def _stacked(each: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.stack([one[name] for one in each]) for name in (each[0] if each else ())}
+
+
+def _store(stored: dict[str, Tensor], parts: dict[str, Tensor], index: Tensor, count: int) -> None:
+    """Copy a block's results into tensors for all `count` observations.
+
+    Small tensors that outlived their block would fragment the heap, and memory would grow.
+    """
+    for name, part in parts.items():
+        if name not in stored:
+            stored[name] = torch.empty(count, *part.shape[1:], dtype=part.dtype)
+        stored[name][index] = part.cpu()
 
 
 def _measurements(
@@ -148,7 +160,7 @@ def _invert_block(
         each = zip(conditionals, draws.z, modes, strict=True)
         images = [summarise(model, *one, generator) for one in each]
     kind = model.measurements.y.dtype
-    parts |= {name: torch.stack([one[name] for one in images]).to(kind) for name in images[0]}
+    parts |= {name: part.to(kind) for name, part in _stacked(images).items()}
     parts |= vars(draws) | {"z": draws.z * model.prior.latent_std}
     # The local residual rests on the pilot, so both passes have to converge.
     parts |= {"rhat": draws.rhat.maximum(pilot.rhat), "ess": draws.ess.minimum(pilot.ess)}
