@@ -19,6 +19,19 @@ checkpoint: null
 cache: outputs/priors
 objective: psnr
 calibration_examples: 0
+baselines: [minimum_norm, tsvd, tikhonov, fbp, gaussian]
+baseline:
+  tsvd:
+    cutoff: validation
+  tikhonov:
+    weight: validation
+    penalty: null
+  tv:
+    weight: validation
+  fbp:
+    filter: validation
+  gaussian:
+    path: null
 study:
   _target_: latentinv.app.studies.inversion.run
 

@@ -6,7 +6,6 @@ Run it once for each count. Chains make few draws and keep all of them, to save 
 import resource
 import sys
 
-import torch
 from problems import header, images, parser, row, solve, suite
 
 import latentinv as li
@@ -18,8 +17,8 @@ def main():
     x = images(args.dataset, args.root, "validation")[: args.count].clone()
     sampler = li.samplers.Langevin(chains=4, max_draws=8)
     post = solve(x, *suite(prior.shape)["tomography"], prior, sampler=sampler)
-    parts = [part for holder in (post, *post.localities) for part in vars(holder).values()]
-    stored = sum(part.nbytes for part in parts if isinstance(part, torch.Tensor)) / 2**20
+    parts = post.parts.values()
+    stored = sum(part.nbytes for part in parts) / 2**20
     unit = 2**20 if sys.platform == "darwin" else 2**10
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
     header("observations", "peak (MiB)", "stored", "working")

@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from commands import TINY, command
 
 import latentinv as li
 
@@ -32,3 +33,14 @@ def trained(phantoms):
         residual_steps=400,
         progress=False,
     )
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """A working folder, whose cache holds the tiny prior once `first` has run."""
+    return tmp_path_factory.mktemp("a folder é")
+
+
+@pytest.fixture(scope="session")
+def first(home):
+    return command(home, *TINY, "hydra.run.dir=first")

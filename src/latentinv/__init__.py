@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from latentinv import baselines as baselines
     from latentinv import data as data
     from latentinv import operators as operators
     from latentinv import samplers as samplers
@@ -17,16 +18,27 @@ if TYPE_CHECKING:
     from latentinv.inference.scoring import calibrate as calibrate
     from latentinv.inference.scoring import score as score
     from latentinv.inference.scoring import simulate as simulate
+    from latentinv.noise import AdditiveNoise as AdditiveNoise
     from latentinv.noise import GaussianNoise as GaussianNoise
+    from latentinv.noise import LaplaceNoise as LaplaceNoise
+    from latentinv.noise import Noise as Noise
+    from latentinv.noise import PoissonNoise as PoissonNoise
+    from latentinv.priors.density import DensityPrior as DensityPrior
     from latentinv.priors.prior import Prior as Prior
     from latentinv.priors.trained import load_prior as load_prior
     from latentinv.results.posterior import load_posterior as load_posterior
     from latentinv.training.train import train as train
+    from latentinv.training.train import train_autoencoder as train_autoencoder
 
-_PACKAGES = ("data", "operators", "samplers")
+_PACKAGES = ("baselines", "data", "operators", "samplers")
 _HOMES = {
+    "AdditiveNoise": "noise",
+    "DensityPrior": "priors.density",
     "GaussianNoise": "noise",
     "InputError": "errors",
+    "LaplaceNoise": "noise",
+    "Noise": "noise",
+    "PoissonNoise": "noise",
     "Posterior": "inference.posterior",
     "Prior": "priors.prior",
     "TrustWarning": "inference.invert",
@@ -37,6 +49,7 @@ _HOMES = {
     "score": "inference.scoring",
     "simulate": "inference.scoring",
     "train": "training.train",
+    "train_autoencoder": "training.train",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 

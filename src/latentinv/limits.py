@@ -18,10 +18,16 @@ def check_pixels(shape: Sequence[int]) -> None:
         )
 
 
+def fits(shape: Sequence[int], output_shape: Sequence[int]) -> bool:
+    """Whether an operator's dense matrix is within the limits."""
+    pixels = math.prod(shape)
+    return pixels <= MOST_PIXELS and pixels * math.prod(output_shape) <= MOST_ENTRIES
+
+
 def check_operator(shape: Sequence[int], output_shape: Sequence[int]) -> None:
     """Refuse an operator whose dense matrix is too large."""
     check_pixels(shape)
-    if math.prod(shape) * math.prod(output_shape) > MOST_ENTRIES:
+    if not fits(shape, output_shape):
         raise InputError(
             f"{math.prod(output_shape)} measurements of {math.prod(shape)} values make a matrix "
             f"of more than the supported {MOST_ENTRIES} entries"

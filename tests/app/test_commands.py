@@ -1,54 +1,12 @@
 """The commands, run as a user runs them."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
+from commands import TINY, command, metrics
 from omegaconf import OmegaConf
 
 import latentinv as li
 from latentinv.app.cli import CONF
-
-TINY = [
-    *("dataset.size=8", "dataset.count=600", "model.latent_dim=3", "observations.count=2"),
-    *("trainer.max_epochs=10", "trainer.residual_steps=20"),
-]
-
-
-def command(folder, *arguments, name="latentinv", status=0):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("WANDB_")}
-    environment |= {"HOME": str(folder), "WANDB_ERROR_REPORTING": "false"}
-    # Should a run ever try to go online, it finds only a closed port on this machine.
-    environment["WANDB_BASE_URL"] = "http://127.0.0.1:9"
-    done = subprocess.run(
-        [Path(sys.executable).with_name(name), *arguments],
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=240,
-    )
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def metrics(folder):
-    return json.loads((folder / "metrics.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("a folder é")
-
-
-@pytest.fixture(scope="module")
-def first(home):
-    return command(home, *TINY, "hydra.run.dir=first")
 
 
 def test_the_main_job_leaves_the_documented_folder(home, first):
@@ -63,8 +21,17 @@ def test_the_main_job_leaves_the_documented_folder(home, first):
     found = metrics(home / "first")
     assert found["psnr"] == pytest.approx(-10 * np.log10(error).mean(), abs=1e-3)
     assert found["converged"] is True
+    assert set(found["baselines"]) == {"minimum_norm", "tsvd", "tikhonov", "fbp", "gaussian"}
+    with (
+        np.load(home / "first/baselines.npz") as file,
+        np.load(home / "first/estimates.npz") as own,
+    ):
+        error = ((file["tikhonov"] - own["truth"]) ** 2).mean((1, 2, 3))
+    assert found["baselines"]["tikhonov"]["psnr"] == pytest.approx(-10 * np.log10(error).mean())
+    assert "tikhonov" in first.stdout
     assert {"rhat_max", "ess_min", "ssim", "coverage", "interval_score", "timings"} <= set(found)
     figures = {"reconstructions", "draws", "traces", "training", "prior_samples", "calibration"}
+    figures.add("baselines")
     assert {path.stem for path in (home / "first/figures").iterdir()} == figures
     assert OmegaConf.load(home / "first/.hydra/config.yaml").model.latent_dim == 3
     assert li.load_posterior(home / "first").sample(2).shape == (2, 2, 1, 8, 8)
@@ -73,7 +40,7 @@ def test_the_main_job_leaves_the_documented_folder(home, first):
 def test_with_no_account_wandb_logs_offline(home, first):
     run = min((home / "outputs/wandb").glob("offline-run-*"))
     summary = command(home, "leet", "summary", str(run), name="wandb").stdout
-    for name in "psnr", "train/validation_elbo", "model.latent_dim":
+    for name in "psnr", "train/validation_elbo", "model.latent_dim", "baselines.gaussian.psnr":
         assert name in summary
     assert list(run.glob("files/media/table/observations*"))
     assert list(run.glob("files/media/images/figures/reconstructions*"))
@@ -94,7 +61,7 @@ def test_every_operator_noise_and_sampler_runs_on_the_cached_prior(home, first):
         command(home, *quick, "operator=matrix", "operator.path=matrix.npy", "prior=manifold"),
         command(home, *quick, "operator=identity", "noise=diagonal", "noise.path=std.npy"),
     ]
-    assert [run.stdout.count("Results:") for run in runs] == [5, 6, 1, 1]
+    assert [run.stdout.count("Results:") for run in runs] == [7, 6, 1, 1]
     assert not any("Training" in run.stderr for run in runs)
     assert runs[1].stdout.count("unadjusted") == 1
 
@@ -174,6 +141,9 @@ class Dim(LinearOperator):
         ("operator=subsampling operator.keep=2", "operator.keep"),
         ("operator.angles=0", "operator.angles"),
         ("operator=matrix", "operator.path"),
+        ("baselines=[tvv]", "baselines"),
+        ("baseline.tv.weight=-1", "baseline.tv.weight"),
+        ("noise=poisson noise.background=0", "noise.background"),
         ("sampler.chains=5", "sampler.chains"),
         ("trainer.max_epochs=-1", "trainer.max_epochs"),
         ("prior.covariance=both", "prior.covariance"),

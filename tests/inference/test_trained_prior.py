@@ -61,7 +61,7 @@ def test_intervals_of_total_intensity_cover(posteriors, truth):
 def test_clean_data_beat_the_clipped_measurement(trained, truth, std):
     x = truth[:8].double()
     post = solve(x, IDENTITY, std, trained)
-    assert (post.mean - x).square().sum() <= (post.measurements.y.clamp(0, 1) - x).square().sum()
+    assert (post.mean - x).square().sum() <= (post.y.clamp(0, 1) - x).square().sum()
 
 
 def test_other_images_are_misfits_and_phantoms_are_not(trained, truth, posteriors):

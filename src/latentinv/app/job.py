@@ -1,21 +1,24 @@
 """The objects that a config describes, built when first asked for."""
 
+import dataclasses
 import inspect
 import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock
 from hydra.utils import get_object
 from torch import Tensor
 
 from latentinv.app.schema import Choice, Config
+from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
 from latentinv.errors import InputError
 from latentinv.limits import check_operator
-from latentinv.noise import GaussianNoise
-from latentinv.operators import LinearOperator
+from latentinv.noise import GaussianNoise, Noise
+from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.reporting.tracking import Tracker
@@ -83,16 +86,26 @@ class Job:
         return image_shape(self.dataset.images("validation").shape[1:])
 
     @cached_property
-    def operator(self) -> LinearOperator:
+    def operator(self) -> ForwardMap:
         operator = build(self.config.operator, "operator", shape=self.shape)
         check_operator(operator.shape, operator.output_shape)
         return operator
 
     @cached_property
-    def noise(self) -> GaussianNoise:
-        noise = build(self.config.noise, "noise", shape=self.operator.output_shape)
-        noise.factor((self.config.observations.count, *self.operator.output_shape))
+    def noise(self) -> Noise:
+        return self.noise_for(self.operator)
+
+    def noise_for(self, operator: ForwardMap) -> Noise:
+        noise = build(self.config.noise, "noise", shape=operator.output_shape)
+        noise.check(torch.zeros(()).expand(self.config.observations.count, *operator.output_shape))
         return noise
+
+    @property
+    def linear_gaussian(self) -> tuple[LinearOperator, GaussianNoise]:
+        """The operator and the noise, for a study that can serve no other kind."""
+        if isinstance(self.operator, LinearOperator) and isinstance(self.noise, GaussianNoise):
+            return self.operator, self.noise
+        raise InputError("this experiment needs a linear operator and Gaussian noise")
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -104,14 +117,17 @@ class Job:
     @cached_property
     def prior(self) -> TrainedPrior:
         given = self.config.checkpoint
-        prior = load_prior(Path(given).expanduser()) if given else self._cached_prior()
+        prior = (
+            load_prior(Path(given).expanduser())
+            if given
+            else self.trained(self.config.model.latent_dim)
+        )
         for row in prior.report["history"]:
             self.tracker.log_epoch(row)
         prior = prior if self.config.trainer.keep_examples else prior.without_examples()
         return prior.with_covariance(self.config.prior.covariance)
 
-    def _cached_prior(self) -> TrainedPrior:
-        """Train at most once for each fingerprint, however many jobs ask at the same time."""
+    def _settings(self, **changes: Any) -> Settings:
         model, trainer = self.config.model, self.config.trainer
         settings = Settings(
             architecture=_located(model, "model")[0],
@@ -121,19 +137,40 @@ class Job:
             value_range=checked_range(self.dataset.value_range),
             **trainer.model_dump(exclude={"accelerator", "keep_examples"}),
         )
-        images = self.dataset.images("train")
+        return dataclasses.replace(settings, **changes)
+
+    def _home(self, settings: Settings, images: Tensor) -> Path:
         home = Path(self.config.cache).expanduser() / settings.fingerprint(images)
+        home.mkdir(parents=True, exist_ok=True)
+        return home
+
+    def trained(self, latent_dim: int) -> TrainedPrior:
+        """Train at most once for each fingerprint, however many jobs ask at the same time."""
+        settings, images = self._settings(latent_dim=latent_dim), self.dataset.images("train")
+        home = self._home(settings, images)
         path, state = home / "prior.ckpt", home / "last.ckpt"
         if not path.exists():
-            home.mkdir(parents=True, exist_ok=True)
             # The system frees this lock when its holder dies.
             with FileLock(home / "lock"):
                 if not path.exists():
                     from latentinv.training.train import fit
 
-                    listener = self.tracker.log_epoch
-                    fit(images, settings, trainer.accelerator, state, True, listener).save(path)
+                    accelerator, listener = self.config.trainer.accelerator, self.tracker.log_epoch
+                    fit(images, settings, accelerator, state, True, listener).save(path)
                     state.unlink(missing_ok=True)
                     return load_prior(path)
         print(f"Using the cached prior {path}", file=sys.stderr)
         return load_prior(path)
+
+    @cached_property
+    def autoencoder(self) -> Autoencoder:
+        """One with the prior's networks, cached like it."""
+        from latentinv.training.autoencoder import fit_autoencoder
+
+        vae, images = self.prior.fitted.vae, self.dataset.images("train")
+        settings = self._settings(
+            architecture=vae.architecture, options=vae.options, latent_dim=vae.latent_dim
+        )
+        home = self._home(settings, images)
+        with FileLock(home / "autoencoder.lock"):
+            return fit_autoencoder(images, settings, self.config.trainer.accelerator, True, home)

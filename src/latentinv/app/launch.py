@@ -56,7 +56,7 @@ def launch(cfg: DictConfig, built_in: Path, train_only: bool) -> float | None:
     from latentinv.reporting.terminal import print_summary
 
     print_summary(metrics, path)
-    return flattened(metrics).get(config.objective)
+    return flattened(metrics).get(config.objective or "")
 
 
 def _work(config: Config, path: Path, tracker: Tracker, train_only: bool) -> dict[str, Any]:

@@ -22,12 +22,14 @@ OBJECTIVES = re.compile(
     r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
     r"|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
     r"|prior\.(validation_elbo|active_units)|timings\.(sampling|inference|total)"
+    r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds)"
 )
 
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 File = Annotated[str, AfterValidator(_existing)]
+Rule = Literal["validation", "morozov"] | Positive
 Widths = Annotated[list[Count], Field(min_length=1)]
 
 
@@ -83,13 +85,27 @@ class Conv(Model, targets="priors.networks.Conv"):
     channels: Widths
 
 
-class Plain(Choice, targets="operators.Identity app.studies.inversion.run"):
+class Plain(
+    Choice,
+    targets="operators.Identity app.studies.inversion.run "
+    "app.studies.source_localisation.run app.studies.ill_posedness.run",
+):
     pass
 
 
 class Tomography(Choice, targets="operators.Tomography"):
     angles: Count | Annotated[list[float], Field(min_length=1)]
     detectors: Count | None
+
+
+class Transmission(Tomography, targets="operators.Transmission"):
+    pixel_size: Positive
+
+
+class FourierMagnitude(Choice, targets="operators.FourierMagnitude"):
+    oversampling: Annotated[float, Field(ge=1)]
+    coded: bool
+    seed: Whole
 
 
 class Blur(Choice, targets="app.factories.blur"):
@@ -118,6 +134,15 @@ class WhiteNoise(Choice, targets="app.factories.white_noise"):
     std: Positive
 
 
+class LaplaceNoise(Choice, targets="noise.LaplaceNoise"):
+    std: Positive
+
+
+class PoissonNoise(Choice, targets="noise.PoissonNoise"):
+    peak: Positive
+    background: Positive
+
+
 class DiagonalNoise(Choice, targets="app.factories.diagonal_noise"):
     std: Positive | list[Positive] | None
     path: File | None
@@ -144,6 +169,50 @@ class Sampler(
 
 class SBC(Choice, targets="app.studies.sbc.run"):
     assumed_noise: Positive
+
+
+class Stability(Choice, targets="app.studies.stability.run"):
+    sizes: Annotated[list[Positive], Field(min_length=1)]
+
+
+class LatentDimension(Choice, targets="app.studies.latent_dimension.run"):
+    dimensions: Widths
+
+
+class Samplers(Choice, targets="app.studies.samplers.run"):
+    evaluations: Count
+
+
+class CompressedSensing(Choice, targets="app.studies.compressed_sensing.run"):
+    counts: Widths
+
+
+class Truncation(Section):
+    cutoff: Rule
+
+
+class Weighted(Section):
+    weight: Rule
+
+
+class Tikhonov(Weighted):
+    penalty: Literal["identity", "gradient"] | None
+
+
+class Filtered(Section):
+    filter: Literal["validation", "ramp", "shepp-logan", "cosine", "hamming", "hann"]
+
+
+class Moments(Section):
+    path: File | None
+
+
+class Baseline(Section):
+    tsvd: Truncation
+    tikhonov: Tikhonov
+    tv: Weighted
+    fbp: Filtered
+    gaussian: Moments
 
 
 class Prior(Section):
@@ -179,8 +248,12 @@ class Config(Section):
     seed: Whole
     checkpoint: File | None
     cache: str
-    objective: str
+    objective: str | None
     calibration_examples: Annotated[int, Field(ge=0, le=1000)]
+    baselines: list[
+        Literal["minimum_norm", "tsvd", "tikhonov", "tv", "fbp", "gaussian", "autoencoder"]
+    ]
+    baseline: Baseline
     study: Choice
     dataset: Choice
     model: Model
@@ -200,7 +273,7 @@ def _checked(kind: type[Section], values: Any, *place: str) -> Any:
         # A misspelt key also leaves the right one missing, and the misspelling is the news.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         names = [str(name) for name in problem["loc"] if str(name).isidentifier()]
-        key = ".".join([*place, *names[: 1 if place else 2]])
+        key = ".".join([*place, *names[: 1 if place else 3 if names[:1] == ["baseline"] else 2]])
         if problem["type"] == "extra_forbidden":
             raise InputError(f"{key} is not a setting") from None
         if problem["type"] == "missing":
@@ -220,7 +293,8 @@ def validate(values: dict[str, Any]) -> Config:
     config = _checked(Config, values | sections)
     if config.calibration_examples and not config.trainer.keep_examples:
         raise InputError("calibration_examples needs trainer.keep_examples=true")
-    if config.study.target in Choice.known and not OBJECTIVES.fullmatch(config.objective):
+    known = config.study.target in Choice.known
+    if known and config.objective and not OBJECTIVES.fullmatch(config.objective):
         raise InputError(
             f"objective cannot be {config.objective!r}: it is no number of metrics.json"
         )

@@ -32,7 +32,7 @@ class CensoredConditional(Conditional):
         sites: Sites,
         saturation: Saturation,
     ) -> None:
-        self.saturation = saturation
+        self.y, self.saturation = y, saturation
         self.matrix, self.offset, self.variance, self.active = matrix, offset, variance, active
         self.precision = inverse(covariance)
         self.joint = Joint(matrix, y, self.precision, sites)
@@ -45,6 +45,16 @@ class CensoredConditional(Conditional):
         return precision - precision @ posterior @ precision, precision @ joint.means(prior)[
             0
         ] - prior
+
+    def factor(self) -> tuple[Tensor, Tensor]:
+        """Q and q of q'u - u'Q u / 2, the sites' stand-in for the log likelihood of u."""
+        sites = self.joint.sites
+        gram = self.matrix * sites.spread.square() @ self.matrix.T
+        gram.diagonal().add_(1)
+        rows = self.matrix * sites.slope
+        solved = inverse(gram) @ rows
+        gap = self.y - self.matrix @ sites.offset
+        return rows.T @ solved + sites.precision.diag(), gap @ solved + sites.pull
 
     def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
         """Each pixel has its exact clipped marginal, and the Gaussian posterior ties them."""

@@ -74,9 +74,12 @@ class GaussianConditional(Conditional):
     def __init__(self, system: Marginalised, y: Tensor, offset: Tensor | float = 0.0) -> None:
         self.system, self.y, self.offset = system, y, offset
 
-    def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
+    def mean(self, decoded: Tensor) -> Tensor:
         system, shifted = self.system, decoded.double() + self.offset
-        mean = shifted + system.misfit(self.y, shifted)[:, : system.rank] @ system.gain
+        return shifted + system.misfit(self.y, shifted)[:, : system.rank] @ system.gain
+
+    def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
+        system, mean = self.system, self.mean(decoded)
         white = normal(system.root, generator, repeats, len(mean), system.root.shape[1])
         draws = (mean + product(white, system.root)).flatten(0, 1)
         return Moments(mean, system.variance.expand_as(mean), draws)

@@ -39,6 +39,11 @@ class Locality:
     sites: Tensor
     settled: Tensor
 
+    def covariance(self, local: LocalResidual) -> Tensor:
+        """That of the residual at the active pixels."""
+        device = local.turns.device
+        return _covariance(local, self.scales.to(device), self.active.to(device))
+
     def conditional(
         self, local: LocalResidual, matrix: Tensor, y: Tensor
     ) -> GaussianConditional | CensoredConditional:
@@ -47,7 +52,7 @@ class Locality:
             part.to(y.device)
             for part in (self.offset, self.scales, self.active, self.resting, self.sites)
         )
-        covariance = _covariance(local, scales, active)
+        covariance = self.covariance(local)
         if not local.bounded:
             return GaussianConditional(Marginalised(matrix, covariance), y, offset)
         return CensoredConditional(

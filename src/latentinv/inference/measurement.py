@@ -1,13 +1,15 @@
 """Linear measurements in the form that inference uses: white noise and few rows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from latentinv.noise import GaussianNoise
+from latentinv.errors import InputError
+from latentinv.noise import GaussianNoise, Noise
+from latentinv.operators import ForwardMap
 from latentinv.priors.vae import Affine
+from latentinv.tensors import Array, finite_tensor
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,27 @@ class Whitened:
     log_normaliser: float
 
 
+def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
+    """A user's measurements as a batch (observation, *output_shape) on the CPU."""
+    if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
+        raise InputError("expected y, an operator and a noise model, in that order")
+    y = finite_tensor(y, "y").cpu().clone()
+    y = y[None] if y.shape == operator.output_shape else y
+    if y.shape[1:] != operator.output_shape or not len(y):
+        raise InputError(
+            f"y has shape {tuple(y.shape)}, and the operator gives {operator.output_shape} "
+            "for each observation"
+        )
+    noise.check(y)
+    return y
+
+
+def alike(y: Tensor, noise: Noise) -> list[Tensor]:
+    """The indices of each set of observations that share their noise."""
+    labels = noise.levels(y)
+    return [(labels == label).nonzero()[:, 0] for label in labels.unique()]
+
+
 @dataclass(frozen=True)
 class Measurements:
     """`y` (observation, *output_shape), the operator's dense matrix and the noise."""
@@ -34,24 +57,18 @@ class Measurements:
     matrix: Tensor
     noise: GaussianNoise
 
-    def whitened(self, units: Affine, device: torch.device) -> Iterator[tuple[Tensor, Whitened]]:
-        """For each set of observations with the same noise, its indices and whitened problem.
+    def whitened(self, index: Tensor, units: Affine, device: torch.device) -> Whitened:
+        """The problem of the observations at `index`, which are `alike`.
 
-        The problem's images are those that `units` turns into the user's.
+        Its images are those that `units` turns into the user's.
         """
-        centred = self.y.flatten(1).double() - units.offset * self.matrix.sum(1)
-        factor = self.noise.factor(self.y.shape)
-        if self.noise.full:
-            factors, member = factor[None], torch.zeros(len(self.y))
-        else:
-            levels, member = factor.unique(dim=0, return_inverse=True)
-            factors, member = levels[:, None], member.expand(len(self.y))
-        for number, root in enumerate(factors):
-            index = (member == number).nonzero()[:, 0]
-            both = torch.cat([self.matrix * units.scale, centred[index].T], 1).to(device)
-            white = self.noise.whiten(both[None], root)[0]
-            matrix, data = white[:, : self.matrix.shape[1]], white[:, self.matrix.shape[1] :].T
-            yield index, _compress(matrix, data, float(self.noise.log_normaliser(root)))
+        y, noise = self.y[index], self.noise.of(self.y, index[:1])
+        centred = y.flatten(1).double() - units.offset * self.matrix.sum(1)
+        root = noise.factor(y[:1].shape)
+        both = torch.cat([self.matrix * units.scale, centred.T], 1).to(device)
+        white = noise.whiten(both[None], root)[0]
+        matrix, data = white[:, : self.matrix.shape[1]], white[:, self.matrix.shape[1] :].T
+        return _compress(matrix, data, float(noise.log_normaliser(root)))
 
 
 def _compress(matrix: Tensor, data: Tensor, log_normaliser: float) -> Whitened:

@@ -1,8 +1,10 @@
-"""A prior and measurements, made ready on a device."""
+"""A prior, made ready on a device."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,16 +14,15 @@ from latentinv.errors import InputError
 from latentinv.inference.censored import CensoredConditional
 from latentinv.inference.conditional import GaussianConditional, Marginalised
 from latentinv.inference.localise import Locality
-from latentinv.inference.measurement import Measurements, Whitened
+from latentinv.inference.measurement import Measurements, Whitened, alike
 from latentinv.priors.prior import Prior
 from latentinv.tensors import normal, stream
 
 
 @dataclass(frozen=True)
 class Group:
-    """Observations, at `index`, that share their noise and so their global `system`."""
+    """Observations that share their noise and so their global `system`."""
 
-    index: Tensor
     problem: Whitened
     system: Marginalised
 
@@ -29,15 +30,15 @@ class Group:
 class Model:
     """Latents are standard here, and images are flat and in the prior's internal unit."""
 
-    def __init__(self, prior: Prior, measurements: Measurements, device: torch.device) -> None:
-        self.prior, self.measurements, self.device = prior, measurements, device
+    def __init__(self, prior: Prior, device: torch.device) -> None:
+        self.prior, self.device = prior, device
         self.decode = Decoder(prior.unit_decoder(), device)
         self.field = self.decode if prior.local is None else Decoder(prior.unit_field(), device)
         """What the final conditional sees: with the local residual, the unclipped decoder."""
         self.local = None if prior.local is None else copy.deepcopy(prior.local).to(device)
         like = torch.empty(0, dtype=torch.float32, device=device)
         z = normal(like, stream(0, "reach", device=device), 64, prior.latent_dim)
-        decoded, pixels = self.decode.module(z), measurements.matrix.shape[1]
+        decoded, pixels = self.decode.module(z), math.prod(prior.shape)
         squeezed = [
             [side for side in shape if side > 1] for shape in (decoded.shape[1:], prior.shape)
         ]
@@ -54,11 +55,23 @@ class Model:
         """(..., pixel) to (..., *shape), in the user's unit and range."""
         return self.prior.clip(self.prior.units(flat)).unflatten(-1, self.prior.shape)
 
-    def groups(self) -> Iterator[Group]:
+    @cached_property
+    def covariance(self) -> Tensor | None:
+        """That of the global residual."""
         residual = self.prior.unit_residual()
-        covariance = None if residual is None else residual.to(self.device)
-        for index, problem in self.measurements.whitened(self.prior.units, self.device):
-            yield Group(index, problem, Marginalised(problem.matrix, covariance))
+        return None if residual is None else residual.to(self.device)
+
+    def group(self, measurements: Measurements, index: Tensor) -> Group:
+        """The observations at `index`, which are `alike`."""
+        problem = measurements.whitened(index, self.prior.units, self.device)
+        return Group(problem, Marginalised(problem.matrix, self.covariance))
+
+    def each(self, measurements: Measurements) -> Iterator[tuple[int, Group, int]]:
+        """Every observation's index, with its group and its row there."""
+        for index in alike(measurements.y, measurements.noise):
+            group = self.group(measurements, index)
+            for row, number in enumerate(index.tolist()):
+                yield number, group, row
 
     def conditional(
         self, group: Group, row: int, locality: Locality | None

@@ -4,14 +4,15 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from latentinv.inference import fit_check
 from latentinv.inference.conditional import Conditional, GaussianConditional
 from latentinv.inference.evidence import log_evidence
 from latentinv.inference.localise import Locality, localise
+from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Group, Model
 from latentinv.inference.target import WhitenedTarget, informative_rows
+from latentinv.priors.prior import Prior
 from latentinv.samplers.base import Draws
 from latentinv.samplers.target import take
 from latentinv.tensors import normal, spread_index, stream
@@ -26,11 +27,17 @@ def thinned(z: Tensor, count: int) -> Tensor:
     return flat[spread_index(len(flat), count)]
 
 
+def best_draws(draws: Draws) -> Tensor:
+    """Each observation's draw of lowest potential, (observation, latent)."""
+    return take(draws.z.flatten(1, 2), draws.potential.flatten(1).argmin(1, keepdim=True))[:, 0]
+
+
 class GlobalPass:
     """The posterior with the global residual or none. It also gives evidence and fit."""
 
-    def __init__(self, model: Model, group: Group, seed: int) -> None:
-        self.model, self.group, self.seed = model, group, seed
+    def __init__(self, model: Model, group: Group, seed: int, examples: int | None = None) -> None:
+        """At most `examples` of the prior's examples show how well a measurement should fit."""
+        self.model, self.group, self.seed, self.examples = model, group, seed, examples
         rows = group.system.rows
         slopes = group.system.whiten.T @ rows
         self.rows, self._reading = informative_rows(rows.T @ rows, slopes, model.reach)
@@ -42,10 +49,11 @@ class GlobalPass:
             model.decode, model.prior.latent_dim, self.rows[None], y @ self._reading
         )
 
-    def evidence(self, rows: Tensor, draws: Draws, generator: torch.Generator) -> dict[str, Tensor]:
+    def evidence(
+        self, rows: Tensor, target: WhitenedTarget, draws: Draws, generator: torch.Generator
+    ) -> dict[str, Tensor]:
         """The log evidence and its standard error, each (observation,)."""
         problem, system = self.group.problem, self.group.system
-        target = self.target(problem.data[rows])
         z = torch.stack([thinned(own, CHECKED_DRAWS) for own in draws.z])
         pairs = zip(rows.tolist(), self.model.decode(z), strict=True)
         exact = torch.stack([system.log_likelihood(problem, row, image) for row, image in pairs])
@@ -57,8 +65,7 @@ class GlobalPass:
     def p_value(self, rows: Tensor, draws: Draws) -> Tensor:
         """How often a measurement of a real image fits as badly, (observation,)."""
         problem = self.group.problem
-        best = take(draws.z.flatten(1, 2), draws.potential.flatten(1).argmin(1, keepdim=True))[:, 0]
-        statistic = self._statistic(problem.data[rows], best) + problem.leftover[rows]
+        statistic = self._statistic(problem.data[rows], best_draws(draws)) + problem.leftover[rows]
         if self._reference is None:
             return fit_check.model_p_value(statistic, len(problem.matrix) + problem.spare)
         return fit_check.empirical_p_value(statistic, self._reference)
@@ -75,7 +82,7 @@ class GlobalPass:
         examples = model.prior.unit_examples()
         if examples is None or len(examples[0]) < fit_check.FEWEST_EXAMPLES:
             return None
-        images, z = (part.to(model.device) for part in examples)
+        images, z = (part[: self.examples].to(model.device) for part in examples)
         generator, sizes = (
             stream(self.seed, "fit", device=z.device),
             [len(problem.matrix), problem.spare],
@@ -85,13 +92,30 @@ class GlobalPass:
         return (self._statistic(y, z) + spare.square().sum(1)).sort().values
 
 
+def own_targets(model: Model, passes: list[GlobalPass]) -> WhitenedTarget:
+    """One batch from passes that have a single observation each."""
+    singles = [first.target(first.group.problem.data) for first in passes]
+    rows, data = [one.rows[0] for one in singles], [one.data[0] for one in singles]
+    return WhitenedTarget.padded(model.decode, model.prior.latent_dim, rows, data)
+
+
+def latent_posteriors(prior: Prior, each: list[Measurements]) -> WhitenedTarget:
+    """The posteriors of z for single observations, under the global residual or none."""
+    model = Model(prior, torch.device("cpu"))
+    groups = (model.group(own, torch.arange(1)) for own in each)
+    return own_targets(model, [GlobalPass(model, group, seed=0) for group in groups])
+
+
 def local_pass(
-    model: Model, group: Group, rows: Tensor, pilot: Draws, generator: torch.Generator
+    model: Model, members: list[tuple[Group, int]], pilot: Draws, generator: torch.Generator
 ) -> tuple[list[Locality], list[Conditional], WhitenedTarget]:
-    """Each observation's own residual and conditional, and the posterior that they give."""
+    """Each observation's own residual and conditional, and the posterior that they give.
+
+    `members` has each observation's group and its row there.
+    """
     assert model.local is not None
     localities, conditionals, matrices, data = [], [], [], []
-    for row, own in zip(rows.tolist(), pilot.z, strict=True):
+    for (group, row), own in zip(members, pilot.z, strict=True):
         z, y = thinned(own, LOCALISING_DRAWS), group.problem.data[row]
         decoded = model.decode(thinned(own, 32))
         seen = GaussianConditional(group.system, y).moments(decoded, 1, generator)
@@ -104,5 +128,5 @@ def local_pass(
         conditionals.append(conditional)
         matrices.append(matrix)
         data.append(values)
-    padded = pad_sequence(matrices, batch_first=True), pad_sequence(data, batch_first=True)
-    return localities, list(conditionals), WhitenedTarget(model.field, pilot.z.shape[-1], *padded)
+    target = WhitenedTarget.padded(model.field, pilot.z.shape[-1], matrices, data)
+    return localities, list(conditionals), target

@@ -1,22 +1,28 @@
 """The result of an inversion."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from latentinv.diagnostics.convergence import converged
 from latentinv.errors import InputError, require_positive
-from latentinv.inference.conditional import Conditional
 from latentinv.inference.fit_check import MISFIT_LEVEL
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
+from latentinv.inference.solver import Parts
 from latentinv.inference.summary import LEVELS, central_intervals, image_moments
 from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, as_tensor, stream
+
+IMAGES = ("mean", "map", "std", "bounds", "draws")
+CHAINS = ("z", "potential", "acceptance")
+VALUES = ("rhat", "ess", "made", "log_evidence", "log_evidence_error", "p_value")
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +34,10 @@ class Posterior:
     `acceptance` are (observation, chain, draw). The others have one value for each observation:
     the largest `rhat`, the smallest `ess`, the draws `made` by each chain, the `log_evidence` with
     its standard error, and the `p_value` of the check for a wrong prior.
+
+    `details` has whatever else was found for each observation. Further images come from the
+    `measurements` and each observation's `Locality` there or, where the residual was sampled, from
+    the images `kept` there.
     """
 
     mean: Tensor
@@ -44,12 +54,24 @@ class Posterior:
     log_evidence: Tensor
     log_evidence_error: Tensor
     p_value: Tensor
+    details: Parts
+    y: Tensor
     prior: Prior
-    measurements: Measurements
-    localities: list[Locality]
+    measurements: Measurements | None
     adjusted: bool
     seed: int
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, parts: Parts, **rest: Any) -> "Posterior":
+        """From the tensors that have a row for each observation. Images take the type of `y`."""
+        own: dict[str, Any] = {name: parts[name].to(rest["y"].dtype) for name in IMAGES}
+        own |= {name: parts[name] for name in CHAINS + VALUES}
+        return cls(**own, details={k: v for k, v in parts.items() if k not in own}, **rest)
+
+    @property
+    def parts(self) -> Parts:
+        return {name: getattr(self, name) for name in IMAGES + CHAINS + VALUES} | self.details
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -62,9 +84,18 @@ class Posterior:
 
     @property
     def converged(self) -> Tensor:
-        """Whether each observation's chains, and its fit to the value range, converged."""
-        settled = [bool(locality.settled) for locality in self.localities] or [True]
-        return converged(self.rhat, self.ess) & torch.tensor(settled)
+        """Whether each observation's chains, and all that they rest on, converged."""
+        faults = self._faults().values()
+        return functools.reduce(
+            lambda fine, bad: fine & ~bad, faults, converged(self.rhat, self.ess)
+        )
+
+    def _faults(self) -> dict[str, Tensor]:
+        none = torch.zeros(len(self), dtype=torch.bool)
+        return {
+            "fit to the value range": ~self.details.get("settled", ~none),
+            "a mode was left out": self.details.get("rivals", none),
+        }
 
     @property
     def misfit(self) -> Tensor:
@@ -73,16 +104,16 @@ class Posterior:
 
     def concerns(self) -> list[str]:
         """For each observation, why not to trust it; empty where nothing is known against it."""
-        notes = []
+        notes, misfit, faults = [], self.misfit, self._faults()
         for index, fine in enumerate(converged(self.rhat, self.ess).tolist()):
             found = []
-            if self.misfit[index]:
+            if misfit[index]:
                 found.append(f"MISFIT (p = {float(self.p_value[index]):.1g})")
             if not fine:
                 rhat, ess = float(self.rhat[index]), float(self.ess[index])
                 found.append(f"NOT CONVERGED (R-hat {rhat:.3f}, ESS {ess:.0f})")
-            elif self.localities and not self.localities[index].settled:
-                found.append("NOT CONVERGED (fit to the value range)")
+            else:
+                found += [f"NOT CONVERGED ({why})" for why, bad in faults.items() if bad[index]]
             notes.append("; ".join(found))
         return notes
 
@@ -112,9 +143,7 @@ class Posterior:
             bounds = self.bounds[:, LEVELS.index(level)]
             return bounds[:, 0], bounds[:, 1]
         found = {}
-        for index, model, conditional, z in self._conditionals():
-            generator = stream(self.seed, "interval", index)
-            draws = model.images(image_moments(model, conditional, z, generator).draws)
+        for index, draws in self._images(None, "interval"):
             values = draws.to(self.mean) if of is None else as_tensor(of(draws.to(self.mean)))
             if values.shape[:1] != draws.shape[:1]:
                 raise InputError(f"`of` must keep the first axis, and gave {tuple(values.shape)}")
@@ -127,20 +156,26 @@ class Posterior:
         """Images (observation, count, *shape) drawn from the posterior."""
         require_positive(count=count)
         images = self.mean.new_empty(len(self), count, *self.prior.shape)
-        for index, model, conditional, z in self._conditionals():
-            generator, flat = stream(self.seed, "sample", seed, index), z.flatten(0, 1)
-            chosen = flat[torch.randperm(len(flat), generator=generator)[:count]]
-            moments = conditional.moments(
-                model.field(chosen), math.ceil(count / len(flat)), generator
-            )
-            images[index] = model.images(moments.draws[:count])
+        for index, draws in self._images(count, "sample", seed):
+            images[index] = draws
         return images
 
-    def _conditionals(self) -> Iterator[tuple[int, Model, Conditional, Tensor]]:
-        """Rebuild each observation's p(x | z, y) in turn, with its standard latents."""
-        model = Model(self.prior, self.measurements, torch.device("cpu"))
-        for group in model.groups():
-            for row, index in enumerate(group.index.tolist()):
-                locality = self.localities[index] if self.localities else None
-                z = self.z[index] / self.prior.latent_std
-                yield index, model, model.conditional(group, row, locality), z
+    def _images(self, count: int | None, *keys: int | str) -> Iterator[tuple[int, Tensor]]:
+        """Each observation's index and `count` image draws, or as many as made its bounds."""
+        if self.measurements is None:
+            for index, kept in enumerate(self.details["kept"]):
+                order = torch.randperm(len(kept), generator=stream(self.seed, *keys, index))
+                yield index, kept[order[torch.arange(count or len(kept)) % len(kept)]]
+            return
+        model = Model(self.prior, torch.device("cpu"))
+        for index, group, row in model.each(self.measurements):
+            own = (self.details[part.name][index] for part in fields(Locality))
+            conditional = model.conditional(group, row, Locality(*own) if model.local else None)
+            generator, z = stream(self.seed, *keys, index), self.z[index] / self.prior.latent_std
+            if count is None:
+                moments = image_moments(model, conditional, z, generator)
+            else:
+                flat = z.flatten(0, 1)
+                decoded = model.field(flat[torch.randperm(len(flat), generator=generator)[:count]])
+                moments = conditional.moments(decoded, math.ceil(count / len(flat)), generator)
+            yield index, model.images(moments.draws[:count])

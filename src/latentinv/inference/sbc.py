@@ -8,6 +8,7 @@ from torch import Tensor
 from latentinv.diagnostics.ranks import uniform_ranks
 from latentinv.inference.conditional import square_root
 from latentinv.inference.invert import invert
+from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
 from latentinv.inference.passes import thinned
 from latentinv.inference.posterior import Posterior
@@ -48,12 +49,11 @@ def sbc_ranks(
     latents = torch.cat(
         [z[:, None], torch.stack([thinned(own, RANKED_DRAWS) for own in posterior.z])], 1
     )
-    model = Model(prior, posterior.measurements, torch.device("cpu"))
+    model = Model(prior, torch.device("cpu"))
     given_z = torch.empty(latents.shape[:2], dtype=torch.float64)
-    for group in model.groups():
-        for row, index in enumerate(group.index.tolist()):
-            decoded = model.decode(latents[index] / prior.latent_std)
-            given_z[index] = group.system.log_likelihood(group.problem, row, decoded)
+    for index, group, row in model.each(Measurements(y, operator.dense(), assumed)):
+        decoded = model.decode(latents[index] / prior.latent_std)
+        given_z[index] = group.system.log_likelihood(group.problem, row, decoded)
     images = torch.cat([x[:, None], posterior.sample(RANKED_DRAWS)], 1)
     given_x = torch.stack(
         [assumed.log_likelihood(y, operator(part)) for part in images.unbind(1)], 1

@@ -12,8 +12,8 @@ from latentinv.errors import InputError
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.summary import LEVELS
-from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.noise import Noise
+from latentinv.operators import ForwardMap
 from latentinv.priors.trained import TrainedPrior
 from latentinv.tensors import Array, finite_tensor, stream
 
@@ -29,32 +29,43 @@ class Score:
 def score(posterior: Posterior, truth: Array) -> Score:
     """Image quality and calibration, given the true images (observation, *shape)."""
     truth, value_range = finite_tensor(truth, "truth").cpu(), posterior.prior.value_range
-    truth = truth[None] if truth.shape == posterior.prior.shape else truth
-    if truth.shape != posterior.mean.shape:
-        raise InputError(f"truth must be {tuple(posterior.mean.shape)}, got {tuple(truth.shape)}")
-    span, mean = calibration.span(truth, value_range), posterior.mean
+    truth, mean = truth[None] if truth.shape == posterior.prior.shape else truth, posterior.mean
+    if truth.shape != mean.shape:
+        raise InputError(f"truth must be {tuple(mean.shape)}, got {tuple(truth.shape)}")
+    found = score_images(mean, truth, value_range, {p: posterior.interval(p) for p in LEVELS})
+    found.each["psnr_map"] = psnr(posterior.map, truth, calibration.span(truth, value_range))
+    found.overall["psnr_map"] = float(found.each["psnr_map"].mean())
     counted = calibration.uncertain_pixels(mean, value_range)
-    misses = {level: calibration.miss(truth, *posterior.interval(level)) for level in LEVELS}
-    covered = {level: (gap == 0) & counted for level, gap in misses.items()}
-    each = {
-        "psnr": psnr(mean, truth, span),
-        "psnr_map": psnr(posterior.map, truth, span),
-        "ssim": ssim(mean, truth, span),
-        "coverage": covered[0.9].flatten(1).sum(1) / counted.flatten(1).sum(1),
-        "interval_score": calibration.interval_score(truth, *posterior.interval(0.9)),
-        "gross_misses": (misses[0.9] > span / 10).flatten(1).double().mean(1),
-    }
-    curve = [float(hits.sum() / counted.sum()) for hits in covered.values()]
     spread, error = calibration.error_by_spread((mean - truth)[counted], posterior.std[counted])
+    found.overall["calibration"] |= {"predicted_std": spread, "rms_error": error}
+    return found
+
+
+def score_images(
+    mean: Tensor,
+    truth: Tensor,
+    value_range: calibration.ValueRange,
+    bounds: dict[float, tuple[Tensor, Tensor]],
+) -> Score:
+    """The score of any estimate. `bounds` has its intervals by level: none, or those of 0.9 too."""
+    span, counted = (
+        calibration.span(truth, value_range),
+        calibration.uncertain_pixels(mean, value_range),
+    )
+    misses = {level: calibration.miss(truth, *pair) for level, pair in bounds.items()}
+    covered = {level: (gap == 0) & counted for level, gap in misses.items()}
+    each = {"psnr": psnr(mean, truth, span), "ssim": ssim(mean, truth, span)}
+    if bounds:
+        each["coverage"] = covered[0.9].flatten(1).sum(1) / counted.flatten(1).sum(1)
+        each["interval_score"] = calibration.interval_score(truth, *bounds[0.9])
+        each["gross_misses"] = (misses[0.9] > span / 10).flatten(1).double().mean(1)
     overall: dict[str, Any] = {name: float(values.mean()) for name, values in each.items()}
     overall["psnr_median"] = float(each["psnr"].quantile(0.5))
-    overall["coverage"] = curve[LEVELS.index(0.9)]
-    overall["calibration"] = {
-        "levels": list(LEVELS),
-        "coverage": curve,
-        "predicted_std": spread,
-        "rms_error": error,
-    }
+    if bounds:
+        curve = {level: float(hits.sum() / counted.sum()) for level, hits in covered.items()}
+        overall["coverage"] = curve[0.9]
+        overall["calibration"] = {"levels": list(curve), "coverage": list(curve.values())}
+        each["uncertain_pixels"] = counted.flatten(1).sum(1)
     return Score(overall, each)
 
 
@@ -66,8 +77,8 @@ def simulate(x: Array, operator: ForwardMap, noise: Noise, seed: int = 0) -> Ten
 
 
 def calibrate(
-    operator: LinearOperator,
-    noise: GaussianNoise,
+    operator: ForwardMap,
+    noise: Noise,
     prior: TrainedPrior,
     count: int = 50,
     seed: int = 0,

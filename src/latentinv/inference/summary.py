@@ -37,6 +37,19 @@ def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
     return ordered[place.floor().long()].lerp(ordered[place.ceil().long()], share)
 
 
+def described(draws: Tensor) -> dict[str, Tensor]:
+    """What a `Posterior` stores of one observation's image draws (draw, *shape)."""
+    shown = draws[spread_index(len(draws), SHOWN_DRAWS)]
+    return {"bounds": central_intervals(draws, LEVELS), "draws": shown}
+
+
+def conditional_mean(
+    model: Model, conditional: Conditional, z: Tensor, generator: torch.Generator
+) -> Tensor:
+    """The mean image given one latent, in the user's unit."""
+    return model.images(conditional.moments(model.field(z[None]), 0, generator).mean[0])
+
+
 def summarise(
     model: Model, conditional: Conditional, z: Tensor, mode: Tensor, generator: torch.Generator
 ) -> dict[str, Tensor]:
@@ -47,10 +60,8 @@ def summarise(
     std = (variance.sqrt() * model.prior.units.scale).view(model.prior.shape)
     if model.local is None and model.prior.value_range is not None:
         std = draws.std(0)
-    return {
+    return described(draws) | {
         "mean": model.images(moments.mean.mean(0)),
-        "map": model.images(conditional.moments(model.field(mode[None]), 0, generator).mean[0]),
+        "map": conditional_mean(model, conditional, mode, generator),
         "std": std,
-        "bounds": central_intervals(draws, LEVELS),
-        "draws": draws[spread_index(len(draws), SHOWN_DRAWS)],
     }

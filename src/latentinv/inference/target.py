@@ -4,6 +4,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from latentinv.dense import LARGE, Decoder, product
 from latentinv.samplers.target import Target, probes
@@ -56,6 +57,13 @@ class WhitenedTarget(Target):
         super().__init__(len(data), dim, data.device)
         self.decode, self.rows, self.data = decode, rows, data.to(rows)
         self.exact = _Misfit(decode, rows, self.data, torch.float32)
+
+    @classmethod
+    def padded(
+        cls, decode: Decoder, dim: int, rows: list[Tensor], data: list[Tensor]
+    ) -> "WhitenedTarget":
+        """The batch of observations that each have their own W and b."""
+        return cls(decode, dim, *(pad_sequence(part, batch_first=True) for part in (rows, data)))
 
     def subset(self, index: Tensor) -> "WhitenedTarget":
         rows = self.rows if len(self.rows) == 1 else self.rows[index]

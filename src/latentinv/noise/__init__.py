@@ -1,6 +1,8 @@
 """Likelihoods of a measurement given its noise-free value."""
 
+from latentinv.noise.additive import AdditiveNoise, LaplaceNoise
 from latentinv.noise.base import Noise
 from latentinv.noise.gaussian import GaussianNoise
+from latentinv.noise.poisson import PoissonNoise
 
-__all__ = ["GaussianNoise", "Noise"]
+__all__ = ["AdditiveNoise", "GaussianNoise", "LaplaceNoise", "Noise", "PoissonNoise"]

@@ -1,9 +1,19 @@
 """What every noise model has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from latentinv.noise.gaussian import GaussianNoise
+
+
+def each_in_turn(draw: Callable[[Tensor], Tensor], clean: Tensor) -> Tensor:
+    """Draw for one observation at a time, so that its noise does not depend on the batch's size."""
+    return torch.stack([draw(row) for row in clean])
 
 
 class Noise(ABC):
@@ -11,8 +21,34 @@ class Noise(ABC):
 
     @abstractmethod
     def log_likelihood(self, y: Tensor, clean: Tensor) -> Tensor:
-        """The normalised log density of `y`, (observation,)."""
+        """The normalised log density of `y`, (observation,). It is differentiable in `clean`."""
 
     @abstractmethod
     def sample(self, clean: Tensor, generator: torch.Generator) -> Tensor:
         """Noisy measurements."""
+
+    @abstractmethod
+    def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, "GaussianNoise"]:
+        """Data and Gaussian noise whose likelihood is roughly that of `y`, near `clean`.
+
+        It steers the sampler and serves the check for a wrong prior. Draws follow the exact one.
+        """
+
+    def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
+        """The log likelihood, less any terms in `y` alone that are dear or spoil its rounding."""
+        return self.log_likelihood(y, clean)
+
+    def smooth_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
+        """`log_kernel` with any corners rounded. It only steers trajectories."""
+        return self.log_kernel(y, clean)
+
+    def check(self, y: Tensor) -> None:  # noqa: B027
+        """Refuse measurements that this noise cannot have made."""
+
+    def levels(self, y: Tensor) -> Tensor:
+        """A label (observation,) for each of `y`, which is equal where the noise is."""
+        return torch.zeros(len(y), dtype=torch.long)
+
+    def of(self, y: Tensor, index: Tensor) -> Self:
+        """The noise of `y[index]`."""
+        return self

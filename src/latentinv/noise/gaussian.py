@@ -3,12 +3,13 @@
 import copy
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.noise.base import Noise
+from latentinv.noise.base import Noise, each_in_turn
 from latentinv.tensors import Array, finite_tensor, normal
 
 
@@ -49,6 +50,23 @@ class GaussianNoise(Noise):
         other.root = self.root * factor
         return other
 
+    def check(self, y: Tensor) -> None:
+        self.factor(y.shape)
+
+    def levels(self, y: Tensor) -> Tensor:
+        if self.full:
+            return super().levels(y)
+        return self.factor(y.shape).unique(dim=0, return_inverse=True)[1].expand(len(y))
+
+    def of(self, y: Tensor, index: Tensor) -> Self:
+        other = copy.copy(self)
+        if not self.full and self.root.ndim == y.ndim and len(self.root) > 1:
+            other.root = self.root[index]
+        return other
+
+    def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, "GaussianNoise"]:
+        return y, self
+
     def factor(self, shape: Sequence[int]) -> Tensor:
         """The root of Γ for measurements (observation, *output_shape).
 
@@ -88,12 +106,14 @@ class GaussianNoise(Noise):
         return -(scales * math.sqrt(2 * math.pi)).log().sum(-1)
 
     def log_likelihood(self, y: Tensor, clean: Tensor) -> Tensor:
-        factor = self.factor(y.shape)
-        white = self.whiten((y - clean).flatten(1)[..., None], factor)
-        return self.log_normaliser(factor).to(y) - white.square().sum((1, 2)) / 2
+        return self.log_normaliser(self.factor(y.shape)).to(y) + self.log_kernel(y, clean)
+
+    def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
+        factor, gap = self.factor(y.shape), (y - clean).flatten(1)
+        white = self.whiten(gap.T, factor).T if self.full else gap / factor.to(gap)
+        return white.square().sum(1) / -2
 
     def sample(self, clean: Tensor, generator: torch.Generator) -> Tensor:
         factor = self.factor(clean.shape).to(clean)
-        # One call for each observation, so that its noise does not depend on the batch's size.
-        white = torch.stack([normal(row, generator) for row in clean.flatten(1)])
+        white = each_in_turn(lambda row: normal(row, generator), clean.flatten(1))
         return clean + (white @ factor.T if self.full else white * factor).view_as(clean)

@@ -40,6 +40,16 @@ class ForwardMap(nn.Module, ABC):
         """Measure images with any number of batch axes."""
         return _batched(self.measure, x, self.shape, self.output_shape)
 
+    def jacobian(self, x: Tensor) -> Tensor:
+        """The derivative (measurement, pixel) at one image, in float64."""
+        size, rows = math.prod(self.output_shape), []
+        for index in torch.arange(size, device=x.device).split(256):
+            with torch.enable_grad():
+                copies = x.detach().expand(len(index), *self.shape).clone().requires_grad_()
+                picked = self(copies).flatten(1).gather(1, index[:, None]).sum()
+            rows.append(torch.autograd.grad(picked, copies)[0].flatten(1))
+        return torch.cat(rows).double().nan_to_num(0, 0, 0)
+
     def picture(self, y: Tensor) -> Tensor:
         """One measurement as (channel, row, column), for figures."""
         return y if y.ndim == 3 else y.reshape(1, -1, y.shape[-1])

@@ -1,9 +1,15 @@
-"""The global residual covariance."""
+"""Covariances over all the pixels of an image."""
 
 import torch
 from torch import Tensor
 
+from latentinv.errors import InputError
+from latentinv.noise.gaussian import check_symmetric
+from latentinv.tensors import Array, finite_tensor
+
 JITTER = 1e-5
+STATIONARY_IMAGES = 5000
+MOST_VALUES = 2**25
 
 
 def stationary_covariance(residuals: Tensor) -> Tensor:
@@ -26,7 +32,7 @@ def _blends(residuals: Tensor, shares: list[float]) -> list[Tensor]:
     variance = sample.diagonal()
     # A pixel that was still in these few images need not be still in the next.
     spread = (variance + 10 * variance.mean() / len(flat) + JITTER).sqrt()
-    smooth = stationary_covariance(residuals / spread.view(residuals.shape[1:]))
+    smooth = stationary_covariance(residuals[:STATIONARY_IMAGES] / spread.view(residuals.shape[1:]))
     unit = smooth.diagonal().clamp_min(1e-12).rsqrt() * spread
     smooth = unit[:, None] * smooth * unit
     jitter = torch.full_like(variance, JITTER).diag()
@@ -51,3 +57,23 @@ def fit_covariance(residuals: Tensor) -> Tensor:
 
     scores = [score(blend) for blend in _blends(residuals[aside:], shares)]
     return _blends(residuals, [shares[scores.index(min(scores))]])[0].float()
+
+
+def fit_moments(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean (pixel,) and the covariance of images (image, *shape) in any unit, in float64."""
+    images = images[: max(MOST_VALUES // images[0].numel(), 1000)].double()
+    mean = images.mean(0)
+    scale = 4 * float((images - mean).std()) or 1.0
+    return mean.flatten(), fit_covariance((images - mean) / scale).double() * scale**2
+
+
+def checked_covariance(values: Array, pixels: int, name: str) -> Tensor:
+    """A user's covariance (pixel, pixel), which may be singular."""
+    matrix = finite_tensor(values, name).cpu()
+    if matrix.shape != (pixels, pixels):
+        raise InputError(f"{name} must be {pixels} x {pixels}, got {tuple(matrix.shape)}")
+    check_symmetric(matrix, name)
+    slack = 1e-5 * matrix.double().abs().max() + 1e-300
+    if torch.linalg.cholesky_ex(matrix.double() + slack * torch.eye(pixels)).info:
+        raise InputError(f"{name} is not positive semidefinite")
+    return matrix

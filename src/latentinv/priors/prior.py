@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from latentinv.dense import Decoder
 from latentinv.errors import InputError, require_positive
-from latentinv.noise.gaussian import check_symmetric
+from latentinv.priors.covariance import checked_covariance
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.vae import Affine
-from latentinv.tensors import Array, as_tensor, finite_tensor, image_shape, normal, stream
+from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
 
 
 def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
@@ -50,7 +50,10 @@ class Prior:
         require_positive(latent_dim=latent_dim, latent_std=latent_std)
         self.decoder, self.latent_dim, self.latent_std = decoder, latent_dim, float(latent_std)
         self.shape, self.value_range = image_shape(shape), checked_range(value_range)
-        self.residual = None if residual is None else _checked(residual, math.prod(self.shape))
+        pixels = math.prod(self.shape)
+        self.residual = (
+            None if residual is None else checked_covariance(residual, pixels, "residual")
+        )
         self.units = Affine(0.0, 1.0)
 
     def unit_decoder(self) -> nn.Module:
@@ -85,14 +88,3 @@ class Prior:
 
     def save(self, path: str | Path) -> None:
         raise InputError("a prior with your own decoder has no checkpoint; save the decoder itself")
-
-
-def _checked(residual: Array, pixels: int) -> Tensor:
-    matrix = finite_tensor(residual, "residual").cpu()
-    if matrix.shape != (pixels, pixels):
-        raise InputError(f"residual must be {pixels} x {pixels}, got {tuple(matrix.shape)}")
-    check_symmetric(matrix, "residual")
-    slack = 1e-5 * matrix.double().abs().max() + 1e-300
-    if torch.linalg.cholesky_ex(matrix.double() + slack * torch.eye(pixels)).info:
-        raise InputError("residual is not positive semidefinite")
-    return matrix

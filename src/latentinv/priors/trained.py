@@ -26,6 +26,7 @@ class Fitted:
 
     `examples` (image, pixel) are reserved images that no network was fitted to, and `latents` has
     one draw of q(z|x) for each. `report` holds plain values: curves, the ELBO, active units.
+    `moments` are the training images' mean and covariance, for the Gaussian baseline.
     """
 
     vae: VAE
@@ -38,6 +39,7 @@ class Fitted:
     latent_std: float
     value_range: tuple[float, float] | None
     report: dict[str, Any]
+    moments: tuple[Tensor, ...] = ()
 
 
 class TrainedPrior(Prior):
@@ -70,6 +72,14 @@ class TrainedPrior(Prior):
     def examples(self) -> Tensor:
         """The held-out images (image, *shape), in the user's unit."""
         return self.clip(self.units(self.fitted.examples)).view(-1, *self.shape)
+
+    @property
+    def moments(self) -> tuple[Tensor, Tensor] | None:
+        """The training images' mean (pixel,) and covariance in the user's unit, if it has them."""
+        if not self.fitted.moments:
+            return None
+        mean, covariance = (part.double() for part in self.fitted.moments)
+        return self.units(mean), covariance * self.units.scale**2
 
     def unit_decoder(self) -> nn.Module:
         return nn.Sequential(self.fitted.vae.field, self.fitted.vae.link)
@@ -144,5 +154,6 @@ def load_prior(path: str | Path) -> TrainedPrior:
     for name, module in ("vae", vae), ("local", local):
         module.load_state_dict(content[name])
         content[name] = module.eval().requires_grad_(False)
-    fitted = Fitted(**{field.name: content[field.name] for field in dataclasses.fields(Fitted)})
+    names = {field.name for field in dataclasses.fields(Fitted)}
+    fitted = Fitted(**{name: value for name, value in content.items() if name in names})
     return TrainedPrior(fitted, content["use"])

@@ -43,7 +43,7 @@ def reconstructions(
 ) -> Figure:
     """Truth, measurement, mean, MAP, standard deviation and error, a row for each of `index`."""
     mean, std = posterior.mean[index], posterior.std[index]
-    measured = torch.stack([operator.picture(y) for y in posterior.measurements.y[index]])
+    measured = torch.stack([operator.picture(y) for y in posterior.y[index]])
     errors = {} if truth is None else {"Error": (mean - truth[index]).abs()}
     grey, heat = posterior.prior.value_range or limits(mean), (0, limits(std, *errors.values())[1])
     columns = {} if truth is None else {"Truth": (truth[index], grey, "gray")}

@@ -30,6 +30,17 @@ ROWS = {
     "timings.inference": "Inference (s)",
     "timings.total": "Total (s)",
 }
+BASELINE_COLUMNS = {
+    "psnr": "PSNR (dB)",
+    "ssim": "SSIM",
+    "coverage": "Coverage",
+    "variant": "Variant",
+    "parameter": "Parameter",
+}
+EXPERIMENTS = (
+    *("source_localisation", "ill_posedness", "stability"),
+    *("latent_dimension", "samplers", "compressed_sensing"),
+)
 
 
 def _text(value: Any) -> str:
@@ -45,7 +56,18 @@ def print_summary(metrics: dict[str, Any], folder: Path) -> None:
     for key, label in ROWS.items():
         if flat.get(key) is not None:
             table.add_row(label, _text(flat[key]))
+    for name in EXPERIMENTS:
+        for key, value in flattened(metrics.get(name, {})).items():
+            if not isinstance(value, list):
+                table.add_row(key, _text(value))
+            elif len(value) <= 8:
+                table.add_row(key, ", ".join(map(_text, value)))
     console.print(table)
+    if baselines := metrics.get("baselines"):
+        table = Table("Baseline", *BASELINE_COLUMNS.values())
+        for name, found in baselines.items():
+            table.add_row(name, *(_text(found.get(key, "")) for key in BASELINE_COLUMNS))
+        console.print(table)
     for warning in metrics.get("warnings", []):
         console.print(warning, style="bold red", soft_wrap=True)
     console.print(f"Results: {folder}", soft_wrap=True)

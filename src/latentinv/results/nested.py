@@ -25,3 +25,8 @@ def flattened(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         name = f"{prefix}{key}"
         flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat
+
+
+def columns(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Rows with the same keys, as a list for each key."""
+    return {key: [row[key] for row in rows] for key in rows[0]}

@@ -9,40 +9,39 @@ from torch import Tensor
 
 from latentinv.atomic import atomic_path
 from latentinv.errors import InputError
-from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
-from latentinv.inference.posterior import Posterior
+from latentinv.inference.posterior import IMAGES, VALUES, Posterior
+from latentinv.inference.solver import stacked
 from latentinv.inference.summary import LEVELS
 from latentinv.noise import GaussianNoise
 from latentinv.priors.trained import load_plain, load_prior
+from latentinv.results.arrays import write_arrays
 from latentinv.results.netcdf import read_draws, write_draws
 
-FORMAT = 1
-IMAGES = ("mean", "map", "std", "bounds", "draws")
-VALUES = ("rhat", "ess", "made", "log_evidence", "log_evidence_error", "p_value")
+FORMAT = 2
 
 
 def save_posterior(posterior: Posterior, folder: Path, truth: Tensor | None = None) -> None:
     """Write `prior.ckpt`, `estimates.npz`, `posterior.nc` and, last, `model.pt`."""
     measurements, (lower, upper) = posterior.measurements, posterior.interval(0.9)
     arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
-    arrays |= {"lower": lower, "upper": upper, "observation": measurements.y, "levels": LEVELS}
+    arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}
     arrays |= {"converged": posterior.converged, "misfit": posterior.misfit}
     arrays |= {} if truth is None else {"truth": truth}
     posterior.prior.save(folder / "prior.ckpt")
-    with atomic_path(folder / "estimates.npz") as partial:
-        np.savez(partial, **arrays)
+    write_arrays(arrays, folder / "estimates.npz")
     write_draws(posterior, folder / "posterior.nc")
-    noise = measurements.noise
     model = {
         "format": FORMAT,
-        "matrix": measurements.matrix,
-        "noise": {"covariance": noise.root @ noise.root.T} if noise.full else {"std": noise.root},
-        "localities": [vars(locality) for locality in posterior.localities],
+        "details": posterior.details,
         "adjusted": posterior.adjusted,
         "seed": posterior.seed,
         "seconds": posterior.seconds,
     }
+    if measurements is not None:
+        root, full = measurements.noise.root, measurements.noise.full
+        model["noise"] = {"covariance": root @ root.T} if full else {"std": root}
+        model["matrix"] = measurements.matrix
     with atomic_path(folder / "model.pt") as partial, partial.open("wb") as file:
         torch.save(model, file)
 
@@ -59,12 +58,14 @@ def load_posterior(folder: str | Path) -> Posterior:
         arrays |= read_draws(folder / "posterior.nc")
     except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"the run folder {folder} is damaged: {error}") from None
-    y = arrays.pop("observation")
-    return Posterior(
-        **arrays,
+    y, measurements = arrays.pop("observation"), None
+    if "matrix" in model:
+        measurements = Measurements(y, model["matrix"], GaussianNoise(**model["noise"]))
+    return Posterior.of(
+        arrays | (stacked(model["localities"]) if model["format"] == 1 else model["details"]),
+        y=y,
         prior=load_prior(folder / "prior.ckpt"),
-        measurements=Measurements(y, model["matrix"], GaussianNoise(**model["noise"])),
-        localities=[Locality(**parts) for parts in model["localities"]],
+        measurements=measurements,
         adjusted=model["adjusted"],
         seed=model["seed"],
         seconds=model["seconds"],

@@ -102,14 +102,15 @@ class Sampler(ABC, Generic[State]):
         active = torch.arange(target.observations, device=target.device)
         window: list[Record] = []
         results: list[tuple[Tensor, Draws]] = []
-        made, patience = 0, 3 * kept
+        made, patience, stride = 0, 3 * kept, 1
         while True:
             count = max(kept - len(window), len(window) // 4)
-            for _ in range(min(count, self.max_draws - made)):
+            for number in range(min(count * stride, self.max_draws - made)):
                 state, record = self.draw(target, state, generator)
-                window.append(record)
                 made += 1
-            draws = _thin(window, kept, made)
+                if (number + 1) % stride == 0:
+                    window.append(record)
+            draws = _thin(window, kept, made, target.guide.dim)
             done = draws.converged | (made == self.max_draws)
             results.append((active[done], draws.subset(done)))
             if done.all():
@@ -118,15 +119,18 @@ class Sampler(ABC, Generic[State]):
                 rest = (~done).nonzero()[:, 0]
                 active, target, state = active[rest], target.subset(rest), state.subset(rest)
                 window = [Record(*(part[rest] for part in record)) for record in window]
-            if patience <= len(window) <= (self.max_draws - made) // 2:
+            if patience <= len(window) * stride <= (self.max_draws - made) // 2:
                 state = self.retune(target, state, draws.z[~done], generator)
-                window, patience = [], 4 * patience
+                window, patience, stride = [], 4 * patience, 1
+            elif len(window) >= 6 * kept:
+                # Most of these would be thinned away in the end, so memory need not hold them.
+                window, stride = window[1 - len(window) % 2 :: 2], 2 * stride
 
 
-def _thin(window: list[Record], kept: int, made: int) -> Draws:
+def _thin(window: list[Record], kept: int, made: int, dim: int) -> Draws:
     records = [window[index] for index in spread_index(len(window), kept).tolist()]
     z, potential, acceptance = (torch.stack(parts, 2) for parts in zip(*records, strict=True))
-    watched = torch.cat([z, potential[..., None]], -1)
+    watched = torch.cat([z[..., :dim], potential[..., None]], -1)
     rhat, ess = nested_rhat(watched).amax(1), effective_size(watched).amin(1)
     return Draws(z, potential, acceptance, rhat, ess, torch.full_like(ess, made).long())
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from latentinv.samplers.target import Point, Target, metropolis
+from latentinv.samplers.target import Point, Target, metropolis, mixed
 from latentinv.tensors import normal
 
 
@@ -32,7 +32,7 @@ def trajectory(
     refresh = (1 - memory.square()).sqrt()
 
     def kick(z: Tensor, gradient: Tensor) -> Tensor:
-        return (power[..., None] * gradient - z) @ scale * (step / 2)
+        return mixed(power[..., None] * gradient - z, scale) * (step / 2)
 
     z, impulse = start.z, kick(start.z, start.gradient)
     velocity = normal(start.z, generator)
@@ -43,7 +43,7 @@ def trajectory(
         # Only the leapfrog's change in kinetic energy counts: the refresh is exact.
         work.addcmul_(velocity, velocity, value=-1)
         velocity = velocity + impulse
-        z = torch.baddbmm(z, step * velocity, scale.mT)
+        z = z + mixed(step * velocity, scale.mT)
         if rough and index < steps - 1:
             impulse = kick(z, target.rough_gradient(z))
         else:

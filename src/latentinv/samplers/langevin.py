@@ -61,7 +61,7 @@ class Langevin(Sampler[KineticState]):
             if start is None:
                 point = point.take(survivors(point.potential(power), target.dim, generator))
             if stage % 4 == 0:
-                curvature = target.metric(point.z[:, :: self.chains // GROUPS]).mean(1)
+                curvature = self._curvature(target, point)
             covariance = local_covariance(power[..., None] * curvature)
             scale = root(covariance)
             point, chance = trajectory(
@@ -69,24 +69,25 @@ class Langevin(Sampler[KineticState]):
             )
             step = _adapt(step, chance, 0.65, rate=1.0)
         seen = point.z if start is None else torch.cat([point.z, start.flatten(1, 2)], 1)
-        state = self._state(target, point.z, scale, step, find_modes(target, seen, covariance))
+        modes = find_modes(target.guide, seen[..., : target.guide.dim], covariance)
+        state = self._state(target, point.z, scale, step, modes, generator)
         state, z = self._tune(target, state, 8, generator)
         return self.retune(target, state, z, generator)
 
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
     ) -> KineticState:
-        z = z.flatten(1, 2)
+        dim = target.guide.dim
         # A light mode that was found before stays known, even while no chain is in it.
-        seen = torch.cat([state.point.z, state.modes.mean], 1)
-        modes = find_modes(target, seen, state.scale.double() @ state.scale.double().mT)
+        seen = torch.cat([state.point.z[..., :dim], state.modes.mean], 1)
+        modes = find_modes(target.guide, seen, state.scale.double() @ state.scale.double().mT)
         # Curvature guards the stiff directions, and the draws show how far the soft ones reach.
-        curvature = target.metric(state.point.z[:, :: self.chains // GROUPS]).mean(1)
-        modes = modes.refit(z, trust=2 * target.dim)
+        curvature = self._curvature(target, state.point)
+        modes = modes.refit(z[..., :dim].flatten(1, 2), trust=2 * dim)
         scale = root((modes.within() + local_covariance(curvature)) / 2)
-        state = self._state(target, state.point.z, scale, state.step, modes.levelled())
+        state = self._state(target, state.point.z, scale, state.step, modes.levelled(), generator)
         state, z = self._tune(target, state, 8, generator)
-        modes = modes.refit(z.flatten(1, 2), trust=8 * target.dim).levelled()
+        modes = modes.refit(z[..., :dim].flatten(1, 2), trust=8 * dim).levelled()
         step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
         return replace(state, step=step, modes=modes)
 
@@ -96,20 +97,41 @@ class Langevin(Sampler[KineticState]):
         point, chance = self._move(target, state, generator, self.adjusted)
         return replace(state, point=point), Record(point.z, point.potential(), chance)
 
+    def _curvature(self, target: Target, point: Point) -> Tensor:
+        """The metric, averaged over one chain of each group."""
+        guide = target.guide
+        return guide.metric(point.z[:, :: self.chains // GROUPS, : guide.dim]).mean(1)
+
     def _state(
-        self, target: Target, z: Tensor, scale: Tensor, step: Tensor, modes: Mixture
+        self,
+        target: Target,
+        z: Tensor,
+        scale: Tensor,
+        step: Tensor,
+        modes: Mixture,
+        generator: torch.Generator,
     ) -> KineticState:
-        """Rough gradients serve if their error is small beside the posterior's own forces."""
-        exact, rough = Point.at(target, z), Point.at(target, z, rough=True)
-        error = ((rough.gradient - exact.gradient) @ scale).square().mean((1, 2)).sqrt().max()
-        use = (error > 0) & (error < ROUGHNESS) & (self.length > 0)
-        return KineticState(rough if use else exact, scale, step, modes, use.expand(len(z)))
+        """Rough gradients serve if their error is small beside the posterior's own forces.
+
+        Where they round corners they differ on purpose, and a trial of both decides.
+        """
+        use = torch.ones(len(z), dtype=torch.bool, device=z.device)
+        exact = KineticState(Point.at(target, z), scale, step, modes, ~use)
+        if not self.length:
+            return exact
+        rough = KineticState(Point.at(target, z, rough=True), scale, step, modes, use)
+        if target.cornered:
+            chances = [self._move(target, one, generator, True)[1].mean() for one in (rough, exact)]
+            return rough if chances[0] > chances[1] - 0.1 else exact
+        error = ((rough.point.gradient - exact.point.gradient) @ scale).square().mean((1, 2)).max()
+        return rough if 0 < error < ROUGHNESS**2 else exact
 
     def _move(
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
     ) -> tuple[Point, Tensor]:
         point, rough = state.point, bool(state.rough[0])
-        steps = min(max(math.ceil(self.length / float(state.step.mean())), 1), MOST_STEPS)
+        most = MOST_STEPS * (3 if target.cornered else 1)
+        steps = min(max(math.ceil(self.length / float(state.step.mean())), 1), most)
         for _ in range(self.moves):
             step = _jitter(state.step, point.z, generator)
             point, chance = trajectory(

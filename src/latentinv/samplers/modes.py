@@ -110,7 +110,9 @@ def jump(
     target: Target, point: Point, modes: Mixture, generator: torch.Generator, rough: bool
 ) -> Point:
     """An independence Metropolis step, which gives each mode its true weight."""
-    trial = Point.at(target, modes.sample(point.z.shape[1], generator), rough)
-    here, there = modes.log_density(torch.cat([point.z, trial.z], 1)).chunk(2, 1)
+    fresh = modes.sample(point.z.shape[1], generator)
+    size = fresh.shape[-1]
+    trial = Point.at(target, torch.cat([fresh, point.z[..., size:]], -1), rough)
+    here, there = modes.log_density(torch.cat([point.z[..., :size], fresh], 1)).chunk(2, 1)
     accept, _ = metropolis(point.potential() + here - trial.potential() - there, generator)
     return trial.where(accept, point)

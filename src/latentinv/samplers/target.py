@@ -1,6 +1,7 @@
 """A batch of posteriors, and the chains that move in them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -13,6 +14,9 @@ from latentinv.tensors import normal, uniform
 class Target(ABC):
     """Posteriors over a latent with prior N(0, I). `z` is (observation, chain, latent)."""
 
+    cornered = False
+    """Whether the density has corners. They force short steps, and `rough_gradient` rounds them."""
+
     def __init__(self, observations: int, dim: int, device: torch.device | str = "cpu") -> None:
         self.observations, self.dim, self.device = observations, dim, torch.device(device)
 
@@ -24,12 +28,18 @@ class Target(ABC):
     def subset(self, index: Tensor) -> "Target":
         """The posteriors of the observations at `index`."""
 
+    @property
+    def guide(self) -> "Target":
+        """The posterior, or an approximation to it, over the leading coordinates.
+
+        It supplies the metric and the modes, and its coordinates are the ones that must converge.
+        Any further ones have to be close to standard normal in the posterior.
+        """
+        return self
+
     def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The log likelihood, and its gradient in the shape of `z`."""
-        with torch.enable_grad():
-            z = z.detach().requires_grad_()
-            value = self.log_likelihood(z)
-            return value.detach(), torch.autograd.grad(value.sum(), z)[0]
+        return with_gradient(self.log_likelihood, z)
 
     def rough_gradient(self, z: Tensor) -> Tensor:
         """A fixed, cheaper stand-in for the gradient.
@@ -43,11 +53,7 @@ class Target(ABC):
 
         By default it is a finite-difference Hessian without its negative part.
         """
-        points, step = probes(z)
-        gradients = self.value_and_gradient(points.flatten(1, 2))[1].view_as(points)
-        hessian = ((gradients[:, :, :1] - gradients[:, :, 1:]) / step).nan_to_num(0, 0, 0)
-        values, vectors = torch.linalg.eigh((hessian + hessian.mT).double() / 2)
-        return vectors * values.clamp_min(0)[..., None, :] @ vectors.mT
+        return curvature_of(self.value_and_gradient, z)
 
     def prior_draws(self, chains: int, generator: torch.Generator) -> Tensor:
         """(observation, chain, latent)."""
@@ -61,6 +67,23 @@ def probes(z: Tensor, step: float = 2**-7) -> tuple[Tensor, float]:
     return z[:, :, None] + step * offsets, step
 
 
+def with_gradient(function: Callable[[Tensor], Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
+    """A function's value (observation, chain) and its gradient, by autograd."""
+    with torch.enable_grad():
+        z = z.detach().requires_grad_()
+        value = function(z)
+        return value.detach(), torch.autograd.grad(value.sum(), z)[0]
+
+
+def curvature_of(evaluate: Callable[[Tensor], tuple[Tensor, Tensor]], z: Tensor) -> Tensor:
+    """The positive part of minus the Hessian, by differences of the gradient from `evaluate`."""
+    points, step = probes(z)
+    gradients = evaluate(points.flatten(1, 2))[1].view_as(points)
+    hessian = ((gradients[:, :, :1] - gradients[:, :, 1:]) / step).nan_to_num(0, 0, 0)
+    values, vectors = torch.linalg.eigh((hessian + hessian.mT).double() / 2)
+    return vectors * values.clamp_min(0)[..., None, :] @ vectors.mT
+
+
 def potential(z: Tensor, log_likelihood: Tensor, power: Tensor | float = 1.0) -> Tensor:
     """Minus the log posterior with the likelihood raised to `power`; infinite where undefined."""
     value = z.square().sum(-1) / 2 - power * log_likelihood
@@ -71,6 +94,14 @@ def metropolis(log_ratio: Tensor, generator: torch.Generator) -> tuple[Tensor, T
     """Which proposals to accept, and with what probability. A NaN is never accepted."""
     probability = log_ratio.clamp_max(0).exp().nan_to_num(0)
     return uniform(probability, generator) < probability, probability
+
+
+def mixed(vectors: Tensor, matrix: Tensor) -> Tensor:
+    """`vectors @ matrix` on the leading coordinates, with any further ones left as they are."""
+    size = matrix.shape[-1]
+    if size == vectors.shape[-1]:
+        return vectors @ matrix
+    return torch.cat([vectors[..., :size] @ matrix, vectors[..., size:]], -1)
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:

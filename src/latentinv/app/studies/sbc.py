@@ -14,12 +14,8 @@ LEVEL = 0.01
 
 def run(job: Job, assumed_noise: float) -> dict[str, Any]:
     """`assumed_noise` scales the noise level that the inversion is told."""
-    operator, noise, options, count = (
-        job.operator,
-        job.noise,
-        job.options,
-        job.config.observations.count,
-    )
+    (operator, noise), options = job.linear_gaussian, job.options
+    count = job.config.observations.count
     ranks, posterior = sbc_ranks(
         operator, noise, noise.scaled(assumed_noise), job.prior, count, **options
     )

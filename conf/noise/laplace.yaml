@@ -1,0 +1,2 @@
+_target_: latentinv.noise.LaplaceNoise
+std: 0.1

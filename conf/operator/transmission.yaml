@@ -1,0 +1,4 @@
+_target_: latentinv.operators.Transmission
+angles: 6
+detectors: null
+pixel_size: 0.1

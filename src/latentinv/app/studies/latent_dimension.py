@@ -1,0 +1,52 @@
+"""How quality, coverage and evidence depend on the latent's dimension, under both priors."""
+
+from typing import Any
+
+from latentinv.app.job import Job
+from latentinv.errors import InputError
+from latentinv.inference.invert import invert
+from latentinv.inference.scoring import score, simulate
+from latentinv.reporting.canvas import save
+from latentinv.reporting.curves import Panel, curves
+from latentinv.results.nested import columns
+
+
+def run(job: Job, dimensions: list[int]) -> dict[str, Any]:
+    if job.config.checkpoint:
+        raise InputError("this experiment trains its own priors, so it takes no checkpoint")
+    truth, operator, noise, options = job.truth, job.operator, job.noise, job.options
+    y = simulate(truth, operator, noise, job.config.seed)
+    uses = {"residual": job.config.prior.covariance or "local", "manifold": None}
+    rows: dict[str, list[dict[str, float]]] = {name: [] for name in uses}
+    for dimension in dimensions:
+        prior = job.trained(dimension)
+        for name, covariance in uses.items():
+            posterior = invert(y, operator, noise, prior.with_covariance(covariance), **options)
+            found = score(posterior, truth).overall
+            rows[name].append(
+                {
+                    "psnr": found["psnr"],
+                    "coverage": found["coverage"],
+                    "log_evidence": float(posterior.log_evidence.mean()),
+                    "converged": float(posterior.converged.double().mean()),
+                    "active_units": prior.report["active_units"],
+                }
+            )
+    table = {name: columns(own) for name, own in rows.items()}
+    labels = {"psnr": "PSNR (dB)", "coverage": "Coverage", "log_evidence": "Log evidence"}
+    panels = [
+        Panel(
+            label,
+            "Latent dimension",
+            "",
+            {name: (dimensions, own[key], "o-") for name, own in table.items()},
+            level=0.9 if key == "coverage" else None,
+        )
+        for key, label in labels.items()
+    ]
+    save(curves(*panels), job.figures / "latent_dimension.png")
+    best = {
+        name: {"best": max(zip(own["log_evidence"], dimensions, strict=True))[1]} | own
+        for name, own in table.items()
+    }
+    return {"latent_dimension": {"dimensions": dimensions, **best}}

@@ -1,0 +1,23 @@
+"""Classical reconstructions. Each takes a `Problem` and returns an `Estimate`."""
+
+from latentinv.baselines.autoencoder import Autoencoder, autoencoder
+from latentinv.baselines.fbp import fbp
+from latentinv.baselines.gaussian import gaussian
+from latentinv.baselines.problem import Estimate, NotApplicable, Problem
+from latentinv.baselines.spectral import minimum_norm, tsvd
+from latentinv.baselines.tikhonov import tikhonov
+from latentinv.baselines.tv import tv
+
+__all__ = [
+    "Autoencoder",
+    "Estimate",
+    "NotApplicable",
+    "Problem",
+    "autoencoder",
+    "fbp",
+    "gaussian",
+    "minimum_norm",
+    "tikhonov",
+    "tsvd",
+    "tv",
+]

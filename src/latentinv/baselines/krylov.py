@@ -1,0 +1,51 @@
+"""Iterations that need only products with a matrix. Vectors are (batch, entry), each on its own."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Product = Callable[[Tensor], Tensor]
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1, keepdim=True)
+
+
+def conjugate_gradients(times: Product, target: Tensor, x: Tensor, steps: int) -> Tensor:
+    """Solve M x = target from the start `x`, for a positive definite M."""
+    direction = residual = target - times(x)
+    energy, goal = _dot(residual, residual), 1e-16 * _dot(target, target)
+    for _ in range(steps):
+        if not (busy := energy > goal).any():
+            break
+        image = times(direction)
+        length = (energy / _dot(direction, image)).where(busy, 0)
+        x, residual = x + length * direction, residual - length * image
+        before, energy = energy, _dot(residual, residual)
+        direction = residual + (energy / before).where(busy, 0) * direction
+    return x
+
+
+def bidiagonalise(forward: Product, back: Product, y: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Golub and Kahan's process from `y`: B (batch, steps + 1, steps), and V (batch, steps, pixel).
+
+    Within the span of V, A x = y becomes B (V x) = |y| e₁.
+    """
+    u = y / y.norm(dim=1, keepdim=True).clamp_min(1e-300)
+    v = back(u)
+    basis, small = v.new_zeros(len(y), steps, v.shape[1]), v.new_zeros(len(y), steps + 1, steps)
+    floor = 1e-10 * v.norm(dim=1, keepdim=True)
+
+    def unit(vector: Tensor) -> tuple[Tensor, Tensor]:
+        length = vector.norm(dim=1, keepdim=True)
+        return (vector / length).where(length > floor, 0), length.where(length > floor, 0)
+
+    for step in range(steps):
+        for _ in range(2):
+            v = v - (v[:, None] @ basis[:, :step].mT @ basis[:, :step])[:, 0]
+        v, alpha = unit(v)
+        u, beta = unit(forward(v) - alpha * u)
+        basis[:, step], small[:, step : step + 2, step] = v, torch.cat([alpha, beta], 1)
+        v = back(u) - beta * v
+    return small, basis

@@ -1,0 +1,105 @@
+"""What a baseline is given, and what it returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from latentinv.baselines.system import DenseSystem, FreeSystem, System
+from latentinv.errors import InputError
+from latentinv.inference.measurement import Measurements, alike, checked
+from latentinv.limits import fits
+from latentinv.noise import GaussianNoise, Noise
+from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.priors.prior import checked_range
+from latentinv.priors.vae import Affine
+from latentinv.tensors import Array, finite_tensor
+
+
+class NotApplicable(InputError):
+    """The baseline does not serve this operator or noise."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`mean` is (observation, *shape), as are `std` and the 90% bounds where the method has them.
+
+    `parameter` (observation,) is the strength of the regularisation, `misfit` (observation,) the
+    mean squared whitened residual before any clipping, and `chosen` how the parameter was found.
+    """
+
+    mean: Tensor
+    std: Tensor | None = None
+    lower: Tensor | None = None
+    upper: Tensor | None = None
+    parameter: Tensor | None = None
+    misfit: Tensor | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Problem:
+    """Measurements `y`, with all that a baseline may know. It shares its set-up between them.
+
+    `examples` (image, *shape) serve for tuning, and must not include the images behind `y`.
+    `matrix_free` is chosen by the operator's size unless it is given.
+    """
+
+    def __init__(
+        self,
+        y: Array,
+        operator: ForwardMap,
+        noise: Noise,
+        examples: Array | None = None,
+        value_range: Sequence[float] | None = None,
+        seed: int = 0,
+        matrix_free: bool | None = None,
+    ) -> None:
+        self.y = checked(y, operator, noise)
+        if not isinstance(operator, LinearOperator) or not isinstance(noise, GaussianNoise):
+            raise NotApplicable("baselines need a linear operator and Gaussian noise")
+        self.operator, self.noise, self.shape, self.seed = operator, noise, operator.shape, seed
+        self.value_range = checked_range(value_range)
+        self.examples = torch.empty(0, *self.shape)
+        if examples is not None:
+            self.examples = finite_tensor(examples, "examples").cpu()
+        if self.examples.shape[1:] != self.shape:
+            raise InputError(
+                f"examples must be images {self.shape}, got {tuple(self.examples.shape)}"
+            )
+        small = fits(self.shape, operator.output_shape)
+        self.matrix_free = not small if matrix_free is None else matrix_free
+        self._last: tuple[Tensor, System] | None = None
+        self.groups = alike(self.y, noise)
+
+    @cached_property
+    def _measurements(self) -> Measurements:
+        return Measurements(self.y, self.operator.dense(), self.noise)
+
+    def systems(self) -> Iterator[tuple[Tensor, System]]:
+        """Each set of observations that share their noise: its indices and its system."""
+        for index in self.groups:
+            if self._last is None or self._last[0] is not index:
+                self._last = index, self._system(index)
+            yield self._last
+
+    def _system(self, index: Tensor) -> System:
+        if self.matrix_free:
+            return FreeSystem(self.y[index], self.operator, self.noise.of(self.y, index[:1]))
+        return DenseSystem(self._measurements.whitened(index, Affine(0, 1), torch.device("cpu")))
+
+    def gather(self, solve: Callable[[System], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """Solve every system, and put the results in the order of the observations."""
+        found = [solve(system) for _, system in self.systems()]
+        order = torch.cat(self.groups).argsort()
+        return {name: torch.cat([part[name] for part in found])[order] for name in found[0]}
+
+    def clip(self, x: Tensor) -> Tensor:
+        return x if self.value_range is None else x.clamp(*self.value_range)
+
+    def images(self, flat: Tensor) -> Tensor:
+        """(observation, pixel) as images within the value range."""
+        return self.clip(flat).to(self.y.dtype).reshape(-1, *self.shape)

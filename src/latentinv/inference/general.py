@@ -1,0 +1,188 @@
+"""Inversion with any forward map and noise, where the residual has to be sampled.
+
+A linear Gaussian stand-in for each observation's likelihood plays the part that the exact one has
+in `linear.py`: it checks the fit and places the local residual. The draws then come from the exact
+likelihood.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.conditional import Conditional, GaussianConditional, square_root
+from latentinv.inference.evidence import log_evidence
+from latentinv.inference.joint import JointTarget, residuals
+from latentinv.inference.likelihood import LatentTarget, Likelihood
+from latentinv.inference.localise import Locality
+from latentinv.inference.measurement import Measurements
+from latentinv.inference.model import Group, Model
+from latentinv.inference.passes import GlobalPass, best_draws, local_pass, own_targets
+from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.inference.summary import conditional_mean, described
+from latentinv.noise import Noise
+from latentinv.operators import ForwardMap
+from latentinv.priors.density import DensityPrior
+from latentinv.samplers import Draws, Langevin, Sampler
+from latentinv.samplers.descent import best_mode
+from latentinv.tensors import normal, spread_index
+
+MOST_IN_BLOCK = 8
+KEPT_VALUES = 2**19
+CHECKING_EXAMPLES = 300
+RELINEARISATIONS = 2
+RIVAL_SHARE = 0.05
+
+
+class GeneralSolver(Solver):
+    """`matrix` is the operator's, if it is linear."""
+
+    def __init__(
+        self,
+        model: Model,
+        sampler: Sampler[Any],
+        seed: int,
+        y: Tensor,
+        operator: ForwardMap,
+        noise: Noise,
+        matrix: Tensor | None,
+    ) -> None:
+        super().__init__(model, sampler, seed)
+        pixels = math.prod(model.prior.shape)
+        self.size = max(min(2**23 // pixels**2, MOST_IN_BLOCK), 1)
+        self.kept = max(KEPT_VALUES // pixels, 256)
+        self.y, self.operator, self.noise, self.matrix = y, operator, noise, matrix
+
+    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
+        y, noise = self.y[group[rows]], self.noise.of(self.y, group[:1])
+        y = y.to(self.model.device, torch.float32)
+        likelihood = Likelihood(y, self.operator, noise, self.model.prior.units)
+        if self.model.covariance is None:
+            return self._without_residual(likelihood, generator)
+        return self._with_residual(likelihood, generator)
+
+    def _without_residual(self, likelihood: Likelihood, generator: torch.Generator) -> Parts:
+        model, prior = self.model, self.model.prior
+        weight = height = None
+        if isinstance(prior, DensityPrior):
+            weight = prior.log_weight
+
+            def height(z: Tensor) -> Tensor:
+                """This makes the mode that of the parameters, and not that of z."""
+                return prior.log_density(z) + z.square().sum(-1) / 2
+
+        target = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=weight)
+        with self.timed("sampling"):
+            draws = self.sampler.run(target, generator)
+        with self.timed("evidence"):
+            evidence, error = log_evidence(target, draws, generator)
+            evidence = evidence + likelihood.constant(model.decode(best_draws(draws)))
+        with self.timed("fit_check"):
+            p_value = self._p_values(self._stand_ins(likelihood, draws), draws)
+        with self.timed("summaries"):
+            peaked = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=height)
+            mode = best_mode(peaked, draws.z, draws.potential)
+            images = [self._summary(model.decode(z.flatten(0, 1))) for z in draws.z]
+        found = {"log_evidence": evidence, "log_evidence_error": error, "p_value": p_value}
+        found["map"] = model.images(model.decode(mode))
+        return found | stacked(images) | self.chains(draws, draws)
+
+    def _with_residual(self, likelihood: Likelihood, generator: torch.Generator) -> Parts:
+        model, dim = self.model, self.model.prior.latent_dim
+        with self.timed("setup"):
+            tempered = self._tempered(likelihood, generator)
+            scouted = Langevin(max_draws=8).run(tempered, generator)
+            passes = self._stand_ins(likelihood, scouted)
+            parts = {"rivals": self._rivals(tempered, scouted, passes)}
+        guide = own_targets(model, passes)
+        with self.timed("sampling"):
+            pilot = self.sampler.run(guide, generator)
+        with self.timed("fit_check"):
+            parts["p_value"] = self._p_values(passes, pilot)
+        members = [(first.group, 0) for first in passes]
+        localities: list[Locality] | list[None] = [None] * len(members)
+        conditionals: list[Conditional] = [model.conditional(*member, None) for member in members]
+        if model.local is not None:
+            with self.timed("local_residual"):
+                localities, conditionals, guide = local_pass(model, members, pilot, generator)
+        with self.timed("sampling"):
+            problems = [first.group.problem for first in passes]
+            fields = model.field(pilot.z[:, :, -1]).mean(1)
+            each = list(zip(problems, localities, conditionals, fields, strict=True))
+            target = JointTarget(model, likelihood, residuals(model, each), guide)
+            start = pilot.z[:, :, -4:]
+            w = normal(start, generator, *start.shape[:3], target.dim - dim)
+            draws = self.sampler.run(target, generator, start=torch.cat([start, w], -1))
+        with self.timed("summaries"):
+            modes = best_mode(guide, draws.z[..., :dim], draws.potential)
+            pairs = zip(conditionals, modes, strict=True)
+            parts["map"] = torch.stack([conditional_mean(model, *one, generator) for one in pairs])
+            x = target.images(draws.z.flatten(1, 2))[0]
+            parts |= stacked([self._summary(own) for own in x])
+        unknown = torch.full_like(parts["p_value"], torch.nan)
+        parts |= {"log_evidence": unknown, "log_evidence_error": unknown}
+        return parts | self.chains(draws, draws if model.local is None else pilot)
+
+    def _tempered(self, likelihood: Likelihood, generator: torch.Generator) -> LatentTarget:
+        """The manifold model, with the likelihood weakened as much as the residual blurs it."""
+        model, count = self.model, len(likelihood.y)
+        assert model.covariance is not None
+        x = model.decode(normal(likelihood.y, generator, 64, model.prior.latent_dim))
+        moved = x + normal(x, generator) @ square_root(model.covariance).float().T
+        clean, other = (likelihood.clean(part).nan_to_num(0, 0, 0) for part in (x, moved))
+        changes = (other - clean).expand(count, *clean.shape)
+        white = likelihood.whiten(changes, clean.mean(0).expand_as(likelihood.y))
+        power = 1 / (1 + white.square().mean(2).median(1, keepdim=True).values)
+        return LatentTarget(likelihood, model.decode, model.prior.latent_dim, power)
+
+    def _stand_ins(self, likelihood: Likelihood, draws: Draws) -> list[GlobalPass]:
+        """Each observation's linear Gaussian problem, around the image of its best draw."""
+        model, passes = self.model, []
+        refined = self.matrix is None and model.covariance is not None
+        for y, decoded in zip(likelihood.y, model.decode(best_draws(draws)), strict=True):
+            group = self._linearised(likelihood.noise, y, decoded)
+            for _ in range(RELINEARISATIONS if refined else 0):
+                conditional = GaussianConditional(group.system, group.problem.data[0])
+                group = self._linearised(likelihood.noise, y, conditional.mean(decoded[None])[0])
+            passes.append(GlobalPass(model, group, self.seed, CHECKING_EXAMPLES))
+        return passes
+
+    def _linearised(self, noise: Noise, y: Tensor, flat: Tensor) -> Group:
+        x = self.model.images(flat).float()
+        clean = self.operator(x)
+        data, gaussian = noise.stand_in(y[None], clean[None])
+        matrix, data = self.matrix, data.double().cpu()
+        if matrix is None:
+            matrix = self.operator.jacobian(x).cpu()
+            data = data - clean.cpu() + (matrix @ x.double().cpu().flatten()).view_as(data)
+        return self.model.group(Measurements(data, matrix, gaussian), torch.arange(1))
+
+    def _rivals(self, tempered: LatentTarget, scouted: Draws, passes: list[GlobalPass]) -> Tensor:
+        """Whether scouts fit the data in a place where the linearised map says that they do not.
+
+        Chains that the stand-in steers would never go there.
+        """
+        z = scouted.z[:, :, -1]
+        x, exact = self.model.decode(z).double(), tempered.log_likelihood(z)
+        problems = [first.group.problem for first in passes]
+        misfits = [
+            (p.data - own @ p.matrix.T).square().sum(1) for p, own in zip(problems, x, strict=True)
+        ]
+        excess = tempered.power * torch.stack(misfits) / 2 + exact
+        excess = excess - excess.quantile(0.1, 1, keepdim=True)
+        plausible = exact > exact.amax(1, keepdim=True) - tempered.dim - 10
+        share = (plausible & (excess > tempered.dim + 10)).double().mean(1)
+        return (share > RIVAL_SHARE) & (self.matrix is None)
+
+    def _p_values(self, passes: list[GlobalPass], draws: Draws) -> Tensor:
+        rows = torch.arange(len(passes)).split(1)
+        pairs = zip(passes, rows, strict=True)
+        return torch.cat([first.p_value(rows[0], draws.subset(row)) for first, row in pairs])
+
+    def _summary(self, flat: Tensor) -> Parts:
+        """One observation's images, from all of its draws (draw, pixel)."""
+        draws = self.model.images(flat)
+        std, mean = torch.std_mean(draws, 0)
+        kept = draws[spread_index(len(draws), self.kept)]
+        return described(draws) | {"mean": mean, "std": std, "kept": kept}

@@ -1,0 +1,63 @@
+"""Inversion with a linear operator and Gaussian noise, where the residual integrates out."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.conditional import Conditional
+from latentinv.inference.measurement import Measurements
+from latentinv.inference.model import Model
+from latentinv.inference.passes import GlobalPass, local_pass
+from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.inference.summary import summarise
+from latentinv.samplers import Sampler
+from latentinv.samplers.descent import best_mode
+
+MOST_IN_BLOCK = 16
+
+
+class LinearSolver(Solver):
+    def __init__(
+        self, model: Model, sampler: Sampler[Any], seed: int, measurements: Measurements
+    ) -> None:
+        super().__init__(model, sampler, seed)
+        pixels = math.prod(model.prior.shape)
+        self.size = max(
+            min(2**24 // pixels**2 if model.local else 2**17 // pixels, MOST_IN_BLOCK), 1
+        )
+        self.measurements = measurements
+        self._ready: tuple[Tensor, GlobalPass] | None = None
+
+    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
+        model, sampler = self.model, self.sampler
+        if self._ready is None or self._ready[0] is not group:
+            with self.timed("setup"):
+                self._ready = (
+                    group,
+                    GlobalPass(model, model.group(self.measurements, group), self.seed),
+                )
+        first = self._ready[1]
+        target = first.target(first.group.problem.data[rows])
+        with self.timed("sampling"):
+            pilot = draws = sampler.run(target, generator)
+        with self.timed("evidence"):
+            parts = first.evidence(rows, target, pilot, generator)
+        with self.timed("fit_check"):
+            parts["p_value"] = first.p_value(rows, pilot)
+        members = [(first.group, row) for row in rows.tolist()]
+        conditionals: list[Conditional]
+        if model.local is None:
+            conditionals = [model.conditional(*member, None) for member in members]
+        else:
+            with self.timed("local_residual"):
+                localities, conditionals, target = local_pass(model, members, pilot, generator)
+            parts |= stacked([vars(locality) for locality in localities])
+            with self.timed("sampling"):
+                draws = sampler.run(target, generator, start=pilot.z)
+        with self.timed("summaries"):
+            modes = best_mode(target, draws.z, draws.potential)
+            each = zip(conditionals, draws.z, modes, strict=True)
+            parts |= stacked([summarise(model, *one, generator) for one in each])
+        return parts | self.chains(draws, pilot)

@@ -1,0 +1,133 @@
+"""Running Lightning on an encoder and a decoder."""
+
+import dataclasses
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from torch import Tensor
+
+from latentinv.dense import fast_bfloat16
+from latentinv.errors import InputError
+from latentinv.limits import check_pixels
+from latentinv.priors.vae import VAE, Affine
+from latentinv.tensors import image_shape, inference_device
+from latentinv.training.augmentation import shifts_are_small
+from latentinv.training.callbacks import Listening, Progress, Resumable
+from latentinv.training.datamodule import Examples
+from latentinv.training.module import VAEModule
+from latentinv.training.settings import Settings
+
+FILLED = 0.2
+
+
+class Recipe:
+    """Examples in the networks' unit, and the settings to train on them with."""
+
+    def __init__(self, images: Tensor, settings: Settings, accelerator: str) -> None:
+        if images.ndim != 4:
+            raise InputError(
+                f"images must be (image, channel, height, width), got {tuple(images.shape)}"
+            )
+        self.shape, self.device = image_shape(images.shape[1:]), inference_device(accelerator)
+        check_pixels(self.shape)
+        self.units, self.bounded = _units(images, settings.value_range)
+        self.data = Examples(self.units.inverse(images).float(), settings.batch_size, settings.seed)
+        self.settings = settings
+
+    def untrained(self, kind: type[VAE]) -> VAE:
+        settings = self.settings
+        # The checkpoint holds plain types only.
+        options = json.loads(json.dumps(settings.options))
+        with _quiet_and_seeded(settings.seed):
+            return kind(
+                settings.architecture, options, self.shape, settings.latent_dim, self.bounded
+            )
+
+    def trained(
+        self,
+        kind: type[VAE],
+        resume: Path | None,
+        progress: bool,
+        listener: Callable[[dict[str, float]], None] = lambda row: None,
+    ) -> VAEModule:
+        """The module with its best weights. Training keeps its state at `resume`, if given."""
+        settings, data = self.settings, self.data
+        augment = settings.architecture.augment and shifts_are_small(data.training)
+        used = settings if augment else dataclasses.replace(settings, shift=0)
+        steps = settings.steps(len(data.training))
+        module = VAEModule(self.untrained(kind), used, steps, self.units.scale)
+        callbacks: list[Callback] = [Listening(listener)]
+        callbacks += [Progress()] if progress else []
+        callbacks += [Resumable(resume)] if resume else []
+        with _quiet_and_seeded(settings.seed):
+            _trainer(module, data, self.device, callbacks).fit(
+                module, datamodule=data, ckpt_path=resume if resume and resume.exists() else None
+            )
+        module.vae.load_state_dict(module.best)
+        module.vae.to(self.device).eval().requires_grad_(False)
+        return module
+
+
+def _units(images: Tensor, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
+    """The map from the networks' unit to the user's, and whether it takes [0, 1] to the range.
+
+    Images that use little of their range, as 16-bit ones often do, are scaled by their spread.
+    """
+    if value_range is not None:
+        (low, high), (least, most) = value_range, images.aminmax()
+        if least < low or most > high:
+            raise InputError(
+                f"the images run from {float(least):g} to {float(most):g}, "
+                f"outside their value_range {value_range}"
+            )
+        contrast = images.flatten(1).amax(1).median() - images.flatten(1).amin(1).median()
+        if contrast >= FILLED * (high - low):
+            return Affine(low, high - low), True
+    spread, mean = torch.std_mean(images)
+    return Affine(float(mean), 4 * float(spread) or 1.0), False
+
+
+def _trainer(
+    module: VAEModule, data: Examples, device: torch.device, callbacks: list[Callback]
+) -> Trainer:
+    precision: Any = module.settings.precision
+    if precision == "auto":
+        precision = "bf16-mixed" if fast_bfloat16(device) else "32-true"
+    return Trainer(
+        accelerator=device.type,
+        devices=1,
+        precision=precision,
+        max_steps=module.steps,
+        limit_train_batches=min(len(data.train_dataloader()), module.steps),
+        callbacks=callbacks,
+        plugins=[LightningEnvironment()],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        num_sanity_val_steps=0,
+        inference_mode=False,
+    )
+
+
+@contextmanager
+def _quiet_and_seeded(seed: int) -> Iterator[None]:
+    """Seed torch and silence Lightning's banners and tips, and put both back afterwards."""
+    logger = logging.getLogger("pytorch_lightning")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with torch.random.fork_rng(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning")
+            torch.manual_seed(seed)
+            yield
+    finally:
+        logger.setLevel(level)

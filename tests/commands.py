@@ -1,0 +1,41 @@
+"""Running the commands as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib
+
+TINY = [
+    *("dataset.size=8", "dataset.count=600", "model.latent_dim=3", "observations.count=2"),
+    *("trainer.max_epochs=10", "trainer.residual_steps=20"),
+]
+
+
+def started(folder, *arguments, name="latentinv", **options):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("WANDB_")}
+    environment |= {"HOME": str(folder), "WANDB_ERROR_REPORTING": "false"}
+    # Should a run ever try to go online, it finds only a closed port on this machine.
+    environment |= {"WANDB_BASE_URL": "http://127.0.0.1:9", "GLOO_SOCKET_IFNAME": "lo"}
+    environment |= {"MPLCONFIGDIR": matplotlib.get_cachedir(), "OMP_NUM_THREADS": "1"}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    line = [Path(sys.executable).with_name(name), *map(str, arguments)]
+    return subprocess.Popen(
+        line, cwd=folder, env=environment, stdin=subprocess.DEVNULL, text=True, **options
+    )
+
+
+def command(folder, *arguments, name="latentinv", status=0, timeout=400, **options):
+    with started(folder, *arguments, name=name, **options) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    assert process.returncode == status, errors
+    return subprocess.CompletedProcess(arguments, status, output, errors)
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())

@@ -1,0 +1,29 @@
+"""What a released version stored opens whole. `run-format-1` was written by 0.1.0."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import latentinv as li
+
+FOLDER = Path(__file__).with_name("run-format-1")
+
+
+def test_a_run_folder_of_format_1():
+    post = li.load_posterior(FOLDER)
+    with np.load(FOLDER / "estimates.npz") as file:
+        for name in "mean", "map", "std", "converged", "misfit", "log_evidence":
+            np.testing.assert_array_equal(getattr(post, name), file[name])
+    # New draws come from the stored operator, noise and local residuals.
+    std, mean = torch.std_mean(post.sample(4096), 1)
+    assert ((mean - post.mean).abs() < 0.2 * post.std + 2e-3).all()
+    assert float(std.sum() / post.std.sum()) == pytest.approx(1, abs=0.1)
+
+
+def test_a_checkpoint_of_format_1():
+    prior, noise = li.load_prior(FOLDER / "prior.ckpt"), li.GaussianNoise(0.01)
+    operator, x = li.operators.Identity(prior.shape), prior.examples[:1]
+    post = li.invert(li.simulate(x, operator, noise), operator, noise, prior)
+    assert (post.mean - x).abs().max() < 0.05
