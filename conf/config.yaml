@@ -44,3 +44,6 @@ hydra:
   output_subdir: null
   job:
     chdir: false
+  callbacks:
+    freeze:
+      _target_: latentinv.app.sweep.Freeze

@@ -1,2 +1,4 @@
 count: 8
 split: test
+shards: 1
+shard: 0

@@ -1,4 +1,5 @@
 accelerator: auto
+devices: 1
 precision: auto
 max_epochs: null
 max_steps: null

@@ -12,3 +12,9 @@ def require_positive(**values: float) -> None:
     for name, value in values.items():
         if not 0 < value < math.inf:
             raise InputError(f"{name} must be positive and finite, got {value}")
+
+
+def described(error: BaseException) -> str:
+    """Any error on one line. An unexpected one is given with its type."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, InputError | OSError) else f"{type(error).__name__}: {text}"

@@ -142,13 +142,15 @@ def test_autoencoder_finds_the_least_squares_latent():
     case, decoder = Case(18, False), nn.Sequential(nn.Linear(3, 30), nn.Tanh())
     weight, bias = (part.detach().double().numpy() for part in decoder.parameters())
 
-    def misfit(z):
-        return case.matrix @ np.tanh(weight @ z + bias) - case.y[0]
+    def measured(z):
+        return case.matrix @ np.tanh(weight @ z + bias)
 
-    fits = [least_squares(misfit, start) for start in np.random.default_rng(0).normal(size=(9, 3))]
-    expected = np.tanh(weight @ min(fits, key=lambda fit: fit.cost).x + bias)
-    found = baselines.autoencoder(case.problem, baselines.Autoencoder(decoder, torch.randn(50, 3)))
-    assert_close(found.mean[:1], expected[None], atol=5e-3)
+    # So much noise that a prior on the latent would move the answer.
+    y = measured(np.array([2.0, -1, 1])) + 20 * np.random.default_rng(0).normal(size=18)
+    best = least_squares(lambda z: measured(z) - y, [2.0, -1, 1]).x
+    problem = baselines.Problem(y, li.operators.Matrix(case.matrix, SHAPE), li.GaussianNoise(20))
+    found = baselines.autoencoder(problem, baselines.Autoencoder(decoder, torch.randn(50, 3)))
+    assert_close(found.mean, np.tanh(weight @ best + bias)[None], atol=5e-3)
 
 
 def blurred(phantoms, std=0.05, **options):

@@ -3,18 +3,21 @@
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from latentinv.errors import InputError
+from latentinv.errors import InputError, described
+
+MISTAKES = (HydraException, InputError, OmegaConfBaseException, OSError)
 
 _PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[3] / "conf"
@@ -32,14 +35,26 @@ def _train(cfg: DictConfig) -> float | None:
 
 def _job(cfg: DictConfig, train_only: bool) -> float | None:
     from latentinv.app.launch import launch
+    from latentinv.app.requests import job_name, request_of
+    from latentinv.app.sweep import Launch
 
+    runtime = HydraConfig.get()
+    sweep = Launch.of(runtime)
     try:
-        return launch(cfg, CONF, train_only)
-    except (InputError, OmegaConfBaseException, OSError) as error:
-        # A sweep goes on past an exception, and then names the job's overrides before the message.
-        if HydraConfig.get().mode == RunMode.MULTIRUN:
+        with sweep.job(runtime, job_name(runtime)) if sweep else nullcontext():
+            return launch(request_of(cfg, runtime, train_only))
+    except Exception as error:
+        if sweep is None:
+            if isinstance(error, MISTAKES):
+                _fail(error)
             raise
-        _fail(error)
+        if not isinstance(error, MISTAKES):
+            traceback.print_exc()
+        print(f"latentinv: job #{runtime.job.num} failed: {described(error)}", file=sys.stderr)
+        # Hydra's own sweeper would drop its later batches. Others have to know of the failure.
+        if runtime.sweeper._target_.endswith(".BasicSweeper"):
+            return None
+        raise
 
 
 def main() -> None:
@@ -52,17 +67,47 @@ def train() -> None:
     _guarded(_train)
 
 
+def merge() -> None:
+    """Join the shards of one inversion."""
+    from latentinv.app.merge import main
+
+    _guarded(main)
+
+
+def compare() -> None:
+    """Write the dashboard."""
+    from latentinv.app.compare import main
+
+    _guarded(main)
+
+
+def workspace() -> None:
+    """Set up a W&B workspace."""
+    from latentinv.app.workspace import main
+
+    _guarded(main)
+
+
 def _guarded(command: Callable[[], object]) -> None:
     # This makes Hydra raise errors instead of printing them in its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     # A user's own classes are found in the working folder, after everything installed.
     sys.path.append(str(Path.cwd()))
+    stopped: Exception | None = None
     try:
         command()
-    except (HydraException, InputError, OmegaConfBaseException, OSError) as error:
-        _fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        stopped = error
+    from latentinv.app.sweep import Launch
+
+    if failures := Launch.current.failures() if Launch.current else []:
+        sys.exit("\n".join([f"latentinv: {len(failures)} of the sweep's jobs failed:", *failures]))
+    if isinstance(stopped, MISTAKES):
+        _fail(stopped)
+    if stopped:
+        raise stopped
 
 
 def _fail(error: Exception) -> NoReturn:

@@ -11,13 +11,14 @@ from latentinv import baselines
 from latentinv.app.job import Job
 from latentinv.baselines import Estimate, NotApplicable, Problem
 from latentinv.data.arrays import read_array
+from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 
 
 class Comparison:
     """The `estimates` of the baselines that apply, with why the others were `skipped`."""
 
-    def __init__(self, job: Job, y: Tensor, operator: ForwardMap) -> None:
+    def __init__(self, job: Job, y: Tensor, operator: ForwardMap, noise: Noise) -> None:
         self.job = job
         self.estimates: dict[str, Estimate] = {}
         self.seconds: dict[str, float] = {}
@@ -27,7 +28,7 @@ class Comparison:
             start = time.perf_counter()
             try:
                 problem = problem or Problem(
-                    y, operator, job.noise, prior.examples, prior.value_range, job.config.seed
+                    y, operator, noise, prior.examples, prior.value_range, job.config.seed
                 )
                 self.estimates[name] = self._method(name, problem)(problem)
                 self.seconds[name] = time.perf_counter() - start

@@ -1,46 +1,110 @@
 """A run folder: whose it is, how far it got, and the config that ran."""
 
-import hashlib
-import json
-from pathlib import Path
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from omegaconf import OmegaConf
 
+from latentinv.app.locks import held
+from latentinv.app.record import Request, determining, digest, inputs, provenance
 from latentinv.atomic import atomic_path
 from latentinv.errors import InputError
-from latentinv.results.nested import read_json, write_json
+from latentinv.results.nested import read_json, read_yaml, write_json
 
-FORMAT = 1
+FORMAT = 2
+UNFINISHED = "unfinished"
+RESULTS = ("metrics.json", "estimates.npz", "prior.ckpt", UNFINISHED)
 
 
 class RunFolder:
-    """The folder of the job whose result is determined by `identity`."""
+    """The folder of the job that `request` describes. `record` is the content of `run.json`."""
 
-    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
-        self.path = path
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
-        self.record: dict[str, Any] = {"format": FORMAT, "identity": digest}
+    def __init__(self, request: Request) -> None:
+        self.request, self.path = request, request.folder
+        self.settings, self.inputs = determining(request.values), inputs(request.values)
+        self.identity = digest([self.settings, self.inputs, request.train_only])
+        self.record: dict[str, Any] = {}
 
-    def claim(self, config: dict[str, Any], overrides: list[str]) -> None:
-        """Record the config here, unless that would bury another run's results."""
-        record = self.path / "run.json"
-        ours = record.exists() and read_json(record)["identity"] == self.record["identity"]
-        results = [
-            name
-            for name in ("metrics.json", "estimates.npz", "prior.ckpt")
-            if (self.path / name).exists()
-        ]
-        if results and not ours:
-            raise InputError(
-                f"{self.path} holds the {results[0]} of another config; "
-                "choose another hydra.run.dir, or remove that folder"
-            )
-        for name, content in ("config", config), ("overrides", overrides):
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Have the folder to ourselves, unless that would bury another run's results."""
+        self._inspect()
+        with held(self.path / ".lock", f"another job in {self.path}"):
+            self._inspect()
+            yield
+
+    @property
+    def finished(self) -> bool:
+        """Whether this job has run here to its end, and all that it wrote is still there."""
+        if self.record.get("identity") != self.identity or self.record["status"] != "finished":
+            return False
+        files = [(self.path / name, size) for name, size in self.record["files"].items()]
+        return all(path.is_file() and path.stat().st_size == size for path, size in files)
+
+    def begin(self) -> None:
+        request, resumed = self.request, self.record.get("identity") == self.identity
+        self.record = provenance() | {
+            "format": FORMAT,
+            "identity": self.identity,
+            "inputs": self.inputs,
+            "choices": request.choices,
+            "seed": request.values["seed"],
+            "id": self.record["id"] if resumed else uuid.uuid4().hex[:16],
+            "attempts": 1 + (self.record["attempts"] if resumed else 0),
+        }
+        observations = request.values["observations"]
+        if isinstance(observations, dict) and observations.get("shards", 1) != 1:
+            whole = digest([self.settings | {"observations.shard": None}, self.inputs])
+            index, total = observations.get("shard"), observations["shards"]
+            self.record["shard"] = {"index": index, "of": total, "whole": whole}
+        self.mark("running")
+        for leftover in self.path.rglob(".*.partial*"):
+            leftover.unlink()
+        for name, content in ("config", request.values), ("overrides", request.overrides):
             with atomic_path(self.path / ".hydra" / f"{name}.yaml") as partial:
                 partial.write_text(OmegaConf.to_yaml(content), encoding="utf-8")
-        self.mark("running")
+
+    def finish(self, **details: Any) -> None:
+        files = [
+            file
+            for file in self.path.iterdir()
+            if file.is_file() and file.suffix in (".npz", ".nc", ".pt", ".ckpt")
+        ]
+        sizes = {file.name: file.stat().st_size for file in (*files, self.path / "metrics.json")}
+        self.mark("finished", files=sizes, **details)
+        shutil.rmtree(self.path / UNFINISHED, ignore_errors=True)
 
     def mark(self, status: str, **details: Any) -> None:
         self.record |= {"status": status, **details}
         write_json(self.record, self.path / "run.json")
+
+    def _inspect(self) -> None:
+        try:
+            self.record = read_json(self.path / "run.json")
+        except (FileNotFoundError, ValueError):
+            self.record = {}
+        results = [name for name in RESULTS if (self.path / name).exists()]
+        if results and self.record.get("identity") != self.identity and (why := self._difference()):
+            raise InputError(
+                f"{self.path} holds the results of another config ({why}); "
+                "choose another folder, or remove that one"
+            )
+
+    def _difference(self) -> str | None:
+        """What sets the folder's job apart from ours."""
+        config = self.path / ".hydra/config.yaml"
+        if not self.record or not config.exists():
+            return "it has no record of its job"
+        theirs = determining(read_yaml(config))
+        for key, value in theirs.items():
+            if self.settings.get(key) != value:
+                return f"its {key} is {value}"
+        for key, value in self.record.get("inputs", {}).items():
+            if self.inputs.get(key) != value:
+                return f"the content of its {key} has changed"
+        # Format 1 had fewer settings. Its job is ours if those agree, and it is run again.
+        same_stage = (self.path / "estimates.npz").exists() != self.request.train_only
+        return None if self.record["format"] == 1 and same_stage else "another command or setting"

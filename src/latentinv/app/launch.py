@@ -1,57 +1,55 @@
-"""One job, from Hydra's config to a finished folder."""
+"""One job, from its request to a finished folder."""
 
 import contextlib
+import sys
 import time
 import warnings
-from pathlib import Path
-from typing import Any, cast
-
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
+from typing import Any
 
 from latentinv.app.folder import RunFolder
+from latentinv.app.record import Request
 from latentinv.app.schema import Config, validate
-from latentinv.errors import InputError
+from latentinv.errors import InputError, described
 from latentinv.reporting.tracking import Tracker
-from latentinv.results.nested import flattened, write_json
+from latentinv.results.nested import flattened, read_json, write_json
 
 
-def launch(cfg: DictConfig, built_in: Path, train_only: bool) -> float | None:
-    """Run the job, and return its `objective`."""
-    started, hydra = time.perf_counter(), HydraConfig.get()
-    path = Path(hydra.runtime.output_dir)
+def launch(request: Request, **extras: Any) -> float | None:
+    """Run the job unless it has finished before, and return its `objective`.
+
+    `extras` go to the study.
+    """
+    started, path = time.perf_counter(), request.folder
+    folder, tracker = RunFolder(request), Tracker()
     try:
-        _refuse_shadowed(built_in)
-        values = _resolved(cfg)
-        config = validate(values)
-    except InputError:
-        with contextlib.suppress(OSError):
-            path.rmdir()
+        config = validate(request.values)
+    except InputError as error:
+        _turn_away(folder, error)
         raise
-    determining = {key: value for key, value in values.items() if key not in ("logger", "cache")}
-    folder = RunFolder(path, determining | {"train_only": train_only})
-    folder.claim(values, list(hydra.overrides.task))
-    tracker, logger = Tracker(), config.logger
-    choices = {group: name for group, name in hydra.runtime.choices.items() if "hydra" not in group}
-    try:
-        tracker.start(
-            logger.mode,
-            Path(logger.dir),
-            flattened(values) | {f"{group}.name": name for group, name in choices.items()},
-            project=logger.project,
-            entity=logger.entity,
-            name=" ".join(hydra.overrides.task) or "defaults",
-        )
-        metrics = _work(config, path, tracker, train_only)
-        metrics["timings"] = metrics.get("timings", {}) | {"total": time.perf_counter() - started}
-        write_json(metrics, path / "metrics.json")
-        folder.mark("finished")
-    except BaseException as error:
-        tracker.finish(exit_code=1)
-        folder.mark("failed", error=str(error))
-        raise
-    tracker.log_results(metrics, sorted((path / "figures").glob("*.png")))
-    tracker.finish(exit_code=0)
+    with folder.claimed():
+        if folder.finished:
+            print(f"Skipping {path}, which is finished", file=sys.stderr)
+        else:
+            folder.begin()
+            _track(tracker, folder, config)
+            try:
+                metrics, details = _work(config, request, tracker, extras)
+                metrics.setdefault("timings", {})["total"] = time.perf_counter() - started
+                write_json(metrics, path / "metrics.json")
+                folder.finish(**details)
+            except BaseException as error:
+                # On a full disk even this fails, and the first error is the one to show.
+                with contextlib.suppress(OSError):
+                    status = "failed" if isinstance(error, Exception) else "interrupted"
+                    folder.mark(status, error=described(error))
+                tracker.finish(exit_code=1)
+                raise
+        metrics = read_json(path / "metrics.json")
+        if not folder.record.get("logged") and config.logger.mode != "disabled":
+            if tracker.run is None:
+                _track(tracker, folder, config)
+            tracker.log_results(metrics, sorted((path / "figures").glob("*.png")))
+            folder.mark("finished", logged=tracker.finish(exit_code=0))
 
     from latentinv.reporting.terminal import print_summary
 
@@ -59,33 +57,47 @@ def launch(cfg: DictConfig, built_in: Path, train_only: bool) -> float | None:
     return flattened(metrics).get(config.objective or "")
 
 
-def _work(config: Config, path: Path, tracker: Tracker, train_only: bool) -> dict[str, Any]:
-    from latentinv.app.job import Job, build
+def _turn_away(folder: RunFolder, error: InputError) -> None:
+    """A sweep keeps a record of its impossible job, and a single one leaves nothing behind."""
+    with contextlib.suppress(OSError, InputError):
+        if folder.request.sweep is None:
+            folder.path.rmdir()
+        elif not any(folder.path.iterdir()):
+            folder.begin()
+            folder.mark("failed", error=str(error))
+
+
+def _track(tracker: Tracker, folder: RunFolder, config: Config) -> None:
+    request, logger = folder.request, config.logger
+    names = {f"{group}.name": name for group, name in request.choices.items()}
+    tracker.start(
+        logger.mode,
+        logger.dir,
+        flattened(request.values) | names | {"folder": str(folder.path)},
+        project=logger.project,
+        entity=logger.entity,
+        name=request.name,
+        group=request.sweep,
+        job_type="train" if request.train_only else request.choices.get("experiment", "invert"),
+        id=folder.record["id"],
+    )
+
+
+def _work(
+    config: Config, request: Request, tracker: Tracker, extras: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The metrics, and what else the record is to hold."""
+    from latentinv.app.building import build
+    from latentinv.app.job import Job
     from latentinv.app.studies import training
     from latentinv.inference.invert import TrustWarning
 
-    job = Job(config, path, tracker)
+    job = Job(config, request.folder, tracker)
     with warnings.catch_warnings():
         # Studies put the same concerns in their metrics, and the summary prints them.
         warnings.simplefilter("ignore", TrustWarning)
-        return training.run(job) if train_only else build(config.study, "study", job=job)
-
-
-def _resolved(cfg: DictConfig) -> dict[str, Any]:
-    try:
-        return cast(
-            dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
-        )
-    except MissingMandatoryValue as error:
-        raise InputError(f"{error.full_key} must be given") from None
-
-
-def _refuse_shadowed(built_in: Path) -> None:
-    """Hydra would silently prefer a built-in file to a user's file of the same name."""
-    runtime = HydraConfig.get().runtime
-    for source in runtime.config_sources:
-        for group, name in runtime.choices.items():
-            own = Path(source.path, group, f"{name}.yaml")
-            shadowed = own.exists() and (built_in / group / own.name).exists()
-            if source.provider == "command-line" and shadowed:
-                raise InputError(f"{own} has the name of a built-in config; rename it")
+        if request.train_only:
+            metrics = training.run(job)
+        else:
+            metrics = build(config.study, "study", job=job, **extras)
+    return metrics, job.hardware | {"prior_hash": metrics.get("prior", {}).get("hash")}

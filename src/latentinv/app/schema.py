@@ -222,10 +222,13 @@ class Prior(Section):
 class Observations(Section):
     count: Count
     split: Literal["test", "validation"]
+    shards: Count
+    shard: Whole
 
 
 class Trainer(Section):
     accelerator: Literal["auto", "cpu", "gpu", "cuda"]
+    devices: Count
     precision: Literal["auto", "32-true", "bf16-mixed"]
     max_epochs: Count | None
     max_steps: Count | None
@@ -291,6 +294,10 @@ def validate(values: dict[str, Any]) -> Config:
             kind = Choice.known.get(str(section.get("_target_")), default)
             sections[name] = _checked(kind, section, name)
     config = _checked(Config, values | sections)
+    if config.observations.shard >= config.observations.shards:
+        raise InputError(
+            f"observations.shard must be below {config.observations.shards}, the shards"
+        )
     if config.calibration_examples and not config.trainer.keep_examples:
         raise InputError("calibration_examples needs trainer.keep_examples=true")
     known = config.study.target in Choice.known

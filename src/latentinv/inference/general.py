@@ -19,7 +19,7 @@ from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Group, Model
 from latentinv.inference.passes import GlobalPass, best_draws, local_pass, own_targets
-from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
@@ -50,7 +50,7 @@ class GeneralSolver(Solver):
     ) -> None:
         super().__init__(model, sampler, seed)
         pixels = math.prod(model.prior.shape)
-        self.size = max(min(2**23 // pixels**2, MOST_IN_BLOCK), 1)
+        self.size = block_size(2**23 // pixels**2, MOST_IN_BLOCK)
         self.kept = max(KEPT_VALUES // pixels, 256)
         self.y, self.operator, self.noise, self.matrix = y, operator, noise, matrix
 
@@ -73,8 +73,7 @@ class GeneralSolver(Solver):
                 return prior.log_density(z) + z.square().sum(-1) / 2
 
         target = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=weight)
-        with self.timed("sampling"):
-            draws = self.sampler.run(target, generator)
+        draws = self.sample(target, generator)
         with self.timed("evidence"):
             evidence, error = log_evidence(target, draws, generator)
             evidence = evidence + likelihood.constant(model.decode(best_draws(draws)))
@@ -96,8 +95,7 @@ class GeneralSolver(Solver):
             passes = self._stand_ins(likelihood, scouted)
             parts = {"rivals": self._rivals(tempered, scouted, passes)}
         guide = own_targets(model, passes)
-        with self.timed("sampling"):
-            pilot = self.sampler.run(guide, generator)
+        pilot = self.sample(guide, generator)
         with self.timed("fit_check"):
             parts["p_value"] = self._p_values(passes, pilot)
         members = [(first.group, 0) for first in passes]
@@ -106,14 +104,14 @@ class GeneralSolver(Solver):
         if model.local is not None:
             with self.timed("local_residual"):
                 localities, conditionals, guide = local_pass(model, members, pilot, generator)
-        with self.timed("sampling"):
+        with self.timed("setup"):
             problems = [first.group.problem for first in passes]
             fields = model.field(pilot.z[:, :, -1]).mean(1)
             each = list(zip(problems, localities, conditionals, fields, strict=True))
             target = JointTarget(model, likelihood, residuals(model, each), guide)
             start = pilot.z[:, :, -4:]
             w = normal(start, generator, *start.shape[:3], target.dim - dim)
-            draws = self.sampler.run(target, generator, start=torch.cat([start, w], -1))
+        draws = self.sample(target, generator, start=torch.cat([start, w], -1))
         with self.timed("summaries"):
             modes = best_mode(guide, draws.z[..., :dim], draws.potential)
             pairs = zip(conditionals, modes, strict=True)

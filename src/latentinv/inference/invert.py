@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from latentinv.inference.linear import LinearSolver
 from latentinv.inference.measurement import Measurements, alike, checked
 from latentinv.inference.model import Model
 from latentinv.inference.posterior import Posterior
+from latentinv.inference.resuming import prepare
 from latentinv.inference.solver import Parts, Solver
 from latentinv.limits import check_operator
 from latentinv.noise import GaussianNoise, Noise
@@ -21,7 +23,7 @@ from latentinv.priors.density import DensityPrior
 from latentinv.priors.prior import Prior
 from latentinv.progress import progress_bar
 from latentinv.samplers import Langevin, Sampler
-from latentinv.tensors import Array, finite_tensor, inference_device, stream
+from latentinv.tensors import Array, finite_tensor, inference_device
 
 
 class TrustWarning(UserWarning):
@@ -38,10 +40,14 @@ def invert(
     seed: int = 0,
     accelerator: str = "auto",
     progress: bool = False,
+    resume: str | Path | None = None,
+    first: int = 0,
 ) -> Posterior:
     """The posterior of x given y, which is operator(x) with noise.
 
-    `y` is (observation, *output_shape), or one measurement, which gives a batch of one.
+    `y` is (observation, *output_shape), or one measurement, which gives a batch of one. The work
+    is kept in the folder `resume`, where the same call finds it after an interruption. If `y` is
+    a part of a larger set, `first` is its place there, which seeds it as it would be seeded there.
     """
     y = checked(y, operator, noise)
     if operator.shape != prior.shape:
@@ -51,13 +57,15 @@ def invert(
     check_operator(operator.shape, operator.output_shape)
     model = Model(prior, inference_device(accelerator))
     solver = _solver(y, operator, noise, model, sampler or Langevin(), seed)
+    home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)
     stored: Parts = {}
     with progress_bar("Inverting", len(y), progress, "image") as bar:
         for group in alike(y, noise):
             for rows in torch.arange(len(group)).split(solver.size):
                 index = group[rows]
-                generator = stream(seed, "block", int(index[0]), device=model.device)
-                _store(stored, solver.solve(group, rows, generator), index, len(y))
+                _store(
+                    stored, solver.block(group, rows, first + int(index[0]), home), index, len(y)
+                )
                 bar.update(len(rows))
     posterior = Posterior.of(
         stored,

@@ -10,7 +10,7 @@ from latentinv.inference.conditional import Conditional
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
 from latentinv.inference.passes import GlobalPass, local_pass
-from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import summarise
 from latentinv.samplers import Sampler
 from latentinv.samplers.descent import best_mode
@@ -24,14 +24,14 @@ class LinearSolver(Solver):
     ) -> None:
         super().__init__(model, sampler, seed)
         pixels = math.prod(model.prior.shape)
-        self.size = max(
-            min(2**24 // pixels**2 if model.local else 2**17 // pixels, MOST_IN_BLOCK), 1
+        self.size = block_size(
+            2**24 // pixels**2 if model.local else 2**17 // pixels, MOST_IN_BLOCK
         )
         self.measurements = measurements
         self._ready: tuple[Tensor, GlobalPass] | None = None
 
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
-        model, sampler = self.model, self.sampler
+        model = self.model
         if self._ready is None or self._ready[0] is not group:
             with self.timed("setup"):
                 self._ready = (
@@ -40,8 +40,7 @@ class LinearSolver(Solver):
                 )
         first = self._ready[1]
         target = first.target(first.group.problem.data[rows])
-        with self.timed("sampling"):
-            pilot = draws = sampler.run(target, generator)
+        pilot = draws = self.sample(target, generator)
         with self.timed("evidence"):
             parts = first.evidence(rows, target, pilot, generator)
         with self.timed("fit_check"):
@@ -54,8 +53,7 @@ class LinearSolver(Solver):
             with self.timed("local_residual"):
                 localities, conditionals, target = local_pass(model, members, pilot, generator)
             parts |= stacked([vars(locality) for locality in localities])
-            with self.timed("sampling"):
-                draws = sampler.run(target, generator, start=pilot.z)
+            draws = self.sample(target, generator, start=pilot.z)
         with self.timed("summaries"):
             modes = best_mode(target, draws.z, draws.potential)
             each = zip(conditionals, draws.z, modes, strict=True)

@@ -1,17 +1,21 @@
 """What both ways of inverting share: blocks of observations, and a clock."""
 
+import shutil
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from latentinv.inference.model import Model
-from latentinv.samplers import Draws, Sampler
+from latentinv.keeping import Keeper
+from latentinv.samplers import Draws, Sampler, Target
+from latentinv.tensors import stream
 
 Parts: TypeAlias = dict[str, Tensor]
 """Fields of a `Posterior`, with the observation first."""
@@ -25,10 +29,36 @@ class Solver(ABC):
     def __init__(self, model: Model, sampler: Sampler[Any], seed: int) -> None:
         self.model, self.sampler, self.seed = model, sampler, seed
         self.seconds = defaultdict[str, float](float)
+        self._home: Path | None = None
+        self._runs = 0
 
     @abstractmethod
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
         """The results of the observations `group[rows]`. All of `group` are `alike`."""
+
+    def block(self, group: Tensor, rows: Tensor, number: int, home: Path | None) -> Parts:
+        """`solve`, with the random stream `number`, and its progress kept under `home`."""
+        self._home, self._runs, before = home and home / str(number), 0, dict(self.seconds)
+        keeper = Keeper(home and home / f"{number}.pt")
+        if saved := keeper.load():
+            parts, seconds = saved
+            self.seconds.update({k: self.seconds[k] + spent for k, spent in seconds.items()})
+            return parts
+        parts = self.solve(
+            group, rows, stream(self.seed, "block", number, device=self.model.device)
+        )
+        keeper.save((parts, {k: total - before.get(k, 0) for k, total in self.seconds.items()}))
+        if self._home:
+            shutil.rmtree(self._home)
+        return parts
+
+    def sample(
+        self, target: Target, generator: torch.Generator, start: Tensor | None = None
+    ) -> Draws:
+        self._runs += 1
+        with self.timed("sampling"):
+            keeper = Keeper(self._home and self._home / f"{self._runs}.pt")
+            return self.sampler.run(target, generator, start, keeper)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -44,6 +74,11 @@ class Solver(ABC):
             "rhat": draws.rhat.maximum(pilot.rhat),
             "ess": draws.ess.minimum(pilot.ess),
         }
+
+
+def block_size(room: int, most: int) -> int:
+    """A power of two, so that shards can start where blocks do."""
+    return min(2 ** (max(room, 1).bit_length() - 1), most)
 
 
 def stacked(each: Sequence[Parts]) -> Parts:

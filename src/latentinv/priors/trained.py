@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from latentinv.atomic import atomic_path
 from latentinv.errors import InputError
+from latentinv.keeping import save_plain
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.networks import BUILT_IN, Networks
 from latentinv.priors.prior import Prior
@@ -106,8 +106,7 @@ class TrainedPrior(Prior):
             "latent_dim": vae.latent_dim,
             "use": self.covariance,
         }
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            torch.save(content, file)
+        save_plain(content, path)
 
 
 def load_plain(path: Path, kind: str, newest: int) -> dict[str, Any]:

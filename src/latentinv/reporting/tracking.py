@@ -2,10 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from latentinv.results.nested import flattened
 
@@ -17,7 +19,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self.run: Any = None
-        self.logged_step = -1.0
+        self.logged_step, self.folder = -1.0, Path()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -26,10 +28,11 @@ class Tracker:
         except Exception as error:
             print(f"W&B logging failed, and the run goes on: {error}", file=sys.stderr)
 
-    def start(self, mode: str, folder: Path, config: dict[str, Any], **identity: Any) -> None:
-        """Begin a run whose files go under `folder`. `identity` goes to `wandb.init`."""
+    def start(self, mode: str, home: str, config: dict[str, Any], **identity: Any) -> None:
+        """Begin a run whose files go under `home`. `identity` goes to `wandb.init`."""
         if mode == "disabled":
             return
+        folder = self.folder = Path(home).expanduser()
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         for name in "CACHE", "DATA":
             os.environ.setdefault(
@@ -42,8 +45,8 @@ class Tracker:
             settings = wandb.Settings(silent=True, console="off", init_timeout=CONNECT_SECONDS)
             options: dict[str, Any] = {"dir": folder, "config": config, "settings": settings}
             if mode == "auto":
-                mode = os.environ.get("WANDB_MODE") or ("online" if _has_account() else "offline")
-            if mode == "online" and _has_account():
+                mode = os.environ.get("WANDB_MODE") or ("online" if has_account() else "offline")
+            if mode == "online" and has_account():
                 with self._guarded():
                     self.run = wandb.init(mode="online", resume="allow", **options, **identity)
             if self.run is None and mode != "disabled":
@@ -57,6 +60,25 @@ class Tracker:
             self.logged_step = row["step"]
             with self._guarded():
                 self.run.log({f"train/{name}": value for name, value in row.items()})
+
+    def link_prior(self, name: str, save: Callable[[Path], None]) -> None:
+        """Tie the run to the artifact of the prior that `save` writes, which all jobs share.
+
+        An offline run cannot name an input, so there the artifact counts as an output.
+        """
+        if self.run is None:
+            return
+        with self._guarded():
+            import wandb
+
+            path = (self.folder / "wandb/priors" / f"{name}.ckpt").resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    save(path)
+            artifact = wandb.Artifact(f"prior-{name}", type="prior")
+            artifact.add_file(str(path), "prior.ckpt", skip_cache=True, policy="immutable")
+            (self.run.log_artifact if self.run.offline else self.run.use_artifact)(artifact)
 
     def log_results(self, metrics: dict[str, Any], figures: list[Path]) -> None:
         """The single-valued metrics, the figures and a table with a row for each observation."""
@@ -72,15 +94,17 @@ class Tracker:
                 entry["observations"] = wandb.Table(["observation", *each], rows)
             self.run.log(entry)
 
-    def finish(self, exit_code: int) -> None:
-        """End the run. Without this, the jobs of a sweep would merge into one."""
-        if self.run is not None:
+    def finish(self, exit_code: int) -> bool:
+        """End the run, and say whether that worked. Otherwise a sweep's jobs would merge."""
+        run, self.run = self.run, None
+        if run is not None:
             with self._guarded():
-                self.run.finish(exit_code=exit_code)
-            self.run = None
+                run.finish(exit_code=exit_code)
+                return True
+        return False
 
 
-def _has_account() -> bool:
+def has_account() -> bool:
     """Whether W&B would find a key without asking for one."""
     import wandb
     from requests.utils import get_netrc_auth

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from latentinv.atomic import atomic_path
 
 
@@ -16,6 +18,10 @@ def write_json(content: dict[str, Any], path: Path) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    return yaml.load(path.read_bytes(), yaml.CSafeLoader)
 
 
 def flattened(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:

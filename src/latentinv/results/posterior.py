@@ -7,27 +7,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.atomic import atomic_path
 from latentinv.errors import InputError
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.posterior import IMAGES, VALUES, Posterior
 from latentinv.inference.solver import stacked
 from latentinv.inference.summary import LEVELS
+from latentinv.keeping import save_plain
 from latentinv.noise import GaussianNoise
 from latentinv.priors.trained import load_plain, load_prior
 from latentinv.results.arrays import write_arrays
 from latentinv.results.netcdf import read_draws, write_draws
+from latentinv.results.shards import find_shards
 
 FORMAT = 2
 
 
-def save_posterior(posterior: Posterior, folder: Path, truth: Tensor | None = None) -> None:
-    """Write `prior.ckpt`, `estimates.npz`, `posterior.nc` and, last, `model.pt`."""
+def save_posterior(posterior: Posterior, folder: Path, **extras: Tensor) -> None:
+    """Write `prior.ckpt`, `estimates.npz`, `posterior.nc` and `model.pt`.
+
+    `extras` go into `estimates.npz`.
+    """
     measurements, (lower, upper) = posterior.measurements, posterior.interval(0.9)
     arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
     arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}
     arrays |= {"converged": posterior.converged, "misfit": posterior.misfit}
-    arrays |= {} if truth is None else {"truth": truth}
+    arrays |= extras
     posterior.prior.save(folder / "prior.ckpt")
     write_arrays(arrays, folder / "estimates.npz")
     write_draws(posterior, folder / "posterior.nc")
@@ -42,13 +46,44 @@ def save_posterior(posterior: Posterior, folder: Path, truth: Tensor | None = No
         root, full = measurements.noise.root, measurements.noise.full
         model["noise"] = {"covariance": root @ root.T} if full else {"std": root}
         model["matrix"] = measurements.matrix
-    with atomic_path(folder / "model.pt") as partial, partial.open("wb") as file:
-        torch.save(model, file)
+    save_plain(model, folder / "model.pt")
 
 
 def load_posterior(folder: str | Path) -> Posterior:
-    """Open the posterior in a run folder. It needs nothing from outside that folder."""
+    """Open the posterior in a run folder, or in the shards under a sweep's folder, as one.
+
+    It needs nothing from outside that folder.
+    """
     folder = Path(folder)
+    if (folder / "multirun.yaml").exists():
+        return joined([_loaded(shard) for shard in find_shards(folder)])
+    return _loaded(folder)
+
+
+def joined(shards: list[Posterior]) -> Posterior:
+    """One posterior from those of consecutive observations."""
+    first, y = shards[0], torch.cat([shard.y for shard in shards])
+    if len({getattr(shard.prior, "report", {}).get("hash") for shard in shards}) > 1:
+        raise InputError("the shards were inverted with different priors")
+    measurements, each = first.measurements, [own for s in shards if (own := s.measurements)]
+    if measurements is not None:
+        noise = measurements.noise
+        if not noise.full and noise.root.ndim == y.ndim:
+            roots = [own.noise.root.expand(len(own.y), *noise.root.shape[1:]) for own in each]
+            noise = GaussianNoise(torch.cat(roots))
+        measurements = Measurements(y, measurements.matrix, noise)
+    return Posterior.of(
+        {name: torch.cat([shard.parts[name] for shard in shards]) for name in first.parts},
+        y=y,
+        prior=first.prior,
+        measurements=measurements,
+        adjusted=first.adjusted,
+        seed=first.seed,
+        seconds={stage: sum(s.seconds.get(stage, 0) for s in shards) for stage in first.seconds},
+    )
+
+
+def _loaded(folder: Path) -> Posterior:
     model = load_plain(folder / "model.pt", "file of a finished inversion", FORMAT)
     try:
         with np.load(folder / "estimates.npz") as file:

@@ -1,14 +1,15 @@
 """The loop that all samplers share: draw in rounds until converged or out of budget."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, nested_rhat
 from latentinv.errors import InputError, require_positive
+from latentinv.keeping import Keeper
 from latentinv.samplers.target import Batch, Target
 from latentinv.tensors import spread_index
 
@@ -44,6 +45,24 @@ class Draws(Batch):
     @property
     def converged(self) -> Tensor:
         return converged(self.rhat, self.ess)
+
+
+@dataclass
+class _Run:
+    """How far a sampler has got with the `active` observations.
+
+    The `window` holds every `stride`-th draw since the last tuning. `due` more draws come before
+    the next review, and a window of `patience` draws that has not converged is tuned again.
+    """
+
+    state: Any
+    active: Tensor
+    due: int
+    patience: int
+    made: int = 0
+    stride: int = 1
+    window: list[Record] = field(default_factory=list)
+    results: list[tuple[Tensor, Draws]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,42 +108,57 @@ class Sampler(ABC, Generic[State]):
         target: Target,
         generator: torch.Generator,
         start: Tensor | None = None,
+        keeper: Keeper | None = None,
     ) -> Draws:
         """Sample each observation until it converges.
 
-        `start` (observation, chain, draw, latent) holds draws from a similar posterior.
+        `start` (observation, chain, draw, latent) holds draws from a similar posterior. A run
+        goes on from what the `keeper` has, and ends just as it would have without the break.
 
         Kept draws always come from one fixed kernel: when slow chains are tuned again, all that
         they have drawn so far becomes warm-up.
         """
-        kept = min(max(KEPT // self.chains, 64), self.max_draws)
-        state = self.warm_up(target, generator, start)
-        active = torch.arange(target.observations, device=target.device)
-        window: list[Record] = []
-        results: list[tuple[Tensor, Draws]] = []
-        made, patience, stride = 0, 3 * kept, 1
-        while True:
-            count = max(kept - len(window), len(window) // 4)
-            for number in range(min(count * stride, self.max_draws - made)):
-                state, record = self.draw(target, state, generator)
-                made += 1
-                if (number + 1) % stride == 0:
-                    window.append(record)
-            draws = _thin(window, kept, made, target.guide.dim)
-            done = draws.converged | (made == self.max_draws)
-            results.append((active[done], draws.subset(done)))
-            if done.all():
-                return _merge(results)
-            if done.any():
-                rest = (~done).nonzero()[:, 0]
-                active, target, state = active[rest], target.subset(rest), state.subset(rest)
-                window = [Record(*(part[rest] for part in record)) for record in window]
-            if patience <= len(window) * stride <= (self.max_draws - made) // 2:
-                state = self.retune(target, state, draws.z[~done], generator)
-                window, patience, stride = [], 4 * patience, 1
-            elif len(window) >= 6 * kept:
-                # Most of these would be thinned away in the end, so memory need not hold them.
-                window, stride = window[1 - len(window) % 2 :: 2], 2 * stride
+        kept, keeper = min(max(KEPT // self.chains, 64), self.max_draws), keeper or Keeper()
+        if saved := keeper.load([_Run, Record, *_family(Batch)]):
+            run, position = saved
+            generator.set_state(position)
+        else:
+            everything = torch.arange(target.observations, device=target.device)
+            run = _Run(self.warm_up(target, generator, start), everything, kept, 3 * kept)
+        while len(run.active):
+            own = target if len(run.active) == target.observations else target.subset(run.active)
+            while run.due > 0 and run.made < self.max_draws:
+                run.state, record = self.draw(own, run.state, generator)
+                run.made, run.due = run.made + 1, run.due - 1
+                if run.due % run.stride == 0:
+                    run.window.append(record)
+                keeper.offer(lambda: (run, generator.get_state()))
+            self._review(own, run, kept, generator)
+        keeper.save((run, generator.get_state()))
+        return _merge(run.results)
+
+    def _review(self, target: Target, run: _Run, kept: int, generator: torch.Generator) -> None:
+        """Set the finished observations aside, and plan the next round for the rest."""
+        draws = _thin(run.window, kept, run.made, target.guide.dim)
+        done = draws.converged | (run.made == self.max_draws)
+        rest = (~done).nonzero()[:, 0]
+        run.results.append((run.active[done], draws.subset(done)))
+        run.active, run.state = run.active[rest], run.state.subset(rest)
+        run.window = [Record(*(part[rest] for part in record)) for record in run.window]
+        if not len(rest):
+            run.window = []
+        elif run.patience <= len(run.window) * run.stride <= (self.max_draws - run.made) // 2:
+            run.state = self.retune(target.subset(rest), run.state, draws.z[rest], generator)
+            run.window, run.patience, run.stride = [], 4 * run.patience, 1
+        elif len(run.window) >= 6 * kept:
+            # Most of these would be thinned away in the end, so memory need not hold them.
+            run.window, run.stride = run.window[1 - len(run.window) % 2 :: 2], 2 * run.stride
+        run.due = max(kept - len(run.window), len(run.window) // 4) * run.stride
+
+
+def _family(base: type) -> list[type]:
+    children: list[type] = base.__subclasses__()
+    return [base, *(kind for child in children for kind in _family(child))]
 
 
 def _thin(window: list[Record], kept: int, made: int, dim: int) -> Draws:
@@ -137,5 +171,5 @@ def _thin(window: list[Record], kept: int, made: int, dim: int) -> Draws:
 
 def _merge(results: list[tuple[Tensor, Draws]]) -> Draws:
     order = torch.cat([index for index, _ in results]).argsort()
-    parts = [torch.cat([getattr(d, field.name) for _, d in results]) for field in fields(Draws)]
+    parts = [torch.cat([getattr(d, part.name) for _, d in results]) for part in fields(Draws)]
     return Draws(*parts).subset(order)

@@ -1,15 +1,13 @@
 """A plain autoencoder with the prior's networks, for the baseline of that name."""
 
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from latentinv.atomic import atomic_path
 from latentinv.baselines import Autoencoder
-from latentinv.priors.trained import load_plain
+from latentinv.keeping import Keeper
 from latentinv.priors.vae import VAE, Terms
-from latentinv.training.networks import Recipe
+from latentinv.training.networks import Means, Recipe
 from latentinv.training.residual import encoded
 from latentinv.training.settings import Settings
 
@@ -24,25 +22,15 @@ class _Plain(VAE):
         return Terms(error, torch.zeros_like(error))
 
 
-def fit_autoencoder(
-    images: Tensor,
-    settings: Settings,
-    accelerator: str = "auto",
-    progress: bool = True,
-    home: Path | None = None,
-) -> Autoencoder:
-    """Train on `images` (image, *shape), unless the folder `home` has the weights already."""
-    recipe = Recipe(images, settings, accelerator)
-    path, state = (home / "autoencoder.pt", home / "autoencoder.last") if home else (None, None)
-    if path and path.exists():
+def fit_autoencoder(images: Tensor, settings: Settings, means: Means) -> Autoencoder:
+    """Train on `images` (image, *shape), unless `means.resume` has the weights already."""
+    recipe, keeper = Recipe(images, settings, means), Keeper(means.kept("weights.pt"))
+    if weights := keeper.load():
         networks = recipe.untrained(_Plain)
-        networks.load_state_dict(load_plain(path, "autoencoder", 1)["weights"])
+        networks.load_state_dict(weights)
     else:
-        networks = recipe.trained(_Plain, state, progress).vae.cpu()
-        if path and state:
-            with atomic_path(path) as partial, partial.open("wb") as file:
-                torch.save({"format": 1, "weights": networks.state_dict()}, file)
-            state.unlink(missing_ok=True)
+        networks = recipe.trained(_Plain).vae.cpu()
+        keeper.save(networks.state_dict())
     codes = encoded(networks.eval(), recipe.data.training[:CODES])[0]
     spread, centre = torch.std_mean(codes, 0)
     scaling = nn.Linear(len(centre), len(centre), device="meta")

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from latentinv.atomic import atomic_path
 from latentinv.progress import progress_bar
 
 
@@ -28,15 +29,21 @@ class Progress(Callback):
 
 
 class Resumable(Callback):
-    """Writes the trainer's state atomically after an epoch, at most every few seconds."""
+    """Writes the trainer's state atomically after an epoch every few seconds, and at the end."""
 
     def __init__(self, path: Path, seconds: float = 5) -> None:
         self.path, self.seconds, self.written = path, seconds, -float("inf")
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         due = time.monotonic() - self.written > self.seconds
+        due |= trainer.global_step >= trainer.max_steps
         if trainer.strategy.broadcast(due):
-            trainer.save_checkpoint(self.path)
+            # Every process takes part, and the first one writes.
+            if trainer.is_global_zero:
+                with atomic_path(self.path) as partial:
+                    trainer.save_checkpoint(partial)
+            else:
+                trainer.save_checkpoint(self.path)
             self.written = time.monotonic()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from latentinv.errors import InputError
 from latentinv.tensors import stream
@@ -48,11 +48,24 @@ class Examples(LightningDataModule):
         order = torch.randperm(count, generator=stream(seed, "split"))
         parts = order.split([count - held_out - reserve, held_out, reserve])
         self.training, self.held_out, self.reserve = (images[part] for part in parts)
-        self.batch_size = batch_size
+        self.batch_size, self.seed = batch_size, seed
 
     def train_dataloader(self) -> DataLoader[Tensor]:
-        images = _Images(self.training)
-        return DataLoader(images, self.batch_size, shuffle=True, collate_fn=_as_it_is)
+        return self._loader(self.training, self.batch_size, shuffle=True)
 
     def val_dataloader(self) -> DataLoader[Tensor]:
-        return DataLoader(_Images(self.held_out), 4 * self.batch_size, collate_fn=_as_it_is)
+        return self._loader(self.held_out, 4 * self.batch_size, shuffle=False)
+
+    def _loader(self, images: Tensor, size: int, shuffle: bool) -> DataLoader[Tensor]:
+        """Devices share each batch, so the recipe does not depend on their number.
+
+        The order depends on the seed and the epoch alone, so resuming does not change it.
+        """
+        devices, rank = (
+            (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
+        )
+        source, share = _Images(images), max(size // devices, 1)
+        order = DistributedSampler[int](source, devices, rank, shuffle, self.seed)
+        return DataLoader(
+            source, share, sampler=order, collate_fn=_as_it_is, generator=torch.Generator()
+        )

@@ -50,6 +50,11 @@ class VAEModule(LightningModule):
         self._sums[stage] = self._sums[stage].to(sums) + sums
         return terms
 
+    def on_train_epoch_start(self) -> None:
+        """Seeding each epoch makes a resumed training equal to an uninterrupted one."""
+        keys = "epoch", self.global_step, self.global_rank
+        torch.manual_seed(stream(self.settings.seed, *keys).initial_seed())
+
     def training_step(self, batch: Tensor) -> Tensor:
         done = self.global_step / self.steps
         if self.settings.shift and done < AUGMENTED:

@@ -3,9 +3,12 @@
 import dataclasses
 import json
 import logging
+import math
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 from latentinv.dense import fast_bfloat16
-from latentinv.errors import InputError
+from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_pixels
 from latentinv.priors.vae import VAE, Affine
 from latentinv.tensors import image_shape, inference_device
@@ -28,19 +31,39 @@ from latentinv.training.settings import Settings
 FILLED = 0.2
 
 
+@dataclass(frozen=True)
+class Means:
+    """How to train, as against what. Unfinished work is kept in the folder `resume`.
+
+    `listener` gets each row of the curves as it is made, if there is one device.
+    """
+
+    accelerator: str = "auto"
+    devices: int = 1
+    progress: bool = True
+    resume: Path | None = None
+    listener: Callable[[dict[str, float]], None] | None = None
+
+    def kept(self, name: str) -> Path | None:
+        return self.resume and self.resume / name
+
+
 class Recipe:
     """Examples in the networks' unit, and the settings to train on them with."""
 
-    def __init__(self, images: Tensor, settings: Settings, accelerator: str) -> None:
+    def __init__(self, images: Tensor, settings: Settings, means: Means) -> None:
         if images.ndim != 4:
             raise InputError(
                 f"images must be (image, channel, height, width), got {tuple(images.shape)}"
             )
-        self.shape, self.device = image_shape(images.shape[1:]), inference_device(accelerator)
+        self.shape, self.device = image_shape(images.shape[1:]), inference_device(means.accelerator)
         check_pixels(self.shape)
         self.units, self.bounded = _units(images, settings.value_range)
         self.data = Examples(self.units.inverse(images).float(), settings.batch_size, settings.seed)
-        self.settings = settings
+        self.settings, self.means = settings, means
+        require_positive(devices=means.devices)
+        if self.device.type == "cuda" and means.devices > (found := torch.cuda.device_count()):
+            raise InputError(f"devices is {means.devices}, and torch finds {found} GPUs")
 
     def untrained(self, kind: type[VAE]) -> VAE:
         settings = self.settings
@@ -51,26 +74,29 @@ class Recipe:
                 settings.architecture, options, self.shape, settings.latent_dim, self.bounded
             )
 
-    def trained(
-        self,
-        kind: type[VAE],
-        resume: Path | None,
-        progress: bool,
-        listener: Callable[[dict[str, float]], None] = lambda row: None,
-    ) -> VAEModule:
-        """The module with its best weights. Training keeps its state at `resume`, if given."""
-        settings, data = self.settings, self.data
+    def trained(self, kind: type[VAE]) -> VAEModule:
+        """The module with its best weights."""
+        settings, data, means = self.settings, self.data, self.means
         augment = settings.architecture.augment and shifts_are_small(data.training)
         used = settings if augment else dataclasses.replace(settings, shift=0)
         steps = settings.steps(len(data.training))
         module = VAEModule(self.untrained(kind), used, steps, self.units.scale)
-        callbacks: list[Callback] = [Listening(listener)]
-        callbacks += [Progress()] if progress else []
-        callbacks += [Resumable(resume)] if resume else []
-        with _quiet_and_seeded(settings.seed):
-            _trainer(module, data, self.device, callbacks).fit(
-                module, datamodule=data, ckpt_path=resume if resume and resume.exists() else None
+        callbacks: list[Callback] = [Progress()] if means.progress else []
+        callbacks += [Listening(means.listener)] if means.listener and means.devices == 1 else []
+        with _quiet_and_seeded(settings.seed), tempfile.TemporaryDirectory() as spare:
+            state = means.kept("last.ckpt") or Path(spare, "last.ckpt")
+            trainer = _trainer(
+                module, data, self.device, means.devices, [*callbacks, Resumable(state)]
             )
+            try:
+                trainer.fit(module, datamodule=data, ckpt_path=state if state.exists() else None)
+            except SystemExit:
+                # Lightning would end with status 0 after SIGTERM, as if it had finished.
+                if trainer.received_sigterm:
+                    raise SystemExit(143) from None
+                raise
+            # With several devices, the curves and the best weights are in other processes.
+            module.on_load_checkpoint(torch.load(state, map_location="cpu", weights_only=True))
         module.vae.load_state_dict(module.best)
         module.vae.to(self.device).eval().requires_grad_(False)
         return module
@@ -96,17 +122,20 @@ def _units(images: Tensor, value_range: tuple[float, float] | None) -> tuple[Aff
 
 
 def _trainer(
-    module: VAEModule, data: Examples, device: torch.device, callbacks: list[Callback]
+    module: VAEModule, data: Examples, device: torch.device, devices: int, callbacks: list[Callback]
 ) -> Trainer:
     precision: Any = module.settings.precision
     if precision == "auto":
         precision = "bf16-mixed" if fast_bfloat16(device) else "32-true"
     return Trainer(
         accelerator=device.type,
-        devices=1,
+        devices=devices,
+        # Lightning's default way starts the script again, which would replay a sweep.
+        strategy="ddp_spawn" if devices > 1 else "auto",
+        use_distributed_sampler=False,
         precision=precision,
         max_steps=module.steps,
-        limit_train_batches=min(len(data.train_dataloader()), module.steps),
+        limit_train_batches=min(math.ceil(len(data.training) / data.batch_size), module.steps),
         callbacks=callbacks,
         plugins=[LightningEnvironment()],
         logger=False,

@@ -1,8 +1,11 @@
 """Fitting both residual models to held-out images, once the VAE is trained."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
+from latentinv.keeping import Keeper
 from latentinv.priors.covariance import fit_covariance
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.saturation import fit_saturation
@@ -10,6 +13,7 @@ from latentinv.priors.vae import VAE
 from latentinv.progress import progress_bar
 from latentinv.tensors import normal
 from latentinv.training.module import one_cycle
+from latentinv.training.networks import Means
 
 BATCH = 24
 SETS = 20
@@ -24,7 +28,7 @@ def encoded(vae: VAE, images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def fit_residuals(
-    vae: VAE, images: Tensor, steps: int, generator: torch.Generator, progress: bool
+    vae: VAE, images: Tensor, steps: int, generator: torch.Generator, means: Means
 ) -> tuple[Tensor, LocalResidual]:
     """The global covariance and the local model, from `images` (image, *shape)."""
     mean, spread = encoded(vae, images)
@@ -47,8 +51,19 @@ def fit_residuals(
     steps = min(steps, 2 * len(images))
     optimiser = torch.optim.Adam(local.parameters(), 1e-2, fused=True)
     schedule = one_cycle(optimiser, steps)
-    with progress_bar("Fitting the residual", steps, progress, "step") as bar:
-        for _ in range(steps):
+    keeper = Keeper(means.kept("residual.pt"))
+    parts: list[Any] = [local, optimiser, schedule]
+
+    def state() -> list[Any]:
+        return [generator.get_state(), *(part.state_dict() for part in parts)]
+
+    if saved := keeper.load():
+        generator.set_state(saved[0])
+        for part, own in zip(parts, saved[1:], strict=True):
+            part.load_state_dict(own)
+    done = schedule.last_epoch
+    with progress_bar("Fitting the residual", steps, means.progress, "step", done) as bar:
+        for _ in range(done, steps):
             batch = torch.randint(len(images), (BATCH,), generator=generator, device=images.device)
             z = mean[batch] + spread[batch] * normal(mean[batch], generator)
             optimiser.zero_grad()
@@ -59,4 +74,6 @@ def fit_residuals(
                 optimiser.step()
             schedule.step()
             bar.update()
+            keeper.offer(state)
+    keeper.save(state())
     return covariance.cpu(), local.cpu().eval().requires_grad_(False)

@@ -1,8 +1,7 @@
 """From example images to a prior."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE
 from latentinv.tensors import Array, finite_tensor, normal, stream
 from latentinv.training.autoencoder import fit_autoencoder
-from latentinv.training.networks import Recipe
+from latentinv.training.networks import Means, Recipe
 from latentinv.training.residual import encoded, fit_residuals
 from latentinv.training.settings import Settings
 from latentinv.training.widening import fit_widening
@@ -33,6 +32,7 @@ def train(
     model: str | type[Networks] = "mlp",
     value_range: Sequence[float] | None = None,
     accelerator: str = "auto",
+    devices: int = 1,
     progress: bool = True,
     **settings: Any,
 ) -> TrainedPrior:
@@ -42,7 +42,7 @@ def train(
     8-bit images. Further keywords are the fields of `Settings`, such as `max_epochs` or `seed`.
     """
     chosen = _settings(images, latent_dim, model, value_range, settings)
-    return fit(finite_tensor(images, "images").cpu(), chosen, accelerator, progress=progress)
+    return fit(finite_tensor(images, "images").cpu(), chosen, Means(accelerator, devices, progress))
 
 
 def train_autoencoder(
@@ -52,12 +52,15 @@ def train_autoencoder(
     model: str | type[Networks] = "mlp",
     value_range: Sequence[float] | None = None,
     accelerator: str = "auto",
+    devices: int = 1,
     progress: bool = True,
     **settings: Any,
 ) -> Autoencoder:
     """Like `train`, for the plain autoencoder that `baselines.autoencoder` takes."""
     chosen = _settings(images, latent_dim, model, value_range, settings)
-    return fit_autoencoder(finite_tensor(images, "images").cpu(), chosen, accelerator, progress)
+    return fit_autoencoder(
+        finite_tensor(images, "images").cpu(), chosen, Means(accelerator, devices, progress)
+    )
 
 
 def _settings(
@@ -81,28 +84,16 @@ def _settings(
     )
 
 
-def fit(
-    images: Tensor,
-    settings: Settings,
-    accelerator: str = "auto",
-    resume: Path | None = None,
-    progress: bool = True,
-    listener: Callable[[dict[str, float]], None] = lambda row: None,
-) -> TrainedPrior:
-    """Train the VAE, then fit its residual.
-
-    Training keeps its state at `resume`, if given. `listener` gets each row of the curves.
-    """
-    recipe = Recipe(images, settings, accelerator)
+def fit(images: Tensor, settings: Settings, means: Means) -> TrainedPrior:
+    """Train the VAE, then fit its residual."""
+    recipe = Recipe(images, settings, means)
     data, units, device = recipe.data, recipe.units, recipe.device
-    module = recipe.trained(VAE, resume, progress, listener)
+    module = recipe.trained(VAE)
     vae, held_out = module.vae, data.held_out.to(device)
     generator = stream(settings.seed, "residual", device=device)
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
-        covariance, local = fit_residuals(
-            vae, held_out, settings.residual_steps, generator, progress
-        )
+        covariance, local = fit_residuals(vae, held_out, settings.residual_steps, generator, means)
     mean, spread = encoded(vae, data.reserve.to(device))
     latents = (mean + spread * normal(mean, generator)).cpu()
     report = {
@@ -126,5 +117,5 @@ def fit(
             moments=tuple(part.float() for part in fit_moments(data.training)),
         )
     )
-    local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, accelerator, progress))
+    local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, means))
     return prior

@@ -10,13 +10,14 @@ from latentinv.noise import GaussianNoise
 from latentinv.operators import Sensing
 from latentinv.priors.trained import TrainedPrior
 from latentinv.samplers import Langevin
+from latentinv.training.networks import Means
 
 GOAL = 0.91
 MOST_IMAGES = 96
 FEWEST_IMAGES = 4
 
 
-def fit_widening(prior: TrainedPrior, count: int, accelerator: str, progress: bool) -> float:
+def fit_widening(prior: TrainedPrior, count: int, means: Means) -> float:
     """The factor on the residual's scales that brings the 90% intervals' coverage to `GOAL`.
 
     The residual is fitted by likelihood, but used twice with y and on images whose tails are not
@@ -34,7 +35,17 @@ def fit_widening(prior: TrainedPrior, count: int, accelerator: str, progress: bo
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrustWarning)
         y = simulate(truth, operator, noise)
-        posterior = invert(y, operator, noise, prior, sampler, 0, accelerator, progress)
+        posterior = invert(
+            y,
+            operator,
+            noise,
+            prior,
+            sampler,
+            0,
+            means.accelerator,
+            means.progress,
+            means.kept("widening"),
+        )
     found = score(posterior, truth).overall["coverage"]
     if math.isnan(found):
         return 1.0

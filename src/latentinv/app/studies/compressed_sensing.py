@@ -21,7 +21,12 @@ def run(job: Job, counts: list[int]) -> dict[str, Any]:
         y, prior = simulate(truth, operator, noise, seed), job.prior
         problem = baselines.Problem(y, operator, noise, prior.examples, prior.value_range, seed)
         priors = {"residual": prior, "manifold": prior.with_covariance(None)}
-        found = {name: invert(y, operator, noise, own, **options) for name, own in priors.items()}
+        found = {
+            name: invert(
+                y, operator, noise, own, resume=job.unfinished / f"{name}-{count}", **options
+            )
+            for name, own in priors.items()
+        }
         images = {name: own.mean for name, own in found.items()} | {
             "tv": baselines.tv(problem).mean
         }

@@ -1,7 +1,10 @@
 """The main job: measure images, invert them, run the baselines and report."""
 
+import time
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from latentinv.app.comparison import Comparison
@@ -16,26 +19,36 @@ from latentinv.reporting.posterior_figures import ROWS, write_posterior_figures
 from latentinv.reporting.prior_figures import write_prior_figures
 from latentinv.results.baselines import baseline_metrics, save_baselines
 from latentinv.results.metrics import inversion_metrics, prior_metrics
-from latentinv.results.posterior import save_posterior
+from latentinv.results.posterior import load_posterior, save_posterior
+from latentinv.results.shards import shard_range
 
 
-def run(job: Job) -> dict[str, Any]:
-    truth, operator, noise, options = job.truth, job.operator, job.noise, job.options
-    y, prior = simulate(truth, operator, noise, job.config.seed), job.prior
-    if examples := job.config.calibration_examples:
-        held_out(prior, examples)
-    comparison = Comparison(job, y, operator)
-    posterior = invert(y, operator, noise, prior, **options)
-    save_posterior(posterior, job.folder, truth)
+def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
+    """With `shards`, the folder of a sweep, the posterior is read from there."""
+    config, operator, options = job.config, job.operator, job.options
+    y = simulate(job.truth, operator, job.noise, config.seed)
+    part = shard_range(len(y), config.observations.shard, config.observations.shards)
+    index = torch.tensor(part)
+    y, truth, noise, prior = y[index], job.truth[index], job.noise.of(y, index), job.prior
+    if config.calibration_examples:
+        held_out(prior, config.calibration_examples)
+    comparison = Comparison(job, y, operator, noise)
+    if shards:
+        posterior = load_posterior(shards)
+    else:
+        resume = job.unfinished
+        posterior = invert(y, operator, noise, prior, first=part.start, resume=resume, **options)
+    pictures = torch.stack([operator.picture(own) for own in y[:ROWS]])
+    save_posterior(posterior, job.folder, truth=truth, pictures=pictures)
     metrics = inversion_metrics(posterior, score(posterior, truth)) | prior_metrics(prior)
-    write_posterior_figures(posterior, operator, truth, job.figures)
-    write_prior_figures(prior, job.figures)
-    save(calibration_figure(metrics["calibration"]), job.figures / "calibration.png")
     _compare(job, comparison, posterior, truth, metrics)
-    if examples:
-        metrics["held_out"] = calibrate(operator, noise, prior, examples, **options).overall
-        figure = calibration_figure(metrics["held_out"]["calibration"])
-        save(figure, job.figures / "calibration_held_out.png")
+    if count := config.calibration_examples:
+        resume = job.unfinished / "held_out"
+        found = calibrate(operator, noise, prior, count, resume=resume, **options)
+        metrics["held_out"] = found.overall
+    start = time.perf_counter()
+    _draw(job, comparison, posterior, truth, metrics)
+    metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
 
 
@@ -54,13 +67,28 @@ def _compare(
         found = baseline_metrics(estimate, truth, value_range)
         metrics["baselines"][name] = found | {"seconds": comparison.seconds[name]}
         metrics["warnings"] += [f"{name}: {line}" for line in estimate.warnings]
-    if not estimates:
+    if estimates:
+        save_baselines(estimates, job.folder)
+
+
+def _draw(
+    job: Job,
+    comparison: Comparison,
+    posterior: Posterior,
+    truth: Tensor | None,
+    metrics: dict[str, Any],
+) -> None:
+    write_posterior_figures(posterior, job.operator, truth, job.figures)
+    write_prior_figures(job.prior, job.figures)
+    for name, found in ("calibration", metrics), ("calibration_held_out", metrics.get("held_out")):
+        if found and "calibration" in found:
+            save(calibration_figure(found["calibration"]), job.figures / f"{name}.png")
+    if not comparison.estimates:
         return
-    save_baselines(estimates, job.folder)
     columns = {} if truth is None else {"Truth": truth[:ROWS]}
     named = [("latentinv", posterior.mean, metrics)]
-    named += [(name, own.mean, metrics["baselines"][name]) for name, own in estimates.items()]
+    named += [(k, own.mean, metrics["baselines"][k]) for k, own in comparison.estimates.items()]
     for name, images, found in named:
         columns[name + ("" if truth is None else f"\n{found['psnr']:.1f} dB")] = images[:ROWS]
-    figure = side_by_side(columns, value_range or limits(posterior.mean))
+    figure = side_by_side(columns, posterior.prior.value_range or limits(posterior.mean))
     save(figure, job.figures / "baselines.png")

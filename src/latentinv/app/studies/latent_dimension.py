@@ -19,9 +19,10 @@ def run(job: Job, dimensions: list[int]) -> dict[str, Any]:
     uses = {"residual": job.config.prior.covariance or "local", "manifold": None}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in uses}
     for dimension in dimensions:
-        prior = job.trained(dimension)
+        prior = job.cache.prior(dimension)
         for name, covariance in uses.items():
-            posterior = invert(y, operator, noise, prior.with_covariance(covariance), **options)
+            own, resume = prior.with_covariance(covariance), job.unfinished / f"{name}-{dimension}"
+            posterior = invert(y, operator, noise, own, resume=resume, **options)
             found = score(posterior, truth).overall
             rows[name].append(
                 {

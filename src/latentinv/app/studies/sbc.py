@@ -17,7 +17,13 @@ def run(job: Job, assumed_noise: float) -> dict[str, Any]:
     (operator, noise), options = job.linear_gaussian, job.options
     count = job.config.observations.count
     ranks, posterior = sbc_ranks(
-        operator, noise, noise.scaled(assumed_noise), job.prior, count, **options
+        operator,
+        noise,
+        noise.scaled(assumed_noise),
+        job.prior,
+        count,
+        resume=job.unfinished,
+        **options,
     )
     p_values = {name: uniformity(values) for name, values in ranks.items()}
     overall = min(len(p_values) * min(p_values.values()), 1.0)

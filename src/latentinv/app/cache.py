@@ -1,0 +1,100 @@
+"""What jobs share: data sets within a process, and trained networks on disk."""
+
+import dataclasses
+import json
+import shutil
+import sys
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from latentinv.app.building import build, located
+from latentinv.app.locks import held
+from latentinv.app.record import inputs
+from latentinv.app.schema import AnyChoice, Choice, Config
+from latentinv.baselines import Autoencoder
+from latentinv.data import DataSet
+from latentinv.priors.prior import checked_range
+from latentinv.priors.trained import TrainedPrior, load_prior
+from latentinv.training.settings import Settings
+
+
+class Remembered:
+    """A data set that makes each split, and each fingerprint of its training images, once."""
+
+    def __init__(self, dataset: DataSet) -> None:
+        self.dataset = dataset
+        self.images: Callable[[str], Tensor] = cache(dataset.images)
+        self._fingerprints: dict[str, str] = {}
+
+    def fingerprint(self, settings: Settings) -> str:
+        if (key := repr(settings)) not in self._fingerprints:
+            self._fingerprints[key] = settings.fingerprint(self.images("train"))
+        return self._fingerprints[key]
+
+
+def remembered(choice: Choice) -> Remembered:
+    """The data set of the last job, if this one has the same settings and files."""
+    values = choice.model_dump(by_alias=True)
+    return _remembered(json.dumps(values), json.dumps(inputs(values)))
+
+
+@lru_cache(maxsize=1)
+def _remembered(values: str, files: str) -> Remembered:
+    return Remembered(build(AnyChoice.model_validate_json(values), "dataset"))
+
+
+class Cache:
+    """Trains at most once for each fingerprint, however many jobs ask at the same time."""
+
+    def __init__(
+        self, config: Config, data: Remembered, listener: Callable[[dict[str, float]], None]
+    ) -> None:
+        self.config, self.data, self.listener = config, data, listener
+
+    def prior(self, latent_dim: int) -> TrainedPrior:
+        settings, home = self._place(latent_dim=latent_dim)
+        path, trainer = home / "prior.ckpt", self.config.trainer
+        if not path.exists():
+            with held(home / "lock", f"another job to train {path}"):
+                if not path.exists():
+                    from latentinv.training.networks import Means
+                    from latentinv.training.train import fit
+
+                    means = Means(
+                        trainer.accelerator, trainer.devices, True, home / "state", self.listener
+                    )
+                    fit(self.data.images("train"), settings, means).save(path)
+                    shutil.rmtree(home / "state")
+                    return load_prior(path)
+        print(f"Using the cached prior {path}", file=sys.stderr)
+        return load_prior(path)
+
+    def autoencoder(self, like: TrainedPrior) -> Autoencoder:
+        """A plain autoencoder with the networks of the prior `like`."""
+        from latentinv.training.autoencoder import fit_autoencoder
+        from latentinv.training.networks import Means
+
+        vae, trainer = like.fitted.vae, self.config.trainer
+        settings, home = self._place(
+            architecture=vae.architecture, options=vae.options, latent_dim=vae.latent_dim
+        )
+        means = Means(trainer.accelerator, trainer.devices, True, home / "autoencoder")
+        with held(home / "autoencoder.lock", f"another job to train {home / 'autoencoder'}"):
+            return fit_autoencoder(self.data.images("train"), settings, means)
+
+    def _place(self, **changes: Any) -> tuple[Settings, Path]:
+        model, trainer = self.config.model, self.config.trainer
+        settings = Settings(
+            architecture=located(model, "model")[0],
+            options=model.model_dump(exclude={"target", "latent_dim", "latent_std"}),
+            latent_dim=model.latent_dim,
+            latent_std=model.latent_std,
+            value_range=checked_range(self.data.dataset.value_range),
+            **trainer.model_dump(exclude={"accelerator", "devices", "keep_examples"}),
+        )
+        settings = dataclasses.replace(settings, **changes)
+        return settings, Path(self.config.cache).expanduser() / self.data.fingerprint(settings)

@@ -1,0 +1,75 @@
+"""What a job is, and what it ran on."""
+
+import hashlib
+import importlib.util
+import json
+import platform
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from latentinv.results.nested import flattened
+
+PACKAGES = ("latentinv", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy", "wandb")
+HASHED_BYTES = 2**28
+FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask")
+# These change where a job runs or what is done with its result, and not the result.
+INCIDENTAL = ("logger.", "cache", "objective", "trainer.accelerator", "trainer.devices")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A resolved config, to be run in `folder`. `choices` names each group's choice."""
+
+    values: dict[str, Any]
+    folder: Path
+    train_only: bool = False
+    overrides: list[str] = field(default_factory=list)
+    choices: dict[str, str] = field(default_factory=dict)
+    name: str = "defaults"
+    sweep: str | None = None
+
+
+def determining(values: dict[str, Any]) -> dict[str, Any]:
+    """The settings that a result depends on, with flat keys."""
+    return {k: v for k, v in flattened(values).items() if not k.startswith(INCIDENTAL)}
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def inputs(values: dict[str, Any]) -> dict[str, str]:
+    """A hash of each file or folder that the settings name, and of the user's own modules."""
+    found = {}
+    for key, value in determining(values).items():
+        last = key.rpartition(".")[2]
+        if last in FILE_KEYS and isinstance(value, str):
+            found[key] = _content(Path(value).expanduser())
+        elif last == "_target_" and (package := str(value).partition(".")[0]) != "latentinv":
+            spec = importlib.util.find_spec(package) if package.isidentifier() else None
+            found[key] = _content(Path(spec.origin)) if spec and spec.origin else ""
+    return found
+
+
+def _content(path: Path) -> str:
+    files = (
+        sorted(part for part in path.rglob("[!.]*") if part.is_file()) if path.is_dir() else [path]
+    )
+    sizes = {file: file.stat() for file in files if file.is_file()}
+    if sum(stat.st_size for stat in sizes.values()) > HASHED_BYTES:
+        return digest([(file.name, own.st_size, own.st_mtime_ns) for file, own in sizes.items()])
+    return digest([(file.name, hashlib.sha256(file.read_bytes()).hexdigest()) for file in sizes])
+
+
+def provenance() -> dict[str, Any]:
+    """Versions, and the commit of the working folder if it is in a git repository."""
+    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    commit = ""
+    if shutil.which("git"):
+        line = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        commit = subprocess.run(line, capture_output=True, text=True, check=False).stdout.strip()
+    return {"versions": versions, "git_commit": commit or None}

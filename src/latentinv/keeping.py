@@ -1,0 +1,43 @@
+"""Saving unfinished work now and then, so that an interrupted job goes on where it was."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from latentinv.atomic import atomic_path
+
+SECONDS = 5.0
+
+
+def save_plain(content: Any, path: Path | str) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save(content, file)
+
+
+class Keeper:
+    """The state at `path`. With no path, nothing is kept."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path, self.due = path, time.monotonic() + SECONDS
+
+    def load(self, classes: Sequence[type] = ()) -> Any:
+        """The state, which may hold tensors, plain values and `classes`; or None."""
+        if self.path is None or not self.path.exists():
+            return None
+        with torch.serialization.safe_globals(list(classes)):
+            return torch.load(self.path, weights_only=True)
+
+    def save(self, state: Any) -> None:
+        if self.path is not None:
+            start = time.monotonic()
+            save_plain(state, self.path)
+            # On a slow disk, saving still takes no more than a twentieth of the time.
+            self.due = start + max(SECONDS, 20 * (time.monotonic() - start))
+
+    def offer(self, state: Callable[[], Any]) -> None:
+        """Save the state if the last save was a while ago."""
+        if self.path is not None and time.monotonic() >= self.due:
+            self.save(state())

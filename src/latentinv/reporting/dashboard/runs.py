@@ -1,0 +1,130 @@
+"""Finding run folders, and reading what the comparison needs from each."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from latentinv.errors import InputError, described
+from latentinv.results.nested import flattened, read_json, read_yaml
+
+SHOWN_IMAGES = 8
+PER_IMAGE = ("psnr", "ssim", "coverage", "interval_score", "log_evidence", "uncertain_pixels")
+DAMAGE = (
+    *(OSError, ValueError, KeyError, TypeError, AttributeError, IndexError, EOFError),
+    *(zipfile.BadZipFile, zlib.error, yaml.YAMLError),
+)
+
+
+@dataclass
+class Run:
+    """`each` has a value for every observation, and `keys` tells which true image that is.
+
+    `images` are the first few observations': (observation, channel, height, width).
+    """
+
+    name: str
+    status: str = "damaged"
+    note: str = ""
+    flags: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    each: dict[str, np.ndarray] = field(default_factory=dict)
+    keys: list[int] = field(default_factory=list)
+    calibration: dict[str, list[float]] | None = None
+    images: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def read_runs(roots: Sequence[Path]) -> list[Run]:
+    """Every run under `roots`, named by its path from the folder that they have in common."""
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder")
+    folders = list(dict.fromkeys(found for root in roots for found in _folders(root.resolve())))
+    if not folders:
+        raise InputError(f"there is no run folder under {', '.join(map(str, roots))}")
+    common = os.path.commonpath([folder.parent for folder in folders])
+    return [_read(folder, folder.relative_to(common).as_posix()) for folder in folders]
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    for place, folders, files in os.walk(root):
+        if ".hydra" in folders or {"run.json", "metrics.json", "estimates.npz"} & set(files):
+            yield Path(place)
+        kept = (name for name in folders if not name.startswith(".") and name != "wandb")
+        folders[:] = sorted(kept, key=lambda name: name.rjust(20, "0") if name.isdigit() else name)
+
+
+def _read(folder: Path, name: str) -> Run:
+    run, file = Run(name), "run.json"
+    try:
+        record = read_json(folder / file)
+        status, run.note = record["status"], str(record.get("error") or "")
+        if status == "finished" or (folder / ".hydra/config.yaml").exists():
+            file = ".hydra/config.yaml"
+            run.settings = _settings(read_yaml(folder / file), record.get("choices", {}))
+        if status == "finished":
+            for file, size in record.get("files", {}).items():
+                if (folder / file).stat().st_size != size:
+                    raise InputError("it is not as the job left it")
+            file = "metrics.json"
+            _add_metrics(run, read_json(folder / file))
+            file = "estimates.npz"
+            if "psnr" in run.metrics or (folder / file).exists():
+                _add_images(run, folder)
+        run.status = status if status in ("finished", "failed") else "unfinished"
+    except DAMAGE as error:
+        return Run(name, note=f"{file}: {described(error)}", settings=run.settings)
+    return run
+
+
+def _settings(config: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
+    settings = {}
+    for key, value in flattened(config).items():
+        group, _, last = key.rpartition(".")
+        if last == "_target_":
+            settings[group] = choices.get(group) or str(value).removesuffix(".run").split(".")[-1]
+        elif group != "logger" and key not in ("cache", "objective"):
+            settings[key] = str(value).replace("'", "") if isinstance(value, list) else value
+    return settings
+
+
+def _add_metrics(run: Run, metrics: dict[str, Any]) -> None:
+    for key, value in flattened(metrics).items():
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            run.metrics[key] = value
+        elif "observations." in key and key.rpartition(".")[2] in PER_IMAGE:
+            run.each[key.replace("observations.", "")] = np.array(value, dtype=np.float32)
+    if curves := metrics.get("calibration"):
+        run.calibration = {key: list(curves[key]) for key in ("levels", "coverage")}
+    marks = {
+        "unconverged": metrics.get("converged") is False,
+        "misfitting": metrics.get("misfitting"),
+        "unadjusted": metrics.get("adjusted") is False,
+    }
+    run.flags = [name for name, marked in marks.items() if marked]
+    run.note = " ".join(map(str, metrics.get("warnings", [])[:3]))
+
+
+def _add_images(run: Run, folder: Path) -> None:
+    with np.load(folder / "estimates.npz") as file:
+        known = file["truth" if "truth" in file else "observation"]
+        run.keys = [zlib.crc32(image.tobytes()) for image in known]
+        names = {"truth": "truth", "mean": "mean", "std": "std", "pictures": "measurement"}
+        run.images = {
+            to: file[name][:SHOWN_IMAGES].copy() for name, to in names.items() if name in file
+        }
+        if "pictures" not in file:
+            y = file["observation"][:SHOWN_IMAGES]
+            run.images["measurement"] = y if y.ndim == 4 else y.reshape(len(y), 1, -1, y.shape[-1])
+    if (folder / "baselines.npz").exists():
+        with np.load(folder / "baselines.npz") as file:
+            for name in file:
+                if f"baselines.{name.removesuffix('_std')}.seconds" in run.metrics:
+                    run.images[name] = file[name][:SHOWN_IMAGES].copy()

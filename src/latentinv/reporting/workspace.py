@@ -1,0 +1,23 @@
+"""The panels of the W&B workspace."""
+
+import wandb_workspaces.reports.v2 as panels
+from wandb_workspaces.workspaces import Section, Workspace
+
+
+def workspace(entity: str, project: str, key: str) -> Workspace:
+    """Results against the setting `key`. Nothing is sent until it is saved."""
+
+    def against(x: panels.Config | panels.SummaryMetric, *names: str) -> list[panels.ScatterPlot]:
+        return [panels.ScatterPlot(title=y, x=x, y=panels.SummaryMetric(y)) for y in names]
+
+    swept, seconds = panels.Config(key), panels.SummaryMetric("timings.inference")
+    figures = ("reconstructions", "baselines", "calibration")
+    sections: dict[str, list] = {
+        f"Against {key}": against(swept, "psnr", "ssim", "log_evidence"),
+        "Coverage": against(swept, "coverage", "interval_score", "rhat_max"),
+        "Quality against time": against(seconds, "psnr"),
+        "Images": [panels.MediaBrowser(media_keys=[f"figures/{name}"]) for name in figures],
+        "Training": [panels.LinePlot(x="train/step", y=["train/validation_elbo"])],
+    }
+    opened = [Section(name=name, panels=own, is_open=True) for name, own in sections.items()]
+    return Workspace(entity=entity, project=project, name="latentinv", sections=opened)
