@@ -17,14 +17,16 @@ def main():
     }
     arguments = parser(__doc__, count=32)
     arguments.add_argument("--problems", nargs="+", choices=problems, default=problems)
+    arguments.add_argument("--max-draws", type=int, default=2048)
     args = arguments.parse_args()
     prior = li.load_prior(args.checkpoint)
     x = images(args.dataset, args.root, "test")[: args.count]
+    sampler = li.samplers.Langevin(max_draws=args.max_draws)
     header("problem", "psnr", "coverage", "interval_score", "converged", "misfits", "s an image")
     for name in args.problems:
         operator, noise = problems[name]
         start = time.perf_counter()
-        post = solve(x, operator(prior.shape), noise, prior)
+        post = solve(x, operator(prior.shape), noise, prior, sampler=sampler)
         seconds, found = time.perf_counter() - start, li.score(post, x).overall
         scores = (
             f"{found['psnr']:.2f}",

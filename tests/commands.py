@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import matplotlib
@@ -11,6 +12,11 @@ import matplotlib
 TINY = [
     *("dataset.size=8", "dataset.count=600", "model.latent_dim=3", "observations.count=2"),
     *("trainer.max_epochs=10", "trainer.residual_steps=20"),
+]
+QUICK = ["logger=none", "baselines=[]", "sampler.chains=8", "sampler.max_draws=8"]
+SWEEP = [
+    *(*TINY, *QUICK, "observations.count=1", "model.latent_dim=2,3,4"),
+    *("operator=blur,tomography,subsampling", "sampler=langevin,pcn"),
 ]
 
 
@@ -39,3 +45,14 @@ def command(folder, *arguments, name="latentinv", status=0, timeout=400, **optio
 
 def metrics(folder):
     return json.loads((folder / "metrics.json").read_text())
+
+
+def record(folder):
+    return json.loads((folder / "run.json").read_text())
+
+
+def wait_for(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -10,6 +10,8 @@ import torch
 from latentinv.atomic import atomic_path
 
 SECONDS = 5.0
+# On a slow disk, the work between two saves takes this many times as long as one.
+PATIENCE = 20
 
 
 def save_plain(content: Any, path: Path | str) -> None:
@@ -34,8 +36,7 @@ class Keeper:
         if self.path is not None:
             start = time.monotonic()
             save_plain(state, self.path)
-            # On a slow disk, saving still takes no more than a twentieth of the time.
-            self.due = start + max(SECONDS, 20 * (time.monotonic() - start))
+            self.due = start + max(SECONDS, PATIENCE * (time.monotonic() - start))
 
     def offer(self, state: Callable[[], Any]) -> None:
         """Save the state if the last save was a while ago."""

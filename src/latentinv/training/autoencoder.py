@@ -1,6 +1,5 @@
 """A plain autoencoder with the prior's networks, for the baseline of that name."""
 
-
 import torch
 from torch import Tensor, nn
 

@@ -1,0 +1,212 @@
+"""Sweeps on one machine: sharing priors, failing, being killed, and going on."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+import torch
+from commands import QUICK, SWEEP, TINY, command, metrics, record, started, wait_for
+from omegaconf import OmegaConf
+
+import latentinv as li
+
+
+def estimates(folder):
+    with np.load(folder / "estimates.npz") as file:
+        return dict(file)
+
+
+def assert_same_result(one, other):
+    np.testing.assert_equal(estimates(one), estimates(other))
+
+
+def test_eighteen_jobs_side_by_side_train_three_priors(tmp_path):
+    line = ["-m", "hydra/launcher=local", *SWEEP, "hydra.sweep.dir=sweep"]
+    command(tmp_path, *line, timeout=900)
+    logs = [path.read_text() for path in (tmp_path / "sweep/.submitit").rglob("*.err")]
+    assert sum("Training the prior" in log for log in logs) == 3
+    folders = [tmp_path / f"sweep/{number}" for number in range(18)]
+    assert len({record(folder)["prior_hash"] for folder in folders}) == 3
+    # These differ in sampler and in latent dimension alone.
+    for other in folders[1], folders[6]:
+        for name in "truth", "observation":
+            np.testing.assert_array_equal(estimates(folders[0])[name], estimates(other)[name])
+
+    (folders[4] / "posterior.nc").write_bytes(b"")
+    before = estimates(folders[4])
+    again = command(tmp_path, "-m", *SWEEP, "hydra.sweep.dir=sweep")
+    assert again.stderr.count("Skipping") == 17
+    assert len(li.load_posterior(folders[4])) == 1
+    np.testing.assert_equal(estimates(folders[4]), before)
+
+
+def test_a_failing_job_stops_no_other_and_each_has_its_own_wandb_run(home, first):
+    swept = ["observations.count=1,5000,0,2", "hydra.sweeper.max_batch_size=1", "logger.dir=three"]
+    errors = command(
+        home, "-m", *TINY, *QUICK, "logger=wandb", *swept, "hydra.sweep.dir=mixed", status=1
+    ).stderr
+    summary = errors[errors.index("2 of the sweep's jobs failed") :]
+    assert "#1 observations.count=5000" in summary
+    assert "#2 observations.count=0" in summary
+    assert "Traceback" not in errors
+    records = [record(home / f"mixed/{number}") for number in range(4)]
+    assert [own["status"] for own in records] == ["finished", "failed", "failed", "finished"]
+    assert records[0]["versions"]["torch"] == torch.__version__
+    assert records[0]["device"].startswith(("cpu", "cuda"))
+
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    for number, count in (0, 1), (1, 5000), (3, 2):
+        (run,) = (home / "three/wandb").glob(f"offline-run-*-{records[number]['id']}")
+        content = next(run.glob("*.wandb")).read_bytes()
+        assert f"observations.count={count}".encode() in content
+        assert Record(run={"run_group": "mixed"}).run.SerializeToString() in content
+        assert (f"prior-{records[0]['prior_hash']}".encode() in content) == (number != 1)
+    (uploaded,) = (home / "three/wandb/priors").glob("*.ckpt")
+    assert len(li.load_prior(uploaded).examples) == 0
+
+
+def test_a_broken_wandb_costs_no_result(home, first):
+    (home / "blocked").write_text("a file where the folder should be")
+    done = command(
+        home, *TINY, *QUICK, "logger=wandb", "logger.dir=blocked", "hydra.run.dir=unlogged"
+    )
+    assert "W&B logging failed" in done.stderr
+    assert record(home / "unlogged")["status"] == "finished"
+
+
+def test_a_changed_file_is_another_job(home, first):
+    line = [*TINY, *QUICK, "operator=matrix", "operator.path=rows.npy", "hydra.run.dir=rows"]
+    np.save(home / "rows.npy", np.eye(64)[::2])
+    command(home, *line)
+    np.save(home / "rows.npy", np.eye(64)[1::2])
+    assert "content of its operator.path" in command(home, *line, status=1).stderr
+
+
+def test_a_queued_job_runs_the_config_that_it_was_submitted_with(home, first):
+    config = home / "live/noise/mine.yaml"
+    config.parent.mkdir(parents=True)
+    config.write_text("defaults: [white]\nstd: 0.25\n")
+    line = ["-m", "--config-dir", "live", *TINY, *QUICK, "noise=mine", "operator=blur,identity"]
+    with started(home, *line, "hydra.sweep.dir=frozen") as sweep:
+        wait_for(lambda: (home / "frozen/0/run.json").exists())
+        config.write_text("defaults: [white]\nstd: 0.5\n")
+        assert not (home / "frozen/1").exists()
+        sweep.communicate()
+    assert OmegaConf.load(home / "frozen/1/.hydra/config.yaml").noise.std == 0.25
+
+
+def test_shards_merge_into_the_result_of_one_job(home, first):
+    line = [*TINY, *QUICK, "observations.count=36", "baselines=[tikhonov]"]
+    command(home, *line, "hydra.run.dir=whole")
+    shards = ["-m", *line, "observations.shards=2", "hydra.sweep.dir=shards"]
+    command(home, *shards, "observations.shard=0")
+    assert "shards [1]" in command(home, "shards", name="latentinv-merge", status=1).stderr
+    command(home, *shards, "observations.shard=range(2)")
+    command(home, "shards", name="latentinv-merge")
+    assert_same_result(home / "shards/merged", home / "whole")
+    assert metrics(home / "shards/merged")["coverage"] == metrics(home / "whole")["coverage"]
+    joined, whole = li.load_posterior(home / "shards"), li.load_posterior(home / "whole")
+    torch.testing.assert_close(joined.sample(2), whole.sample(2))
+
+
+def test_optuna_gets_the_objective(home, first):
+    sweeper = [
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.direction=maximize",
+        "hydra.sweeper.n_trials=3",
+    ]
+    line = ["-m", *sweeper, *TINY, *QUICK, "noise.std=interval(0.05,2)", "hydra.sweep.dir=tuned"]
+    command(home, *line)
+    best = OmegaConf.load(home / "tuned/optimization_results.yaml").best_value
+    assert best == max(metrics(home / f"tuned/{number}")["psnr"] for number in range(3))
+
+
+def test_two_processes_train_each_job_of_a_sweep_once(tmp_path, home, first):
+    line = [
+        "-m",
+        *TINY,
+        "trainer.devices=2",
+        "model.latent_dim=3,2",
+        "hydra.sweep.dir=ddp",
+        "logger=none",
+    ]
+    command(tmp_path, *line, name="latentinv-train")
+    assert sorted(path.name for path in (tmp_path / "ddp").glob("[!.]*/")) == ["0", "1"]
+    assert not (tmp_path / "outputs/sweeps").exists()
+    two, one = (
+        li.load_prior(path / "prior.ckpt").report for path in (tmp_path / "ddp/0", home / "first")
+    )
+    assert [row["step"] for row in two["history"]] == [row["step"] for row in one["history"]]
+    assert two["validation_elbo"] == pytest.approx(one["validation_elbo"], abs=3)
+
+
+LONG = [*TINY, "trainer.max_epochs=150", "trainer.residual_steps=100", "observations.count=20"]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    command(folder, *LONG, "logger=none", "hydra.run.dir=run")
+    return folder / "run"
+
+
+def test_kills_at_random_moments_change_nothing(tmp_path, undisturbed):
+    """Every other kill waits for a file that is being written, if one comes."""
+    line, lots, kills = [*LONG, "logger=none", "hydra.run.dir=run"], random.Random(0), 0
+    while kills < 20:
+        with started(tmp_path, *line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
+            deadline = time.monotonic() + lots.uniform(0.5, 14)
+            while job.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.02)
+            while job.poll() is None and kills % 2 and time.monotonic() < deadline + 6:
+                if any(".partial" in name for _, _, names in os.walk(tmp_path) for name in names):
+                    break
+                time.sleep(0.002)
+            job.kill()
+        assert job.returncode in (0, -signal.SIGKILL)
+        if job.returncode == 0:
+            assert_same_result(tmp_path / "run", undisturbed)
+            (tmp_path / "run").rename(tmp_path / f"run-{kills}-{lots.random()}")
+        else:
+            kills += 1
+    command(tmp_path, *line)
+    assert_same_result(tmp_path / "run", undisturbed)
+    assert not list((tmp_path / "run").rglob("*.partial*"))
+
+
+def test_ctrl_c_and_sigterm_resume_in_the_same_wandb_run(tmp_path, undisturbed):
+    line, ids = [*LONG, "hydra.run.dir=run"], set()
+    stages = {
+        "outputs/priors/*/state/last.ckpt": signal.SIGTERM,
+        "run/unfinished/blocks/0.pt": signal.SIGINT,
+    }
+    for mark, sent in stages.items():
+        with started(tmp_path, *line) as job:
+            wait_for(lambda mark=mark: any(tmp_path.glob(mark)))
+            job.send_signal(sent)
+            job.communicate()
+        assert job.returncode == 128 + sent
+        assert record(tmp_path / "run")["status"] == "interrupted"
+        ids.add(record(tmp_path / "run")["id"])
+    command(tmp_path, *line)
+    assert_same_result(tmp_path / "run", undisturbed)
+    runs = list((tmp_path / "outputs/wandb").glob("offline-run-*"))
+    assert len(runs) == 3
+    assert {run.name.rpartition("-")[2] for run in runs} == ids
+
+
+def test_the_workspace_plots_metrics_that_runs_have(home, first):
+    from latentinv.reporting.workspace import workspace
+    from latentinv.results.nested import flattened
+
+    built, found = workspace("team", "latentinv", "noise.std"), flattened(metrics(home / "first"))
+    panels = [panel for section in built.sections for panel in section.panels]
+    assert {panel.y.name for panel in panels if type(panel).__name__ == "ScatterPlot"} <= set(found)
+    assert "noise.std" in json.dumps(built._to_model().model_dump(), default=str)
+    assert "wandb login" in command(home, "team", name="latentinv-workspace", status=1).stderr
