@@ -52,6 +52,9 @@ class VAEModule(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         """Seeding each epoch makes a resumed training equal to an uninterrupted one."""
+        # Lightning's own count of epochs, which it gives the sampler, slips by one on resuming.
+        loader: Any = self.trainer.train_dataloader
+        loader.sampler.set_epoch(self.global_step)
         keys = "epoch", self.global_step, self.global_rank
         torch.manual_seed(stream(self.settings.seed, *keys).initial_seed())
 

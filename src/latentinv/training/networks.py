@@ -155,7 +155,7 @@ def _quiet_and_seeded(seed: int) -> Iterator[None]:
     logger.setLevel(logging.WARNING)
     try:
         with torch.random.fork_rng(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning")
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             torch.manual_seed(seed)
             yield
     finally:
