@@ -6,6 +6,7 @@ defaults:
   - dataset: phantoms
   - prior: residual
   - operator: tomography
+  - operator@simulation: null
   - noise: white
   - observations: simulated
   - sampler: langevin
@@ -32,6 +33,8 @@ baseline:
     filter: validation
   gaussian:
     path: null
+simulation: null
+export: []
 study:
   _target_: latentinv.app.studies.inversion.run
 

@@ -1,2 +1,2 @@
 _target_: latentinv.noise.LaplaceNoise
-std: 0.1
+std: ${oc.select:observations.default_level,0.1}

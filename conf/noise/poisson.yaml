@@ -1,3 +1,3 @@
 _target_: latentinv.noise.PoissonNoise
-peak: 30.0
+peak: ${oc.select:observations.default_level,30.0}
 background: 1.0

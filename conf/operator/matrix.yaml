@@ -1,3 +1,4 @@
 _target_: latentinv.app.factories.matrix
 path: ???
 key: null
+order: null

@@ -2,3 +2,4 @@ _target_: latentinv.app.factories.subsampling
 keep: 0.2
 mask: null
 seed: ${seed}
+key: null

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from latentinv.errors import InputError as InputError
     from latentinv.inference.invert import TrustWarning as TrustWarning
     from latentinv.inference.invert import invert as invert
+    from latentinv.inference.noise_level import estimate_noise as estimate_noise
     from latentinv.inference.posterior import Posterior as Posterior
     from latentinv.inference.scoring import calibrate as calibrate
     from latentinv.inference.scoring import score as score
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from latentinv.priors.prior import Prior as Prior
     from latentinv.priors.trained import load_prior as load_prior
     from latentinv.results.posterior import load_posterior as load_posterior
+    from latentinv.training.decoder import fit_prior as fit_prior
     from latentinv.training.train import train as train
     from latentinv.training.train import train_autoencoder as train_autoencoder
 
@@ -43,6 +45,8 @@ _HOMES = {
     "Prior": "priors.prior",
     "TrustWarning": "inference.invert",
     "calibrate": "inference.scoring",
+    "estimate_noise": "inference.noise_level",
+    "fit_prior": "training.decoder",
     "invert": "inference.invert",
     "load_posterior": "results.posterior",
     "load_prior": "priors.trained",

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from latentinv.atomic import atomic_path
+from latentinv.atomic import atomic_buffer
 
 SECONDS = 5.0
 # On a slow disk, the work between two saves takes this many times as long as one.
@@ -15,7 +15,7 @@ PATIENCE = 20
 
 
 def save_plain(content: Any, path: Path | str) -> None:
-    with atomic_path(path) as partial, partial.open("wb") as file:
+    with atomic_buffer(path) as file:
         torch.save(content, file)
 
 

@@ -6,9 +6,8 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 from commands import SWEEP, TINY, command, record, started, wait_for
-
-import latentinv as li
 
 # Without a config of its own, `sbatch` could be that of a shared cluster.
 available = shutil.which("sbatch") and "SLURM_CONF" in os.environ
@@ -63,7 +62,7 @@ class Slow(MLP):
     assert "this job is timed-out" in logs
     assert logs.count("| 0/200 [") <= 2, "training started over"
     assert record(tmp_path / "sweep/0")["attempts"] == 2
-    history = li.load_prior(tmp_path / "sweep/0/prior.ckpt").report["history"]
+    history = torch.load(tmp_path / "sweep/0/prior.ckpt")["report"]["history"]
     assert [row["step"] for row in history] == list(range(2, 201, 2))
     runs = (tmp_path / "outputs/wandb").glob("offline-run-*")
     assert {run.name.rpartition("-")[2] for run in runs} == {record(tmp_path / "sweep/0")["id"]}

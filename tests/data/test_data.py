@@ -64,7 +64,7 @@ def test_arrays_are_read_whatever_their_layout(tmp_path):
     np.savez(tmp_path / "two.npz", a=values, b=-values)
     assert read_array(tmp_path / "é x.npy").tolist() == values.tolist()
     assert read_array(tmp_path / "two.npz", "b").tolist() == (-values).tolist()
-    with pytest.raises(li.InputError, match="a, b"):
+    with pytest.raises(li.InputError, match=r"a \(2, 3\), b"):
         read_array(tmp_path / "two.npz")
 
 

@@ -9,14 +9,14 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from latentinv.app.building import build, located
 from latentinv.app.locks import held
 from latentinv.app.record import inputs
 from latentinv.app.schema import AnyChoice, Choice, Config
+from latentinv.atomic import require_space
 from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
+from latentinv.data.streamed import Images
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.training.settings import Settings
@@ -27,7 +27,7 @@ class Remembered:
 
     def __init__(self, dataset: DataSet) -> None:
         self.dataset = dataset
-        self.images: Callable[[str], Tensor] = cache(dataset.images)
+        self.images: Callable[[str], Images] = cache(dataset.images)
         self._fingerprints: dict[str, str] = {}
 
     def fingerprint(self, settings: Settings) -> str:
@@ -64,6 +64,8 @@ class Cache:
                     from latentinv.training.networks import Means
                     from latentinv.training.train import fit
 
+                    pixels = self.data.images("train").shape[1:].numel()
+                    require_space(home, 8 * pixels**2 + 2**22)
                     means = Means(
                         trainer.accelerator, trainer.devices, True, home / "state", self.listener
                     )

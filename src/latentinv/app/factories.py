@@ -1,52 +1,171 @@
 """Operators and noise whose settings can name a file. A file takes the place of the numbers."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from latentinv.data.arrays import read_array
+from latentinv.app.building import build
+from latentinv.app.schema import Choice, checked_choice
+from latentinv.data.arrays import flattening, read_array, read_batch, real
+from latentinv.data.formats import open_array
 from latentinv.errors import InputError
-from latentinv.limits import MOST_PIXELS
+from latentinv.limits import MOST_PIXELS, check_operator
 from latentinv.noise import GaussianNoise
-from latentinv.operators import Blur, Matrix, Subsampling
-from latentinv.tensors import Shape
+from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
+from latentinv.operators.base import verify
+from latentinv.operators.matrix import flat_order
+from latentinv.tensors import Shape, finite_tensor
 
 
-def blur(shape: Shape, sigma: float | None, kernel: str | None, boundary: str) -> Blur:
+def operator_of(choice: Choice, group: str, shape: Shape) -> ForwardMap:
+    """A section's operator, whatever library it is from, once it has passed its tests."""
+    built = build(choice, group, shape=shape)
+    try:
+        operator = adapt(built, shape)
+        check_operator(operator.shape, operator.output_shape)
+        verify(operator)
+    except InputError as error:
+        raise InputError(f"{group}: {error}") from None
+    return operator
+
+
+def composed(shape: Shape, **parts: dict[str, Any]) -> ForwardMap:
+    built: list[ForwardMap] = []
+    for name, section in parts.items():
+        own: Any = built[-1].output_shape if built else shape
+        if len(own) != 3:
+            raise InputError(f"{name} needs an image, and the part before it gives {own}")
+        built.append(operator_of(checked_choice(section, name), name, own))
+    return compose(*built)
+
+
+def stacked(shape: Shape, **parts: dict[str, Any]) -> ForwardMap:
+    return stack(
+        *(operator_of(checked_choice(own, name), name, shape) for name, own in parts.items())
+    )
+
+
+def blur(
+    shape: Shape,
+    sigma: float | None,
+    kernel: str | None,
+    boundary: str,
+    key: str | None = None,
+    normalise: bool | None = None,
+) -> Blur:
+    """A kernel from a picture is scaled to sum to one, since its grey levels have no unit."""
     if kernel is None:
         return Blur(shape, sigma=sigma, boundary=boundary)
-    return Blur(shape, kernel=read_array(kernel), boundary=boundary)
+    stored, taps = open_array(kernel, key), read_array(kernel, key)
+    if shape[1] == 1 and taps.numel() == max(taps.shape, default=1):
+        taps = taps.view(1, -1)
+    if taps.ndim == 3 and stored.kind != "picture" and len(taps) != shape[0] == taps.shape[2]:
+        taps = taps.movedim(2, 0)
+    if (stored.kind == "picture" and stored.dtype.kind != "f") if normalise is None else normalise:
+        taps = torch.atleast_2d(taps).double()
+        taps = finite_tensor(taps / taps.sum((-2, -1), keepdim=True), f"{kernel}, normalised,")
+    return Blur(shape, kernel=taps, boundary=boundary)
 
 
-def subsampling(shape: Shape, keep: float, mask: str | None, seed: int) -> Subsampling:
-    return Subsampling(shape, keep, None if mask is None else read_array(mask), seed)
+def _masks(path: str, key: str | None, shapes: Sequence[Sequence[int]]) -> Tensor:
+    masks = finite_tensor(read_batch(path, key, shapes)[0], path)
+    # JPEG's ripples would otherwise count as kept pixels.
+    return masks > masks.max() / 2 if Path(path).suffix.lower() in (".jpg", ".jpeg") else masks
 
 
-def matrix(shape: Shape, path: str, key: str | None) -> Matrix:
-    return Matrix(read_array(path, key), shape)
+def subsampling(
+    shape: Shape, keep: float, mask: str | None, seed: int, key: str | None = None
+) -> Subsampling:
+    return Subsampling(shape, keep, _masks(mask, key, [shape[1:]]) if mask else None, seed)
 
 
-def white_noise(std: float) -> GaussianNoise:
-    return GaussianNoise(std)
+def mri(
+    shape: Shape, keep: float, mask: str | None, key: str | None, centred: bool, seed: int
+) -> MRI:
+    masks = None
+    if mask is not None:
+        masks = _masks(mask, key, [shape[1:], (1, shape[2])]).expand(-1, *shape[1:])
+    return MRI(shape, keep, masks, centred, seed)
+
+
+def matrix(shape: Shape, path: str, key: str | None, order: str | None = None) -> Matrix:
+    stored = open_array(path, key)
+    if stored.shape[1:] != (math.prod(shape),):
+        turned = "; it looks transposed" if stored.shape[:1] == (math.prod(shape),) else ""
+        raise InputError(
+            f"{path} has shape {stored.shape}, and the matrix must have {math.prod(shape)} "
+            f"columns, one for each value of an image {shape}{turned}"
+        )
+    check_operator(shape, stored.shape[:1])
+    order = flattening(stored, order, shape, "operator.order")
+    try:
+        return Matrix(stored.read(sparse=True), shape, order)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def white_noise(std: float | str, simulated_std: float = 0.1) -> GaussianNoise:
+    """With `std=auto` this is the noise that is simulated, and the job estimates the level."""
+    return GaussianNoise(simulated_std if isinstance(std, str) else std)
 
 
 def diagonal_noise(
-    std: float | list[float] | None, path: str | None, key: str | None
+    shape: tuple[int, ...],
+    count: int,
+    std: float | list[float] | None,
+    path: str | None,
+    key: str | None,
 ) -> GaussianNoise:
+    """A level for each measured value, for each observation, or for both."""
     if (std is None) == (path is None):
         raise InputError("give the standard deviations in either noise.std or noise.path")
-    return GaussianNoise(std if path is None else read_array(path, key))
+    if path is None:
+        levels = torch.tensor(std, dtype=torch.float64)
+    else:
+        stored = open_array(path, key)
+        sizes = [side for side in stored.shape if side > 1]
+        whole = math.prod(sizes) in (math.prod(shape), count * math.prod(shape))
+        levels = (
+            read_batch(path, key, [shape])[0]
+            if whole and sizes != [count]
+            else read_array(path, key)
+        )
+    each = [side for side in levels.shape if side > 1] == [count] and levels.ndim < 3
+    if each and count != math.prod(shape):
+        levels = levels.view(count, *[1] * len(shape))
+    return GaussianNoise(levels.flatten() if each and count == math.prod(shape) else levels)
 
 
 def correlated_noise(
-    shape: tuple[int, ...], std: float, length: float, path: str | None, key: str | None
+    shape: tuple[int, ...],
+    std: float | None,
+    length: float,
+    path: str | None,
+    key: str | None,
+    order: str | None = None,
 ) -> GaussianNoise:
     """Without a file, correlation falls as exp(-distance / length) between array positions."""
-    if path is not None:
-        return GaussianNoise(covariance=read_array(path, key))
-    if math.prod(shape) > MOST_PIXELS:
+    if (size := math.prod(shape)) > MOST_PIXELS:
         raise InputError(
             f"correlated noise serves at most {MOST_PIXELS} measured values, not {shape}"
         )
-    places = torch.stack(torch.unravel_index(torch.arange(math.prod(shape)), shape), 1).double()
-    return GaussianNoise(covariance=std**2 * (-torch.cdist(places, places) / length).exp())
+    if path is None:
+        places = torch.stack(torch.unravel_index(torch.arange(size), shape), 1).double()
+        return GaussianNoise(
+            covariance=(std or 0) ** 2 * (-torch.cdist(places, places) / length).exp()
+        )
+    stored = open_array(path, key)
+    if stored.shape != (size, size):
+        raise InputError(
+            f"{path} has shape {stored.shape}, and the covariance must be {(size, size)}"
+        )
+    places = flat_order(shape, flattening(stored, order, shape, "noise.order")).argsort()
+    covariance = real(stored.read(), path)
+    try:
+        return GaussianNoise(covariance=covariance[places[:, None], places])
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -10,16 +10,29 @@ from torch import Tensor
 
 from latentinv.app.building import build
 from latentinv.app.cache import Cache, Remembered, remembered
+from latentinv.app.factories import operator_of
 from latentinv.app.folder import UNFINISHED
-from latentinv.app.schema import Config
+from latentinv.app.observations import Observations, read_observations
+from latentinv.app.schema import Choice, Config, Measured, Simulated
 from latentinv.baselines import Autoencoder
+from latentinv.data import DataSet
 from latentinv.errors import InputError
-from latentinv.limits import check_operator
+from latentinv.inference.scoring import simulate
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.reporting.tracking import Tracker
 from latentinv.tensors import Shape, image_shape, inference_device
+
+
+class _Carried(DataSet):
+    """The examples that a checkpoint carries, in place of a data set."""
+
+    def __init__(self, prior: TrainedPrior) -> None:
+        self.examples, self.value_range = prior.examples, prior.value_range
+
+    def images(self, split: str) -> Tensor:
+        return self.examples
 
 
 class Job:
@@ -39,12 +52,20 @@ class Job:
 
     @cached_property
     def dataset(self) -> Remembered:
+        if self.config.checkpoint and isinstance(self.config.observations, Measured):
+            return Remembered(_Carried(self.prior))
         return remembered(self.config.dataset)
+
+    @property
+    def simulated(self) -> Simulated:
+        if isinstance(self.config.observations, Measured):
+            raise InputError("this experiment needs observations=simulated")
+        return self.config.observations
 
     @cached_property
     def truth(self) -> Tensor:
         """The images (observation, *shape) to measure."""
-        wanted = self.config.observations
+        wanted = self.simulated
         images = self.dataset.images(wanted.split)
         if wanted.count > len(images):
             raise InputError(
@@ -66,17 +87,50 @@ class Job:
 
     @cached_property
     def operator(self) -> ForwardMap:
-        operator = build(self.config.operator, "operator", shape=self.shape)
-        check_operator(operator.shape, operator.output_shape)
-        return operator
+        return self._operator(self.config.operator, "operator")
+
+    def _operator(self, choice: Choice, group: str) -> ForwardMap:
+        operator, wanted = operator_of(choice, group, self.shape), self.config.observations
+        if not operator.mask_count or isinstance(wanted, Measured):
+            return operator
+        if operator.mask_count < wanted.count:
+            raise InputError(
+                f"{group} has {operator.mask_count} masks, and observations.count is {wanted.count}"
+            )
+        return operator.of(torch.arange(wanted.count))
+
+    @cached_property
+    def observations(self) -> Observations:
+        """All of them: those past `count` in a file, and those of other shards, too."""
+        config = self.config
+        if isinstance(config.observations, Measured):
+            return read_observations(config.observations, self.operator)
+        truth, operator = self.truth, self.operator
+        if config.simulation is not None:
+            operator = self._operator(config.simulation, "simulation")
+            if operator.output_shape != self.operator.output_shape:
+                raise InputError(
+                    f"simulation gives measurements {operator.output_shape}, "
+                    f"and operator {self.operator.output_shape}"
+                )
+        return Observations(simulate(truth, operator, self.noise, config.seed), truth)
 
     @cached_property
     def noise(self) -> Noise:
+        """As stated, which with `noise.std=auto` is that of the simulation."""
         return self.noise_for(self.operator)
 
     def noise_for(self, operator: ForwardMap) -> Noise:
-        noise = build(self.config.noise, "noise", shape=operator.output_shape)
-        noise.check(torch.zeros(()).expand(self.config.observations.count, *operator.output_shape))
+        wanted, shape = self.config.observations, operator.output_shape
+        if isinstance(wanted, Measured):
+            y = self.observations.y.nan_to_num(0)
+        else:
+            y = torch.zeros(()).expand(wanted.count, *shape)
+        noise = build(self.config.noise, "noise", shape=shape, count=len(y))
+        try:
+            noise.check(y)
+        except InputError as error:
+            raise InputError(f"noise: {error}") from None
         return noise
 
     @property

@@ -45,6 +45,12 @@ def job_name(hydra: HydraConf) -> str:
 
 
 def _resolved(cfg: DictConfig) -> dict[str, Any]:
+    if (
+        cfg.checkpoint
+        and "truth_path" in cfg.observations
+        and OmegaConf.is_missing(cfg.dataset, "path")
+    ):
+        cfg.dataset.path = None
     try:
         return cast(
             dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)

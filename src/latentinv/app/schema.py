@@ -18,6 +18,12 @@ def _existing(path: str) -> str:
     return path
 
 
+def _present(path: str) -> str:
+    if not Path(path).expanduser().exists():
+        raise ValueError("there is no such file or folder")
+    return path
+
+
 OBJECTIVES = re.compile(
     r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
     r"|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
@@ -29,6 +35,11 @@ Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 File = Annotated[str, AfterValidator(_existing)]
+Place = Annotated[str, AfterValidator(_present)]
+# Hydra reads a column's number as an integer.
+Key = Annotated[str, Field(coerce_numbers_to_str=True, strict=False)] | None
+End = Literal["first", "last"] | None
+Order = Literal["C", "F"] | None
 Rule = Literal["validation", "morozov"] | Positive
 Widths = Annotated[list[Count], Field(min_length=1)]
 
@@ -66,6 +77,14 @@ class Phantoms(Choice, targets="data.Phantoms"):
 class Idx(Choice, targets="data.MNIST data.FashionMNIST"):
     root: str
     url: str | None
+
+
+class Files(Choice, targets="data.Files"):
+    path: Place
+    test_path: Place | None
+    key: Key
+    batch_axis: End
+    value_range: Literal["auto"] | Annotated[list[float], Field(min_length=2, max_length=2)] | None
 
 
 class Model(Choice, targets="priors.networks.Linear"):
@@ -112,12 +131,23 @@ class Blur(Choice, targets="app.factories.blur"):
     sigma: Positive | None
     kernel: File | None
     boundary: Literal["zero", "periodic", "reflect"]
+    key: Key = None
+    normalise: bool | None = None
 
 
 class Subsampling(Choice, targets="app.factories.subsampling"):
     keep: Annotated[float, Field(gt=0, le=1)]
-    mask: File | None
+    mask: Place | None
+    key: Key = None
     seed: Whole
+
+
+class MRI(Subsampling, targets="app.factories.mri"):
+    centred: bool
+
+
+class Downsampling(Choice, targets="operators.Downsampling"):
+    factor: Count
 
 
 class Sensing(Choice, targets="operators.Sensing"):
@@ -127,11 +157,13 @@ class Sensing(Choice, targets="operators.Sensing"):
 
 class Matrix(Choice, targets="app.factories.matrix"):
     path: File
-    key: str | None
+    key: Key
+    order: Order = None
 
 
 class WhiteNoise(Choice, targets="app.factories.white_noise"):
-    std: Positive
+    std: Positive | Literal["auto"]
+    simulated_std: Positive = 0.1
 
 
 class LaplaceNoise(Choice, targets="noise.LaplaceNoise"):
@@ -146,14 +178,15 @@ class PoissonNoise(Choice, targets="noise.PoissonNoise"):
 class DiagonalNoise(Choice, targets="app.factories.diagonal_noise"):
     std: Positive | list[Positive] | None
     path: File | None
-    key: str | None
+    key: Key
 
 
 class CorrelatedNoise(Choice, targets="app.factories.correlated_noise"):
-    std: Positive
+    std: Positive | None
     length: Positive
     path: File | None
-    key: str | None
+    key: Key
+    order: Order = None
 
 
 class Sampler(
@@ -220,10 +253,23 @@ class Prior(Section):
 
 
 class Observations(Section):
+    shards: Count = 1
+    shard: Whole = 0
+
+
+class Simulated(Observations):
     count: Count
     split: Literal["test", "validation"]
-    shards: Count
-    shard: Whole
+
+
+class Measured(Observations):
+    path: Place
+    key: Key
+    truth_path: Place | None
+    truth_key: Key
+    batch_axis: End
+    count: Count | None
+    default_level: None
 
 
 class Trainer(Section):
@@ -263,7 +309,9 @@ class Config(Section):
     prior: Prior
     operator: Choice
     noise: Choice
-    observations: Observations
+    observations: Simulated | Measured
+    simulation: Choice | None = None
+    export: list[Literal["tiff", "mat"]]
     sampler: Choice
     trainer: Trainer
     logger: Logger
@@ -285,15 +333,41 @@ def _checked(kind: type[Section], values: Any, *place: str) -> Any:
         raise InputError(f"{key} cannot be {problem['input']!r}: {reason}") from None
 
 
+def checked_choice(section: dict[str, Any], name: str, default: type[Choice] = AnyChoice) -> Any:
+    return _checked(Choice.known.get(str(section.get("_target_")), default), section, name)
+
+
+def _require_level(noise: dict[str, Any]) -> None:
+    """Measured data have no default noise level. The configs leave it null for them."""
+    built_in = str(noise.get("_target_")) in Choice.known
+    for key in "std", "peak":
+        if built_in and noise.get(key, 0) is None and not noise.get("path"):
+            other = " or noise.path" if "path" in noise else ""
+            other = ", or noise.std=auto to estimate it" if "simulated_std" in noise else other
+            raise InputError(f"the noise level must be stated: give noise.{key}{other}")
+
+
 def validate(values: dict[str, Any]) -> Config:
     """Check a resolved config, and name the first mistake in one line."""
     sections = {}
-    for name, field in Config.model_fields.items():
-        if field.annotation in (Choice, Model) and isinstance(section := values.get(name), dict):
-            default = AnyModel if field.annotation is Model else AnyChoice
-            kind = Choice.known.get(str(section.get("_target_")), default)
-            sections[name] = _checked(kind, section, name)
+    if isinstance(section := values.get("observations"), dict):
+        kind = Measured if "path" in section else Simulated
+        sections["observations"] = _checked(kind, section, "observations")
+        if kind is Measured and values.get("checkpoint"):
+            sections["dataset"] = AnyChoice(_target_="")
+    for name in "study", "dataset", "model", "operator", "simulation", "noise", "sampler":
+        if name not in sections and isinstance(section := values.get(name), dict):
+            if name == "noise":
+                _require_level(section)
+            sections[name] = checked_choice(
+                section, name, AnyModel if name == "model" else AnyChoice
+            )
     config = _checked(Config, values | sections)
+    special = config.study.target in Choice.known and "inversion" not in config.study.target
+    if special and (config.simulation or values["noise"].get("std") == "auto"):
+        raise InputError("an experiment takes neither simulation nor noise.std=auto")
+    if config.simulation and isinstance(config.observations, Measured):
+        raise InputError("simulation is for observations=simulated; a file is measured already")
     if config.observations.shard >= config.observations.shards:
         raise InputError(
             f"observations.shard must be below {config.observations.shards}, the shards"

@@ -41,11 +41,12 @@ def autoencoder(problem: Problem, trained: Autoencoder) -> Estimate:
     for group in problem.groups:
         noise = problem.noise.of(problem.y, group[:1])
         for index in group.split(BLOCK):
-            likelihood = Likelihood(problem.y[index].float(), problem.operator, noise, Affine(0, 1))
+            y, operator = problem.y[index].float().nan_to_num(0), problem.operator.of(group[:1])
+            likelihood = Likelihood(y, operator, noise, Affine(0, 1))
             target = LatentTarget(likelihood, decode, best.shape[1], log_weight=_no_prior)
             z = starts[index]
             for _ in range(2):
-                z = best_mode(target, z[:, :, None], z[..., :1])[:, None].expand(-1, 4, -1)
+                z = best_mode(target, z[:, :, None], z[..., :1])[:, None]
             best[index] = z[:, 0]
     return Estimate(problem.images(decode(best)))
 

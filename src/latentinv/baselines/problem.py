@@ -10,7 +10,7 @@ from torch import Tensor
 
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
-from latentinv.inference.measurement import Measurements, alike, checked
+from latentinv.inference.measurement import Measurements, alike, checked, own_rows
 from latentinv.limits import fits
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -73,11 +73,11 @@ class Problem:
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
         self._last: tuple[Tensor, System] | None = None
-        self.groups = alike(self.y, noise)
+        self.groups = alike(self.y, noise, own_rows(operator))
 
     @cached_property
     def _measurements(self) -> Measurements:
-        return Measurements(self.y, self.operator.dense(), self.noise)
+        return Measurements.of(self.y, self.operator, self.noise)
 
     def systems(self) -> Iterator[tuple[Tensor, System]]:
         """Each set of observations that share their noise: its indices and its system."""
@@ -88,7 +88,9 @@ class Problem:
 
     def _system(self, index: Tensor) -> System:
         if self.matrix_free:
-            return FreeSystem(self.y[index], self.operator, self.noise.of(self.y, index[:1]))
+            return FreeSystem(
+                self.y[index], self.operator.of(index[:1]), self.noise.of(self.y, index[:1])
+            )
         return DenseSystem(self._measurements.whitened(index, Affine(0, 1), torch.device("cpu")))
 
     def gather(self, solve: Callable[[System], dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -120,7 +120,8 @@ class FreeSystem(System):
 
     def __init__(self, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> None:
         self.operator, self.noise, self.root = operator, noise, noise.factor(y[:1].shape)
-        self.data, self.leftover, self.size = self._white(y), y.new_zeros(len(y)), y[0].numel()
+        self.data, self.leftover = self._white(y.nan_to_num(0)), y.new_zeros(len(y))
+        self.size = int((~y[0].isnan()).sum())
 
     def _white(self, y: Tensor) -> Tensor:
         return self.noise.whiten(y.double().flatten(1).T[None], self.root)[0].T

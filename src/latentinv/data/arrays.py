@@ -1,37 +1,138 @@
-"""Reading one array from a user's file."""
+"""Users' arrays, brought into the shape that the problem expects."""
 
-import zipfile
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from latentinv.data.formats import Stored, listed, open_array
 from latentinv.errors import InputError
-from latentinv.tensors import finite_tensor
+from latentinv.tensors import as_tensor, finite_tensor
 
 
 def read_array(path: str | Path, key: str | None = None) -> Tensor:
-    """The array in a `.npy` file, or the one named `key` in a `.npz` file. Nothing is unpickled."""
-    path = Path(path).expanduser()
-    try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            if not isinstance(content, np.ndarray):
-                content = content[_chosen(path, content.files, key)]
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path} is not a whole .npy or .npz file of numbers") from None
-    if content.dtype.kind not in "biuf":
-        raise InputError(f"{path} holds values of type {content.dtype}; expected real numbers")
-    return finite_tensor(content, str(path))
+    """The real, finite array in a file. A picture loses the axes that it has no use for."""
+    stored = open_array(path, key)
+    values = stored.read()
+    return real(grey(values).squeeze() if stored.kind == "picture" else values, stored.path)
 
 
-def _chosen(path: Path, names: list[str], key: str | None) -> str:
-    if key is None and len(names) == 1:
-        return names[0]
-    if key is None or key not in names:
-        raise InputError(f"{path} holds the arrays {', '.join(names)}; it needs a key from those")
-    return key
+def real(values: Any, name: str | Path) -> Tensor:
+    if np.iscomplexobj(values):
+        raise InputError(f"{name} holds complex values; expected real ones")
+    return finite_tensor(values, str(name))
+
+
+def grey(pictures: Any) -> Any:
+    """(image, channel, height, width), in one channel if its three are all equal."""
+    same = pictures.shape[1] == 3 and (pictures == pictures[:, :1]).all()
+    return pictures[:, :1] if same else pictures
+
+
+def flattening(stored: Stored, order: str | None, shape: Sequence[int], setting: str) -> str:
+    """The order in which a file's vectors run through arrays of `shape`."""
+    if order is None and stored.native and len(_squeezed(shape)) > 1:
+        raise InputError(
+            f"{stored.path} is from MATLAB, which flattens by columns: give {setting}=F if it was "
+            f"made for x(:), or {setting}=C if it runs through rows"
+        )
+    return order or "C"
+
+
+def _squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(side for side in shape if side != 1)
+
+
+def read_batch(
+    path: str | Path,
+    key: str | None,
+    shapes: Sequence[Sequence[int]],
+    batch_axis: str | None = None,
+    order: str | None = None,
+) -> tuple[Tensor, list[str]]:
+    """A batch (item, *shape) in one of `shapes`, from a file or a folder, and a name for each.
+
+    A file holds one item or several, whose axis is first or last. Complex values get a last axis
+    of two. `order` says how a file's matrix flattens where a vector is expected. NaN may remain.
+    """
+    path, parts, names = Path(path).expanduser(), list[Tensor](), list[str]()
+    for file in listed(path, nested=False) if path.is_dir() else [path]:
+        parts.append(_batch(open_array(file, key), shapes, batch_axis, order))
+        count = len(parts[-1])
+        shapes = [parts[-1].shape[1:]]
+        names += [file.name] if count == 1 else [f"{file.name}[{n}]" for n in range(count)]
+    return torch.cat(parts), names
+
+
+def _batch(
+    stored: Stored, shapes: Sequence[Sequence[int]], batch_axis: str | None, order: str | None
+) -> Tensor:
+    paired = stored.dtype.kind == "c"
+    for shape in shapes:
+        if paired and shape[-1] != 2:
+            continue
+        item = tuple(shape[:-1] if paired else shape)
+        if (values := _arranged(stored, item, batch_axis, order)) is not None:
+            return as_tensor(np.stack([values.real, values.imag], -1) if paired else values)
+    expected = _squeezed(shapes[0]) or (1,)
+    found = _squeezed(stored.shape) or (1,)
+    hint = ""
+    if len(expected) > 1 and _squeezed(expected[-2:][::-1]) in (found[-2:], found[:2]):
+        hint = "; it looks transposed"
+    elif paired and all(shape[-1] != 2 for shape in shapes):
+        hint = ", and real"
+    raise InputError(
+        f"{stored.path} holds {'complex ' if paired else ''}values of shape {found}, and each "
+        f"item must be {' or '.join(str(_squeezed(shape) or (1,)) for shape in shapes)}{hint}"
+    )
+
+
+def _arranged(
+    stored: Stored, item: tuple[int, ...], batch_axis: str | None, order: str | None
+) -> np.ndarray | None:
+    """The file's values as (item, *item), if its shape allows that."""
+    found, wanted = _squeezed(stored.shape), _squeezed(item)
+    if stored.kind == "picture":
+        if _squeezed(stored.shape[1:]) == wanted:
+            return stored.read().reshape(-1, *item)
+        if _squeezed(stored.shape[2:]) == wanted and (values := grey(stored.read())).shape[1] == 1:
+            return values.reshape(-1, *item)
+    # An image's channels may be first or last, and with a list of axes each reading is a transpose.
+    layouts = {wanted: list(range(len(wanted)))}
+    if len(item) == 3 and item[0] > 1 and len(wanted) > 1 and stored.kind != "picture":
+        layouts.setdefault((*wanted[1:], wanted[0]), [len(wanted) - 1, *range(len(wanted) - 1)])
+    for layout, axes in layouts.items():
+        if found == layout:
+            return stored.read().reshape(found).transpose(axes).reshape(1, *item)
+        fitting = {"first": found[1:] == layout, "last": found[:-1] == layout}
+        ends = [end for end, fits in fitting.items() if fits and batch_axis in (None, end)]
+        if not ends or (stored.kind == "picture" and len(wanted) > 1):
+            continue
+        if len(ends) == 2 and stored.kind in ("matlab", "table") and wanted:
+            raise InputError(f"{stored.path} has shape {found}; give batch_axis=first or last")
+        values = np.moveaxis(stored.read().reshape(found), 0 if ends[0] == "first" else -1, 0)
+        if stored.kind == "table" and len(values[0].flat) > 4 and _is_ramp(values[0]):
+            raise InputError(
+                f"{stored.path} begins with evenly spaced values, like a time axis; name the "
+                "column that holds the data with key"
+            )
+        return values.transpose(0, *(axis + 1 for axis in axes)).reshape(-1, *item)
+    if order and len(wanted) == 1 and math.prod(found) == wanted[0]:
+        return stored.read().reshape(1, *item, order=order)
+    if (
+        stored.kind != "matlab"
+        and len(wanted) > 1
+        and found[-1:] == (math.prod(item),)
+        and len(found) < 3
+    ):
+        return stored.read().reshape(-1, *item)
+    return None
+
+
+def _is_ramp(values: np.ndarray) -> bool:
+    steps = np.diff(values.ravel())
+    return bool(steps[0] > 0 and np.allclose(steps, steps.mean(), rtol=0.05, atol=0))

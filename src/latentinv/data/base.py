@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from torch import Tensor
+from latentinv.data.streamed import Images
 
 
 class DataSet(ABC):
@@ -11,5 +11,5 @@ class DataSet(ABC):
     value_range: tuple[float, float] | None = None
 
     @abstractmethod
-    def images(self, split: str) -> Tensor:
-        """(image, channel, height, width), in float32."""
+    def images(self, split: str) -> Images:
+        """(image, channel, height, width), as a tensor or streamed."""

@@ -22,11 +22,11 @@ from latentinv.inference.passes import GlobalPass, best_draws, local_pass, own_t
 from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
 from latentinv.noise import Noise
-from latentinv.operators import ForwardMap
+from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
 from latentinv.samplers import Draws, Langevin, Sampler
 from latentinv.samplers.descent import best_mode
-from latentinv.tensors import normal, spread_index
+from latentinv.tensors import finite_tensor, normal, spread_index
 
 MOST_IN_BLOCK = 8
 KEPT_VALUES = 2**19
@@ -36,8 +36,6 @@ RIVAL_SHARE = 0.05
 
 
 class GeneralSolver(Solver):
-    """`matrix` is the operator's, if it is linear."""
-
     def __init__(
         self,
         model: Model,
@@ -46,18 +44,26 @@ class GeneralSolver(Solver):
         y: Tensor,
         operator: ForwardMap,
         noise: Noise,
-        matrix: Tensor | None,
     ) -> None:
         super().__init__(model, sampler, seed)
         pixels = math.prod(model.prior.shape)
         self.size = block_size(2**23 // pixels**2, MOST_IN_BLOCK)
         self.kept = max(KEPT_VALUES // pixels, 256)
-        self.y, self.operator, self.noise, self.matrix = y, operator, noise, matrix
+        self.y, self.operator, self.noise = y, operator, noise
+        self._group: Tensor | None = None
+        self.matrix: Tensor | None = None
+        """That of the present group's operator, if it is linear."""
 
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
         y, noise = self.y[group[rows]], self.noise.of(self.y, group[:1])
-        y = y.to(self.model.device, torch.float32)
-        likelihood = Likelihood(y, self.operator, noise, self.model.prior.units)
+        operator, self._padding = self.operator.of(group[:1]), y[0].isnan()
+        if isinstance(operator, LinearOperator) and self._group is not group:
+            self._group, self.matrix = (
+                group,
+                finite_tensor(operator.dense(), "the operator's matrix"),
+            )
+        y = y.to(self.model.device, torch.float32).nan_to_num(0)
+        likelihood = Likelihood(y, operator, noise, self.model.prior.units)
         if self.model.covariance is None:
             return self._without_residual(likelihood, generator)
         return self._with_residual(likelihood, generator)
@@ -77,6 +83,9 @@ class GeneralSolver(Solver):
         with self.timed("evidence"):
             evidence, error = log_evidence(target, draws, generator)
             evidence = evidence + likelihood.constant(model.decode(best_draws(draws)))
+            if self._padding.any():
+                spare = likelihood.y.new_zeros(1, int(self._padding.sum()))
+                evidence = evidence - likelihood.noise.log_likelihood(spare, spare)
         with self.timed("fit_check"):
             p_value = self._p_values(self._stand_ins(likelihood, draws), draws)
         with self.timed("summaries"):
@@ -139,20 +148,20 @@ class GeneralSolver(Solver):
         model, passes = self.model, []
         refined = self.matrix is None and model.covariance is not None
         for y, decoded in zip(likelihood.y, model.decode(best_draws(draws)), strict=True):
-            group = self._linearised(likelihood.noise, y, decoded)
+            group = self._linearised(likelihood, y, decoded)
             for _ in range(RELINEARISATIONS if refined else 0):
                 conditional = GaussianConditional(group.system, group.problem.data[0])
-                group = self._linearised(likelihood.noise, y, conditional.mean(decoded[None])[0])
+                group = self._linearised(likelihood, y, conditional.mean(decoded[None])[0])
             passes.append(GlobalPass(model, group, self.seed, CHECKING_EXAMPLES))
         return passes
 
-    def _linearised(self, noise: Noise, y: Tensor, flat: Tensor) -> Group:
+    def _linearised(self, likelihood: Likelihood, y: Tensor, flat: Tensor) -> Group:
         x = self.model.images(flat).float()
-        clean = self.operator(x)
-        data, gaussian = noise.stand_in(y[None], clean[None])
-        matrix, data = self.matrix, data.double().cpu()
+        clean = likelihood.operator(x)
+        data, gaussian = likelihood.noise.stand_in(y[None], clean[None])
+        matrix, data = self.matrix, data.double().cpu().masked_fill(self._padding, torch.nan)
         if matrix is None:
-            matrix = self.operator.jacobian(x).cpu()
+            matrix = likelihood.operator.jacobian(x).cpu()
             data = data - clean.cpu() + (matrix @ x.double().cpu().flatten()).view_as(data)
         return self.model.group(Measurements(data, matrix, gaussian), torch.arange(1))
 

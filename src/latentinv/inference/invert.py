@@ -3,7 +3,7 @@
 import copy
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch import Tensor
 from latentinv.errors import InputError
 from latentinv.inference.general import GeneralSolver
 from latentinv.inference.linear import LinearSolver
-from latentinv.inference.measurement import Measurements, alike, checked
+from latentinv.inference.measurement import Measurements, alike, checked, own_rows
 from latentinv.inference.model import Model
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.resuming import prepare
@@ -23,7 +23,7 @@ from latentinv.priors.density import DensityPrior
 from latentinv.priors.prior import Prior
 from latentinv.progress import progress_bar
 from latentinv.samplers import Langevin, Sampler
-from latentinv.tensors import Array, finite_tensor, inference_device
+from latentinv.tensors import Array, inference_device
 
 
 class TrustWarning(UserWarning):
@@ -60,7 +60,7 @@ def invert(
     home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)
     stored: Parts = {}
     with progress_bar("Inverting", len(y), progress, "image") as bar:
-        for group in alike(y, noise):
+        for group in alike(y, noise, own_rows(operator)):
             for rows in torch.arange(len(group)).split(solver.size):
                 index = group[rows]
                 _store(
@@ -84,20 +84,20 @@ def invert(
 def _solver(
     y: Tensor, operator: ForwardMap, noise: Noise, model: Model, sampler: Sampler[Any], seed: int
 ) -> Solver:
-    matrix = None
-    if isinstance(operator, LinearOperator):
-        matrix = finite_tensor(operator.dense(), "the operator's matrix").cpu()
-        if isinstance(noise, GaussianNoise) and not isinstance(model.prior, DensityPrior):
-            return LinearSolver(model, sampler, seed, Measurements(y, matrix, noise))
+    exact = isinstance(noise, GaussianNoise) and not isinstance(model.prior, DensityPrior)
+    if exact and isinstance(operator, LinearOperator):
+        return LinearSolver(
+            model, sampler, seed, Measurements.of(y, operator, cast(GaussianNoise, noise))
+        )
     operator = copy.deepcopy(operator).to(model.device)
     with torch.enable_grad():
         z = torch.zeros(1, model.prior.latent_dim, device=model.device, requires_grad=True)
-        if not operator(model.images(model.decode(z))).requires_grad:
+        if not operator.of(torch.arange(1))(model.images(model.decode(z))).requires_grad:
             raise InputError(
                 "with this operator and noise, the operator and the decoder must be "
                 "differentiable: write them in torch, without detach() or NumPy"
             )
-    return GeneralSolver(model, sampler, seed, y, operator, noise, matrix)
+    return GeneralSolver(model, sampler, seed, y, operator, noise)
 
 
 def _store(stored: Parts, parts: Parts, index: Tensor, count: int) -> None:

@@ -1,15 +1,19 @@
 """Linear measurements in the form that inference uses: white noise and few rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
 from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap
+from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.operators.base import verify
 from latentinv.priors.vae import Affine
-from latentinv.tensors import Array, finite_tensor
+from latentinv.tensors import Array, as_tensor, finite_tensor
 
 
 @dataclass(frozen=True)
@@ -29,45 +33,82 @@ class Whitened:
 
 
 def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
-    """A user's measurements as a batch (observation, *output_shape) on the CPU."""
+    """A user's measurements as a batch (observation, *output_shape) on the CPU.
+
+    Entries that only pad a shorter measurement come back as NaN.
+    """
     if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
         raise InputError("expected y, an operator and a noise model, in that order")
-    y = finite_tensor(y, "y").cpu().clone()
+    verify(operator)
+    y = y if isinstance(y, Tensor) or not np.iscomplexobj(y) else torch.tensor(np.array(y, complex))
+    paired = isinstance(y, Tensor) and y.is_complex() and operator.output_shape[-1] == 2
+    y = as_tensor(torch.view_as_real(cast(Tensor, y)) if paired else y).detach().cpu()
     y = y[None] if y.shape == operator.output_shape else y
     if y.shape[1:] != operator.output_shape or not len(y):
         raise InputError(
             f"y has shape {tuple(y.shape)}, and the operator gives {operator.output_shape} "
             "for each observation"
         )
+    if operator.mask_count not in (None, 1, len(y)):
+        raise InputError(f"there are {operator.mask_count} masks, and {len(y)} observations")
+    padding = operator.padded_entries(len(y))
+    if padding.any() and isinstance(noise, GaussianNoise) and noise.full:
+        raise InputError("correlated noise needs masks that keep equally many values")
+    y = finite_tensor(y.masked_fill(padding, 0), "y")
     noise.check(y)
-    return y
+    return y.masked_fill(padding, torch.nan)
 
 
-def alike(y: Tensor, noise: Noise) -> list[Tensor]:
-    """The indices of each set of observations that share their noise."""
+def own_rows(operator: ForwardMap) -> Tensor | None:
+    """The places that each observation's mask picks, if each has its own."""
+    picked = operator.picked_rows() if (operator.mask_count or 0) > 1 else None
+    return picked[1] if picked else None
+
+
+def alike(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]:
+    """The indices of each set of observations that share their noise and their `own_rows`."""
     labels = noise.levels(y)
-    return [(labels == label).nonzero()[:, 0] for label in labels.unique()]
+    if rows is not None:
+        labels = torch.cat([labels[:, None], rows], 1).unique(dim=0, return_inverse=True)[1]
+    return list(labels.argsort(stable=True).split(labels.bincount().tolist()))
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """`y` (observation, *output_shape), the operator's dense matrix and the noise."""
+    """`y` (observation, *output_shape), the operator's dense matrix and the noise.
+
+    With `rows` (observation, measurement), each observation has those rows of the matrix.
+    """
 
     y: Tensor
     matrix: Tensor
     noise: GaussianNoise
+    rows: Tensor | None = None
+
+    @classmethod
+    def of(cls, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> "Measurements":
+        picked = operator.picked_rows() if operator.mask_count else None
+        whole, rows = picked or (operator, None)
+        matrix = finite_tensor(cast(LinearOperator, whole).dense(), "the operator's matrix")
+        return cls(y, matrix, noise, rows if rows is None else rows.expand(len(y), -1))
+
+    @cached_property
+    def groups(self) -> list[Tensor]:
+        return alike(self.y, self.noise, self.rows)
 
     def whitened(self, index: Tensor, units: Affine, device: torch.device) -> Whitened:
-        """The problem of the observations at `index`, which are `alike`.
+        """The problem of the observations at `index`, which are in one group.
 
         Its images are those that `units` turns into the user's.
         """
-        y, noise = self.y[index], self.noise.of(self.y, index[:1])
-        centred = y.flatten(1).double() - units.offset * self.matrix.sum(1)
-        root = noise.factor(y[:1].shape)
-        both = torch.cat([self.matrix * units.scale, centred.T], 1).to(device)
-        white = noise.whiten(both[None], root)[0]
-        matrix, data = white[:, : self.matrix.shape[1]], white[:, self.matrix.shape[1] :].T
+        y, noise = self.y[index].flatten(1).double(), self.noise.of(self.y, index[:1])
+        matrix = self.matrix if self.rows is None else self.matrix[self.rows[index[0]]]
+        root = noise.factor(self.y[:1].shape)
+        if not (seen := ~y[0].isnan()).all():
+            y, matrix, root = y[:, seen], matrix[seen], root[:, seen]
+        both = torch.cat([matrix * units.scale, (y - units.offset * matrix.sum(1)).T], 1)
+        white = noise.whiten(both[None].to(device), root)[0]
+        matrix, data = white[:, : matrix.shape[1]], white[:, matrix.shape[1] :].T
         return _compress(matrix, data, float(noise.log_normaliser(root)))
 
 

@@ -14,7 +14,7 @@ from latentinv.errors import InputError
 from latentinv.inference.censored import CensoredConditional
 from latentinv.inference.conditional import GaussianConditional, Marginalised
 from latentinv.inference.localise import Locality
-from latentinv.inference.measurement import Measurements, Whitened, alike
+from latentinv.inference.measurement import Measurements, Whitened
 from latentinv.priors.prior import Prior
 from latentinv.tensors import normal, stream
 
@@ -68,7 +68,7 @@ class Model:
 
     def each(self, measurements: Measurements) -> Iterator[tuple[int, Group, int]]:
         """Every observation's index, with its group and its row there."""
-        for index in alike(measurements.y, measurements.noise):
+        for index in measurements.groups:
             group = self.group(measurements, index)
             for row, number in enumerate(index.tolist()):
                 yield number, group, row

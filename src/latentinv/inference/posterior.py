@@ -61,6 +61,7 @@ class Posterior:
     adjusted: bool
     seed: int
     seconds: dict[str, float] = field(default_factory=dict)
+    names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, parts: Parts, **rest: Any) -> "Posterior":
@@ -68,6 +69,11 @@ class Posterior:
         own: dict[str, Any] = {name: parts[name].to(rest["y"].dtype) for name in IMAGES}
         own |= {name: parts[name] for name in CHAINS + VALUES}
         return cls(**own, details={k: v for k, v in parts.items() if k not in own}, **rest)
+
+    @property
+    def labels(self) -> list[str]:
+        """Each observation's name, or else its number."""
+        return list(self.names) or [str(index) for index in range(len(self))]
 
     @property
     def parts(self) -> Parts:
@@ -119,7 +125,8 @@ class Posterior:
 
     def warnings(self) -> list[str]:
         """Every reason to distrust these results, as sentences."""
-        lines = [f"Observation {i}: {note}." for i, note in enumerate(self.concerns()) if note]
+        pairs = zip(self.labels, self.concerns(), strict=True)
+        lines = [f"Observation {name}: {note}." for name, note in pairs if note]
         if self.misfit.any():
             lines.append(
                 "A misfit is unlike what this prior, operator and noise produce, so its error "

@@ -51,12 +51,12 @@ def sbc_ranks(
     )
     model = Model(prior, torch.device("cpu"))
     given_z = torch.empty(latents.shape[:2], dtype=torch.float64)
-    for index, group, row in model.each(Measurements(y, operator.dense(), assumed)):
+    for index, group, row in model.each(Measurements.of(y, operator, assumed)):
         decoded = model.decode(latents[index] / prior.latent_std)
         given_z[index] = group.system.log_likelihood(group.problem, row, decoded)
     images = torch.cat([x[:, None], posterior.sample(RANKED_DRAWS)], 1)
     given_x = torch.stack(
-        [assumed.log_likelihood(y, operator(part)) for part in images.unbind(1)], 1
+        [assumed.log_likelihood(y.nan_to_num(0), operator(part)) for part in images.unbind(1)], 1
     )
     values = {"p(y|z)": given_z, "p(y|x)": given_x}
     values |= {f"z[{axis}]": part for axis, part in enumerate(latents.unbind(2))}

@@ -14,7 +14,7 @@ from latentinv.inference.posterior import Posterior
 from latentinv.inference.summary import LEVELS
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
-from latentinv.priors.trained import TrainedPrior
+from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, finite_tensor, stream
 
 
@@ -73,13 +73,14 @@ def score_images(
 def simulate(x: Array, operator: ForwardMap, noise: Noise, seed: int = 0) -> Tensor:
     """Noisy measurements of images (observation, *shape). More images leave the first's alone."""
     x = finite_tensor(x, "x").cpu()
-    return noise.sample(operator(x.view(-1, *x.shape[-3:])), stream(seed, "noise"))
+    y = noise.sample(operator(x.view(-1, *x.shape[-3:])), stream(seed, "noise"))
+    return y.masked_fill(operator.padded_entries(len(y)), torch.nan)
 
 
 def calibrate(
     operator: ForwardMap,
     noise: Noise,
-    prior: TrainedPrior,
+    prior: Prior,
     count: int = 50,
     seed: int = 0,
     **options: Any,
@@ -89,13 +90,15 @@ def calibrate(
     It tells what the error bars are worth where no truth is known. `options` go to `invert`.
     """
     truth = held_out(prior, count)
+    if operator.mask_count:
+        operator = operator.of(torch.arange(count) % operator.mask_count)
     y = simulate(truth, operator, noise, seed)
     return score(invert(y, operator, noise, prior, seed=seed, **options), truth)
 
 
-def held_out(prior: TrainedPrior, count: int) -> Tensor:
+def held_out(prior: Prior, count: int) -> Tensor:
     """The last `count` of the prior's examples. The first ones fitted its residual's width."""
-    examples = prior.examples if isinstance(prior, TrainedPrior) else []
+    examples = prior.examples
     if not 0 < count <= len(examples):
         raise InputError(f"asked for {count} held-out examples, and the prior has {len(examples)}")
-    return prior.examples[-count:]
+    return examples[-count:]

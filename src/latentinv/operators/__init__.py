@@ -1,14 +1,20 @@
 """Forward maps from images to measurements."""
 
+from latentinv.operators.adapters import adapt
 from latentinv.operators.base import ForwardMap, LinearOperator, dot_test
 from latentinv.operators.blur import Blur
+from latentinv.operators.combined import compose, stack
+from latentinv.operators.downsampling import Downsampling
 from latentinv.operators.matrix import Matrix, Sensing
+from latentinv.operators.mri import MRI
 from latentinv.operators.nonlinear import FourierMagnitude, Function, Transmission
 from latentinv.operators.subsampling import Identity, Subsampling
 from latentinv.operators.tomography import Tomography
 
 __all__ = [
+    "MRI",
     "Blur",
+    "Downsampling",
     "ForwardMap",
     "FourierMagnitude",
     "Function",
@@ -19,5 +25,8 @@ __all__ = [
     "Subsampling",
     "Tomography",
     "Transmission",
+    "adapt",
+    "compose",
     "dot_test",
+    "stack",
 ]

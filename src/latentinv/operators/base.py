@@ -4,6 +4,8 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +29,9 @@ def _batched(
 class ForwardMap(nn.Module, ABC):
     """A map from images of `shape` to measurements of `output_shape`."""
 
+    mask_count: int | None = None
+    """How many observations it has a mask for, where each has its own."""
+
     def __init__(self, shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()
         self.shape = image_shape(shape)
@@ -39,6 +44,27 @@ class ForwardMap(nn.Module, ABC):
     def forward(self, x: Array) -> Tensor:
         """Measure images with any number of batch axes."""
         return _batched(self.measure, x, self.shape, self.output_shape)
+
+    def of(self, index: Tensor) -> Self:
+        """The map of the observations at `index`. That of a single one takes any batch."""
+        return self
+
+    def picked_rows(self) -> "tuple[ForwardMap, Tensor] | None":
+        """If this map picks entries of another's flat output: that one, and the places.
+
+        They are (observation, measurement), in one row if shared, and -1 where they only pad.
+        """
+        return None
+
+    def padded_entries(self, count: int) -> Tensor:
+        """The entries of `count` measurements that only make their lengths equal."""
+        picked = self.picked_rows()
+        spare = (
+            torch.zeros((), dtype=torch.bool)
+            if picked is None
+            else (picked[1] < 0).view(-1, *self.output_shape)
+        )
+        return spare.expand(count, *self.output_shape)
 
     def jacobian(self, x: Tensor) -> Tensor:
         """The derivative (measurement, pixel) at one image, in float64."""
@@ -55,12 +81,55 @@ class ForwardMap(nn.Module, ABC):
         return y if y.ndim == 3 else y.reshape(1, -1, y.shape[-1])
 
 
-class LinearOperator(ForwardMap):
-    """A linear forward map. A subclass writes `measure` and `back_project`."""
+class _Transposable(torch.autograd.Function):
+    """A linear operator's gradient is its adjoint, also where it is not written in torch."""
 
-    @abstractmethod
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, operator: "LinearOperator") -> Tensor:
+        ctx.operator = operator
+        return operator.measure(x.detach())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.operator.back_project(gradient).reshape(-1, *ctx.operator.shape), None
+
+
+class LinearOperator(ForwardMap):
+    """A linear forward map. A subclass writes `measure`, and may write `back_project`."""
+
+    _transposed: Tensor | None = None
+
+    def forward(self, x: Array) -> Tensor:
+        x = as_tensor(x)
+        if not x.requires_grad or (
+            type(self).back_project is LinearOperator.back_project and self._in_torch
+        ):
+            return super().forward(x)
+        return _batched(
+            lambda own: _Transposable.apply(own, self), x, self.shape, self.output_shape
+        )
+
     def back_project(self, y: Tensor) -> Tensor:
-        """The exact transpose of `measure`: (batch, *output_shape) to (batch, *shape)."""
+        """The exact transpose of `measure`: (batch, *output_shape) to (batch, *shape).
+
+        By default it comes from autograd, or from the matrix if `measure` is not in torch.
+        """
+        if self._in_torch:
+            with torch.enable_grad():
+                x = y.new_zeros(len(y), *self.shape, requires_grad=True)
+                return torch.autograd.grad(self.measure(x).reshape(y.shape), x, y)[0]
+        if self._transposed is None:
+            self._transposed = self.dense()
+        return y.flatten(1) @ self._transposed.to(y)
+
+    @cached_property
+    def _in_torch(self) -> bool:
+        with torch.enable_grad():
+            try:
+                return self.measure(torch.zeros(1, *self.shape, requires_grad=True)).requires_grad
+            except RuntimeError as error:
+                # NumPy refuses a tensor with a graph. Other errors are for the real call to raise.
+                return "numpy" not in str(error).lower()
 
     def adjoint(self, y: Array) -> Tensor:
         """Apply the transpose to measurements with any number of batch axes."""
@@ -74,18 +143,52 @@ class LinearOperator(ForwardMap):
             operator(nn.functional.one_hot(index, pixels).double().view(-1, *self.shape)).flatten(1)
             for index in torch.arange(pixels).split(256)
         ]
-        matrix = torch.cat(columns).T.double().contiguous()
-        x = normal(matrix, stream(0), *self.shape)
-        if (operator(x).flatten() - matrix @ x.flatten()).norm() > 1e-3 * matrix.norm():
-            raise InputError(f"{type(self).__name__}.measure is not linear")
-        return matrix
+        return torch.cat(columns).T.double().contiguous()
 
 
+def _probes(operator: ForwardMap, count: int, seed: int = 0) -> Tensor:
+    return normal(torch.empty(0, dtype=torch.float64), stream(seed), count, *operator.shape)
+
+
+@torch.no_grad()
+def is_linear(operator: ForwardMap) -> bool:
+    """Whether a mixture of random images gives the same mixture of measurements."""
+    x = _probes(operator, 2)
+    first, second, mixed = operator(torch.cat([x, 3 * x[:1] - 0.5 * x[1:]]))
+    return bool((mixed - 3 * first + 0.5 * second).norm() <= 1e-4 * mixed.norm())
+
+
+@torch.no_grad()
 def dot_test(operator: LinearOperator, seed: int = 0) -> float:
     """|<Ax, y> - <x, A'y>| / (|Ax| |y|) for random float64 vectors: about 1e-16 if right."""
-    generator, like = stream(seed), torch.empty(0, dtype=torch.float64)
-    x = normal(like, generator, *operator.shape)
-    y = normal(like, generator, *operator.output_shape)
+    x, other = _probes(operator, 2, seed)
     measured = operator(x)
+    # A part of y along A x shows a wrong factor in full, where a random y would dilute it.
+    y = measured + operator(other)
+    y = y + normal(y, stream(seed, "y")) * y.square().mean().sqrt()
     gap = (measured * y).sum() - (x * operator.adjoint(y)).sum()
     return float(gap.abs() / (measured.norm() * y.norm()).clamp_min(1e-300))
+
+
+def verify(operator: ForwardMap) -> None:
+    """Refuse an operator that is not what it declares."""
+    operator, name = copy.deepcopy(operator.of(torch.arange(1))), type(operator).__name__
+    linear = isinstance(operator, LinearOperator)
+    operator.to("cpu", torch.float64 if linear else torch.float32)
+    with torch.no_grad():
+        found = operator.measure(
+            _probes(operator, 3).to(torch.float64 if linear else torch.float32)
+        )
+    if len(found) != 3 or found[0].numel() != math.prod(operator.output_shape):
+        raise InputError(
+            f"{name} declares {operator.output_shape}, and gives {tuple(found.shape[1:])}"
+        )
+    if not isinstance(operator, LinearOperator):
+        return
+    if not is_linear(operator):
+        raise InputError(f"{name}.measure is not linear")
+    if not (error := max(dot_test(operator, seed) for seed in range(2))) < 1e-4:
+        raise InputError(
+            f"the adjoint of {name} fails the dot test, by {error:.1e}; mend it, or leave it out "
+            "and it comes from autograd"
+        )

@@ -33,7 +33,8 @@ def _padding(length: int, taps: int, boundary: str) -> Tensor:
 class Blur(LinearOperator):
     """Convolve each channel as `scipy.ndimage.convolve` does, and keep every `stride`-th pixel.
 
-    Give a Gaussian's `sigma` in pixels, or any `kernel` (height, width), which is used as it is.
+    Give a Gaussian's `sigma` in pixels, or any `kernel` (height, width), or one for each channel.
+    It is used as it is.
     The boundaries `zero`, `periodic` and `reflect` are SciPy's `constant`, `wrap` and `reflect`.
     """
 
@@ -55,17 +56,19 @@ class Blur(LinearOperator):
             taps = torch.outer(_gaussian(sigma, height), _gaussian(sigma, width))
         else:
             raise InputError("give either sigma or kernel")
-        if taps.ndim != 2 or not taps.numel():
-            raise InputError(f"kernel must be (height, width), got {tuple(taps.shape)}")
+        if taps.shape[:-2] not in ((), (1,), self.shape[:1]) or not taps.numel():
+            raise InputError(
+                f"kernel must be (height, width), or one for each channel; got {tuple(taps.shape)}"
+            )
         self.stride = stride
-        self.rows = nn.Buffer(_padding(height, taps.shape[0], boundary))
-        self.columns = nn.Buffer(_padding(width, taps.shape[1], boundary))
+        self.rows = nn.Buffer(_padding(height, taps.shape[-2], boundary))
+        self.columns = nn.Buffer(_padding(width, taps.shape[-1], boundary))
         self.kernel = nn.Buffer(taps)
 
     def _correlate(self, padded: Tensor, transpose: bool) -> Tensor:
         """Circular correlation with the flipped kernel. The kept corner never wraps around."""
         size = (len(self.rows), len(self.columns))
-        response = torch.fft.rfft2(self.kernel.to(padded).flip(0, 1), size)
+        response = torch.fft.rfft2(self.kernel.to(padded).flip(-2, -1), size)
         spectrum = torch.fft.rfft2(padded, size) * (response if transpose else response.conj())
         return torch.fft.irfft2(spectrum, size)
 

@@ -1,5 +1,8 @@
 """Covariances over all the pixels of an image."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -59,9 +62,14 @@ def fit_covariance(residuals: Tensor) -> Tensor:
     return _blends(residuals, [shares[scores.index(min(scores))]])[0].float()
 
 
+def moment_images(shape: Sequence[int]) -> int:
+    """How many images `fit_moments` uses at most."""
+    return max(MOST_VALUES // math.prod(shape), 1000)
+
+
 def fit_moments(images: Tensor) -> tuple[Tensor, Tensor]:
     """The mean (pixel,) and the covariance of images (image, *shape) in any unit, in float64."""
-    images = images[: max(MOST_VALUES // images[0].numel(), 1000)].double()
+    images = images[: moment_images(images.shape[1:])].double()
     mean = images.mean(0)
     scale = 4 * float((images - mean).std()) or 1.0
     return mean.flatten(), fit_covariance((images - mean) / scale).double() * scale**2

@@ -56,6 +56,13 @@ class Prior:
         )
         self.units = Affine(0.0, 1.0)
 
+    @property
+    def examples(self) -> Tensor:
+        """The held-out images (image, *shape), in the user's unit."""
+        held = self.unit_examples()
+        flat = torch.empty(0, math.prod(self.shape)) if held is None else held[0]
+        return self.clip(self.units(flat)).unflatten(1, self.shape)
+
     def unit_decoder(self) -> nn.Module:
         """The map from the standard latent to images."""
         return nn.Sequential(Affine(0.0, self.latent_std), self.decoder)

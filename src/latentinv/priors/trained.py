@@ -69,11 +69,6 @@ class TrainedPrior(Prior):
         return TrainedPrior(fitted, self.covariance)
 
     @property
-    def examples(self) -> Tensor:
-        """The held-out images (image, *shape), in the user's unit."""
-        return self.clip(self.units(self.fitted.examples)).view(-1, *self.shape)
-
-    @property
     def moments(self) -> tuple[Tensor, Tensor] | None:
         """The training images' mean (pixel,) and covariance in the user's unit, if it has them."""
         if not self.fitted.moments:

@@ -40,8 +40,15 @@ def draw_grid(
     Three channels on a grey scale show as colour; otherwise channels stand side by side.
     """
     coloured = images.shape[2] == 3 and colours == "gray"
+    drawn = None
     for (row, column), _ in np.ndenumerate(np.empty(images.shape[:2])):
         image = images[row, column]
+        if image.shape[1] == 1 and image.shape[2] > 1:
+            # A signal is a curve, which fills the cell where it spans the scale.
+            share = ((image[:, 0] - scale[0]) / (scale[1] - scale[0] or 1)).clamp(-0.02, 1.02)
+            along = np.linspace(column - 0.47, column + 0.47, image.shape[2])
+            axes.plot(along, (row + 0.45 - 0.9 * share).T.numpy(), color="C0", linewidth=0.8)
+            continue
         if coloured:
             shown = ((image - scale[0]) / (scale[1] - scale[0] or 1)).nan_to_num(0.5).clamp(0, 1)
             shown = shown.permute(1, 2, 0)
@@ -52,7 +59,9 @@ def draw_grid(
         drawn.set_clim(*scale)
     axes.set(xlim=(-0.5, images.shape[1] - 0.5), ylim=(len(images) - 0.5, -0.5))
     axes.set(xticks=[], yticks=[], aspect="auto", frame_on=False)
-    if bar:
+    if bar and drawn is None:
+        axes.set_xlabel(f"{scale[0]:.3g} to {scale[1]:.3g}", fontsize=8)
+    elif drawn is not None and bar:
         colourbar = axes.figure.colorbar(
             drawn,
             cax=axes.inset_axes((0.05, -0.06 / len(images) - 0.01, 0.9, 0.06 / len(images))),

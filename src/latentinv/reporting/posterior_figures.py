@@ -1,5 +1,6 @@
 """Figures of an inversion."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -31,9 +32,16 @@ def write_posterior_figures(
     )
 
 
+def pictures(operator: ForwardMap, y: Tensor, index: Sequence[int]) -> Tensor:
+    """The measurements at `index`, as images."""
+    return torch.stack([operator.of(torch.tensor([i])).picture(y[i]) for i in index])
+
+
 def _annotate(figure: Figure, posterior: Posterior, index: list[int]) -> None:
     notes = posterior.concerns()
-    label_rows(figure.axes[0], [str(i) for i in index], [notes[i] for i in index])
+    label_rows(
+        figure.axes[0], [posterior.labels[i][-24:] for i in index], [notes[i] for i in index]
+    )
     if not posterior.adjusted:
         figure.suptitle(UNADJUSTED, color=ALARM, fontsize=10)
 
@@ -43,14 +51,14 @@ def reconstructions(
 ) -> Figure:
     """Truth, measurement, mean, MAP, standard deviation and error, a row for each of `index`."""
     mean, std = posterior.mean[index], posterior.std[index]
-    measured = torch.stack([operator.picture(y) for y in posterior.y[index]])
+    measured = pictures(operator, posterior.y, index)
     errors = {} if truth is None else {"Error": (mean - truth[index]).abs()}
     grey, heat = posterior.prior.value_range or limits(mean), (0, limits(std, *errors.values())[1])
     columns = {} if truth is None else {"Truth": (truth[index], grey, "gray")}
     columns["Measurement"] = (measured, limits(measured), "gray")
     columns["Mean"], columns["MAP"] = (mean, grey, "gray"), (posterior.map[index], grey, "gray")
     columns |= {name: (part, heat, "magma") for name, part in ({"Std": std} | errors).items()}
-    margin = 1.4 if any(posterior.concerns()[i] for i in index) else 0.3
+    margin = 1.4 if posterior.names or any(posterior.concerns()[i] for i in index) else 0.3
     figure, axes = page(1, len(columns), (1.25 * len(columns) + margin, 1.17 * len(index) + 0.6))
     for panel, (title, (images, scale, colours)) in zip(axes[0], columns.items(), strict=True):
         draw_grid(panel, images[:, None], scale, colours, bar=True)

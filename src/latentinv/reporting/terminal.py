@@ -16,6 +16,7 @@ ROWS = {
     "gross_misses": "Gross misses",
     "held_out.psnr": "PSNR on held-out examples (dB)",
     "held_out.coverage": "Coverage on held-out examples",
+    "noise.std": "Estimated noise level",
     "converged": "Converged",
     "rhat_max": "Largest R-hat",
     "ess_min": "Smallest effective sample size",

@@ -32,5 +32,6 @@ def inversion_metrics(posterior: Posterior, score: Score | None) -> dict[str, An
         "log_evidence": float(posterior.log_evidence.mean()),
         "log_evidence_error": float(posterior.log_evidence_error.norm() / len(posterior)),
         "timings": posterior.seconds | {"inference": sum(posterior.seconds.values())},
-        "observations": {name: values.tolist() for name, values in each.items()},
+        "observations": ({"name": list(posterior.names)} if posterior.names else {})
+        | {name: values.tolist() for name, values in each.items()},
     }

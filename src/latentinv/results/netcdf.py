@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.atomic import atomic_path
+from latentinv.atomic import atomic_buffer
 from latentinv.diagnostics.convergence import chain_groups
 from latentinv.inference.posterior import Posterior
 
@@ -19,7 +19,7 @@ def write_draws(posterior: Posterior, path: Path) -> None:
         "posterior": {"z": posterior.z},
         "sample_stats": {"lp": -posterior.potential, "acceptance_rate": posterior.acceptance},
     }
-    with atomic_path(path) as partial, h5netcdf.File(partial, "w") as file:
+    with atomic_buffer(path) as partial, h5netcdf.File(partial, "w") as file:
         for title, variables in groups.items():
             group = file.create_group(title)
             group.attrs["inference_library"] = "latentinv"

@@ -1,7 +1,9 @@
 """A posterior as the files of a run folder."""
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,7 +24,7 @@ from latentinv.results.shards import find_shards
 FORMAT = 2
 
 
-def save_posterior(posterior: Posterior, folder: Path, **extras: Tensor) -> None:
+def save_posterior(posterior: Posterior, folder: Path, **extras: Any) -> None:
     """Write `prior.ckpt`, `estimates.npz`, `posterior.nc` and `model.pt`.
 
     `extras` go into `estimates.npz`.
@@ -31,7 +33,7 @@ def save_posterior(posterior: Posterior, folder: Path, **extras: Tensor) -> None
     arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
     arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}
     arrays |= {"converged": posterior.converged, "misfit": posterior.misfit}
-    arrays |= extras
+    arrays |= extras | ({"names": np.array(posterior.names)} if posterior.names else {})
     posterior.prior.save(folder / "prior.ckpt")
     write_arrays(arrays, folder / "estimates.npz")
     write_draws(posterior, folder / "posterior.nc")
@@ -40,12 +42,13 @@ def save_posterior(posterior: Posterior, folder: Path, **extras: Tensor) -> None
         "details": posterior.details,
         "adjusted": posterior.adjusted,
         "seed": posterior.seed,
+        "names": list(posterior.names),
         "seconds": posterior.seconds,
     }
     if measurements is not None:
         root, full = measurements.noise.root, measurements.noise.full
         model["noise"] = {"covariance": root @ root.T} if full else {"std": root}
-        model["matrix"] = measurements.matrix
+        model["matrix"], model["rows"] = measurements.matrix, measurements.rows
     save_plain(model, folder / "model.pt")
 
 
@@ -72,6 +75,10 @@ def joined(shards: list[Posterior]) -> Posterior:
             roots = [own.noise.root.expand(len(own.y), *noise.root.shape[1:]) for own in each]
             noise = GaussianNoise(torch.cat(roots))
         measurements = Measurements(y, measurements.matrix, noise)
+        if each[0].rows is not None:
+            measurements = replace(
+                measurements, rows=torch.cat([cast(Tensor, own.rows) for own in each])
+            )
     return Posterior.of(
         {name: torch.cat([shard.parts[name] for shard in shards]) for name in first.parts},
         y=y,
@@ -79,6 +86,7 @@ def joined(shards: list[Posterior]) -> Posterior:
         measurements=measurements,
         adjusted=first.adjusted,
         seed=first.seed,
+        names=tuple(name for shard in shards for name in shard.names),
         seconds={stage: sum(s.seconds.get(stage, 0) for s in shards) for stage in first.seconds},
     )
 
@@ -95,7 +103,9 @@ def _loaded(folder: Path) -> Posterior:
         raise InputError(f"the run folder {folder} is damaged: {error}") from None
     y, measurements = arrays.pop("observation"), None
     if "matrix" in model:
-        measurements = Measurements(y, model["matrix"], GaussianNoise(**model["noise"]))
+        measurements = Measurements(
+            y, model["matrix"], GaussianNoise(**model["noise"]), model.get("rows")
+        )
     return Posterior.of(
         arrays | (stacked(model["localities"]) if model["format"] == 1 else model["details"]),
         y=y,
@@ -103,5 +113,6 @@ def _loaded(folder: Path) -> Posterior:
         measurements=measurements,
         adjusted=model["adjusted"],
         seed=model["seed"],
+        names=tuple(model.get("names", ())),
         seconds=model["seconds"],
     )

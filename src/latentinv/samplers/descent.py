@@ -43,5 +43,7 @@ def best_mode(target: Target, z: Tensor, potential: Tensor) -> Tensor:
     for keep, steps in (4, 15), (1, 40), (1, 60):
         best = take(point.z, point.potential().argmin(1, keepdim=True))
         point = descend(target, point, local_covariance(target.metric(best)[:, 0]), steps)
-        point = point.take(point.potential().topk(keep, largest=False).indices)
+        point = point.take(
+            point.potential().topk(min(keep, point.z.shape[1]), largest=False).indices
+        )
     return point.z[:, 0]

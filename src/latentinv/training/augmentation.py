@@ -15,6 +15,5 @@ def shifted(images: Tensor, most: int) -> Tensor:
 
 def shifts_are_small(images: Tensor) -> bool:
     """Whether an image moved by a pixel stays much closer to itself than to another image."""
-    sample = images[:1000]
-    moved = max(float(sample.diff(dim=axis).square().sum()) for axis in (-1, -2))
-    return moved < 0.5 * float((sample - sample.roll(1, 0)).square().sum())
+    moved = max(float(images.diff(dim=axis).square().sum()) for axis in (-1, -2))
+    return moved < 0.5 * float((images - images.roll(1, 0)).square().sum())

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.baselines import Autoencoder
+from latentinv.data.streamed import Images
 from latentinv.keeping import Keeper
 from latentinv.priors.vae import VAE, Terms
 from latentinv.training.networks import Means, Recipe
@@ -21,7 +22,7 @@ class _Plain(VAE):
         return Terms(error, torch.zeros_like(error))
 
 
-def fit_autoencoder(images: Tensor, settings: Settings, means: Means) -> Autoencoder:
+def fit_autoencoder(images: Images, settings: Settings, means: Means) -> Autoencoder:
     """Train on `images` (image, *shape), unless `means.resume` has the weights already."""
     recipe, keeper = Recipe(images, settings, means), Keeper(means.kept("weights.pt"))
     if weights := keeper.load():

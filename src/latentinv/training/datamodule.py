@@ -1,5 +1,6 @@
 """Splitting examples, and serving them in batches."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,24 +8,30 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
+from latentinv.priors.vae import Affine
 from latentinv.tensors import stream
 
 FEWEST_IMAGES = 20
 
 
 class _Images(Dataset[Tensor]):
-    def __init__(self, images: Tensor) -> None:
+    def __init__(self, images: Images) -> None:
         self.images = images
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> Tensor:
-        return self.images[index]
+        return self.images[index : index + 1][0]
 
     def __getitems__(self, index: list[int]) -> Tensor:
         return self.images[torch.tensor(index)]
+
+
+def _in_units(images: Images, units: Affine, index: Tensor) -> Tensor:
+    return units.inverse(images[index]).float()
 
 
 def _as_it_is(batch: Any) -> Tensor:
@@ -32,13 +39,13 @@ def _as_it_is(batch: Any) -> Tensor:
 
 
 class Examples(LightningDataModule):
-    """Three disjoint parts of the images (image, *shape).
+    """Three disjoint parts of the images (image, *shape), in the unit that `units` undoes.
 
     The networks learn from `training`. They are validated on `held_out`, which also fits the
     residual. No network is fitted to `reserve`, so it shows how the prior treats a fresh image.
     """
 
-    def __init__(self, images: Tensor, batch_size: int, seed: int) -> None:
+    def __init__(self, images: Images, units: Affine, batch_size: int, seed: int) -> None:
         super().__init__()
         count = len(images)
         if count < FEWEST_IMAGES:
@@ -47,7 +54,9 @@ class Examples(LightningDataModule):
         held_out = max(min(count // 5, 1000), min(count // 10, 5000))
         order = torch.randperm(count, generator=stream(seed, "split"))
         parts = order.split([count - held_out - reserve, held_out, reserve])
-        self.training, self.held_out, self.reserve = (images[part] for part in parts)
+        read = partial(_in_units, images, units)
+        self.training = Streamed(read, parts[0])
+        self.held_out, self.reserve = read(parts[1]), read(parts[2])
         self.batch_size, self.seed = batch_size, seed
 
     def train_dataloader(self) -> DataLoader[Tensor]:
@@ -56,7 +65,7 @@ class Examples(LightningDataModule):
     def val_dataloader(self) -> DataLoader[Tensor]:
         return self._loader(self.held_out, 4 * self.batch_size, shuffle=False)
 
-    def _loader(self, images: Tensor, size: int, shuffle: bool) -> DataLoader[Tensor]:
+    def _loader(self, images: Images, size: int, shuffle: bool) -> DataLoader[Tensor]:
         """Devices share each batch, so the recipe does not depend on their number.
 
         The order depends on the seed and the epoch alone, so resuming does not change it.

@@ -15,13 +15,13 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from torch import Tensor
 
+from latentinv.data.streamed import Images, chunks
 from latentinv.dense import fast_bfloat16
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_pixels
 from latentinv.priors.vae import VAE, Affine
-from latentinv.tensors import image_shape, inference_device
+from latentinv.tensors import image_shape, inference_device, spread_index
 from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.datamodule import Examples
@@ -29,6 +29,7 @@ from latentinv.training.module import VAEModule
 from latentinv.training.settings import Settings
 
 FILLED = 0.2
+SAMPLE_VALUES = 2**23
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,15 @@ class Means:
 class Recipe:
     """Examples in the networks' unit, and the settings to train on them with."""
 
-    def __init__(self, images: Tensor, settings: Settings, means: Means) -> None:
-        if images.ndim != 4:
+    def __init__(self, images: Images, settings: Settings, means: Means) -> None:
+        if len(images.shape) != 4:
             raise InputError(
                 f"images must be (image, channel, height, width), got {tuple(images.shape)}"
             )
         self.shape, self.device = image_shape(images.shape[1:]), inference_device(means.accelerator)
         check_pixels(self.shape)
-        self.units, self.bounded = _units(images, settings.value_range)
-        self.data = Examples(self.units.inverse(images).float(), settings.batch_size, settings.seed)
+        self.units, self.bounded = chosen_units(images, settings.value_range)
+        self.data = Examples(images, self.units, settings.batch_size, settings.seed)
         self.settings, self.means = settings, means
         require_positive(devices=means.devices)
         if self.device.type == "cuda" and means.devices > (found := torch.cuda.device_count()):
@@ -77,7 +78,7 @@ class Recipe:
     def trained(self, kind: type[VAE]) -> VAEModule:
         """The module with its best weights."""
         settings, data, means = self.settings, self.data, self.means
-        augment = settings.architecture.augment and shifts_are_small(data.training)
+        augment = settings.architecture.augment and shifts_are_small(data.training[:1000])
         used = settings if augment else dataclasses.replace(settings, shift=0)
         steps = settings.steps(len(data.training))
         module = VAEModule(self.untrained(kind), used, steps, self.units.scale)
@@ -102,22 +103,24 @@ class Recipe:
         return module
 
 
-def _units(images: Tensor, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
+def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
     """The map from the networks' unit to the user's, and whether it takes [0, 1] to the range.
 
     Images that use little of their range, as 16-bit ones often do, are scaled by their spread.
     """
+    sample = images[spread_index(len(images), SAMPLE_VALUES // images.shape[1:].numel())]
     if value_range is not None:
-        (low, high), (least, most) = value_range, images.aminmax()
+        ends = torch.stack([torch.stack(chunk.aminmax()) for chunk in chunks(images)])
+        (low, high), (least, most) = value_range, ends.aminmax()
         if least < low or most > high:
             raise InputError(
                 f"the images run from {float(least):g} to {float(most):g}, "
                 f"outside their value_range {value_range}"
             )
-        contrast = images.flatten(1).amax(1).median() - images.flatten(1).amin(1).median()
+        contrast = sample.flatten(1).amax(1).median() - sample.flatten(1).amin(1).median()
         if contrast >= FILLED * (high - low):
             return Affine(low, high - low), True
-    spread, mean = torch.std_mean(images)
+    spread, mean = torch.std_mean(sample)
     return Affine(float(mean), 4 * float(spread) or 1.0), False
 
 

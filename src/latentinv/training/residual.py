@@ -1,5 +1,7 @@
 """Fitting both residual models to held-out images, once the VAE is trained."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from latentinv.priors.local import LocalResidual
 from latentinv.priors.saturation import fit_saturation
 from latentinv.priors.vae import VAE
 from latentinv.progress import progress_bar
-from latentinv.tensors import normal
+from latentinv.tensors import image_shape, normal
 from latentinv.training.module import one_cycle
 from latentinv.training.networks import Means
 
@@ -27,25 +29,44 @@ def encoded(vae: VAE, images: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (log_variance / 2).exp()
 
 
+@dataclass(frozen=True)
+class Encoding:
+    """A Gaussian q(z|x) for each image, and the decoder `link`(`field`(z)).
+
+    `spread` is its standard deviations (image, latent), or a root (image, latent, latent).
+    """
+
+    mean: Tensor
+    spread: Tensor
+    field: Callable[[Tensor], Tensor]
+    link: Callable[[Tensor], Tensor]
+    bounded: bool
+
+
+def _drawn(mean: Tensor, spread: Tensor, generator: torch.Generator) -> Tensor:
+    white = normal(mean, generator)
+    return mean + (spread * white if spread.ndim == 2 else (spread @ white[..., None])[..., 0])
+
+
 def fit_residuals(
-    vae: VAE, images: Tensor, steps: int, generator: torch.Generator, means: Means
+    encoding: Encoding, images: Tensor, steps: int, generator: torch.Generator, means: Means
 ) -> tuple[Tensor, LocalResidual]:
     """The global covariance and the local model, from `images` (image, *shape)."""
-    mean, spread = encoded(vae, images)
+    mean, spread, shape = encoding.mean, encoding.spread, image_shape(images.shape[1:])
     with torch.no_grad():
         centre, decoded = (
-            torch.cat([vae.link(vae.field(batch)) for batch in z.split(1024)])
-            for z in (mean, mean + spread * normal(mean, generator))
+            torch.cat([encoding.link(encoding.field(batch)) for batch in z.split(1024)])
+            for z in (mean, _drawn(mean, spread, generator))
         )
     covariance = fit_covariance(images - decoded)
     # q(z|x) takes all pixels to be equally noisy, but z moves the hard ones most. With so narrow
     # a q, the encoder would have explained part of the residual away.
     moved, missed = (decoded - centre).square(), (images - decoded).square()
     widening = ((moved * missed).mean() / (moved.mean() * missed.mean())).nan_to_num(1).sqrt()
-    spread = (spread * widening.clamp_min(1)).clamp_max(1)
+    spread = (spread * widening.clamp_min(1)).clamp(-1, 1)
 
-    local = LocalResidual(vae.shape, vae.bounded).to(images.device)
-    local.typical.copy_(covariance.diagonal().sqrt().view(vae.shape))
+    local = LocalResidual(shape, encoding.bounded).to(images.device)
+    local.typical.copy_(covariance.diagonal().sqrt().view(shape))
     local.ends.copy_(torch.stack(fit_saturation(images)))
     # Few images are soon learned by heart, which would make the residual too narrow.
     steps = min(steps, 2 * len(images))
@@ -65,10 +86,10 @@ def fit_residuals(
     with progress_bar("Fitting the residual", steps, means.progress, "step", done) as bar:
         for _ in range(done, steps):
             batch = torch.randint(len(images), (BATCH,), generator=generator, device=images.device)
-            z = mean[batch] + spread[batch] * normal(mean[batch], generator)
+            z = _drawn(mean[batch], spread[batch], generator)
             optimiser.zero_grad()
             local.loss(
-                vae.field(z).flatten(1), images[batch].flatten(1), SETS, generator
+                encoding.field(z).flatten(1), images[batch].flatten(1), SETS, generator
             ).backward()
             if nn.utils.clip_grad_norm_(local.parameters(), 0.5).isfinite():
                 optimiser.step()

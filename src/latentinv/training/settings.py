@@ -6,8 +6,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from torch import Tensor
-
+from latentinv.data.streamed import Images, chunks
 from latentinv.errors import InputError, require_positive
 from latentinv.priors.networks import MLP, Networks
 from latentinv.priors.trained import FORMAT
@@ -48,9 +47,14 @@ class Settings:
         steps = min(steps, self.max_steps or steps)
         return steps - steps % min(batches, steps)
 
-    def fingerprint(self, images: Tensor) -> str:
+    def fingerprint(self, images: Images) -> str:
         """A hash of these settings and of the images' content."""
-        described = asdict(self) | {"format": FORMAT, "shape": images.shape, "type": images.dtype}
+        described = asdict(self) | {
+            "format": FORMAT,
+            "shape": images.shape,
+            "type": images[:1].dtype,
+        }
         digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
-        digest.update(images.contiguous().numpy().data)
+        for chunk in chunks(images):
+            digest.update(chunk.contiguous().numpy().data)
         return digest.hexdigest()[:16]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from latentinv.baselines import Autoencoder
+from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
-from latentinv.priors.covariance import fit_moments
+from latentinv.priors.covariance import fit_moments, moment_images
 from latentinv.priors.networks import BUILT_IN, Networks
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import Fitted, TrainedPrior
@@ -18,7 +18,7 @@ from latentinv.priors.vae import VAE
 from latentinv.tensors import Array, finite_tensor, normal, stream
 from latentinv.training.autoencoder import fit_autoencoder
 from latentinv.training.networks import Means, Recipe
-from latentinv.training.residual import encoded, fit_residuals
+from latentinv.training.residual import Encoding, encoded, fit_residuals
 from latentinv.training.settings import Settings
 from latentinv.training.widening import fit_widening
 
@@ -26,7 +26,7 @@ ACTIVE_VARIANCE = 0.01
 
 
 def train(
-    images: Array,
+    images: Array | Streamed,
     latent_dim: int = 32,
     *,
     model: str | type[Networks] = "mlp",
@@ -42,11 +42,11 @@ def train(
     8-bit images. Further keywords are the fields of `Settings`, such as `max_epochs` or `seed`.
     """
     chosen = _settings(images, latent_dim, model, value_range, settings)
-    return fit(finite_tensor(images, "images").cpu(), chosen, Means(accelerator, devices, progress))
+    return fit(_examples(images), chosen, Means(accelerator, devices, progress))
 
 
 def train_autoencoder(
-    images: Array,
+    images: Array | Streamed,
     latent_dim: int = 32,
     *,
     model: str | type[Networks] = "mlp",
@@ -58,13 +58,15 @@ def train_autoencoder(
 ) -> Autoencoder:
     """Like `train`, for the plain autoencoder that `baselines.autoencoder` takes."""
     chosen = _settings(images, latent_dim, model, value_range, settings)
-    return fit_autoencoder(
-        finite_tensor(images, "images").cpu(), chosen, Means(accelerator, devices, progress)
-    )
+    return fit_autoencoder(_examples(images), chosen, Means(accelerator, devices, progress))
+
+
+def _examples(images: Array | Streamed) -> Images:
+    return images if isinstance(images, Streamed) else finite_tensor(images, "images").cpu()
 
 
 def _settings(
-    images: Array,
+    images: Array | Streamed,
     latent_dim: int,
     model: str | type[Networks],
     value_range: Sequence[float] | None,
@@ -84,16 +86,19 @@ def _settings(
     )
 
 
-def fit(images: Tensor, settings: Settings, means: Means) -> TrainedPrior:
+def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     """Train the VAE, then fit its residual."""
     recipe = Recipe(images, settings, means)
     data, units, device = recipe.data, recipe.units, recipe.device
     module = recipe.trained(VAE)
     vae, held_out = module.vae, data.held_out.to(device)
     generator = stream(settings.seed, "residual", device=device)
+    encoding = Encoding(*encoded(vae, held_out), vae.field, vae.link, vae.bounded)
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
-        covariance, local = fit_residuals(vae, held_out, settings.residual_steps, generator, means)
+        covariance, local = fit_residuals(
+            encoding, held_out, settings.residual_steps, generator, means
+        )
     mean, spread = encoded(vae, data.reserve.to(device))
     latents = (mean + spread * normal(mean, generator)).cpu()
     report = {
@@ -114,7 +119,9 @@ def fit(images: Tensor, settings: Settings, means: Means) -> TrainedPrior:
             latent_std=float(settings.latent_std),
             value_range=settings.value_range,
             report=report,
-            moments=tuple(part.float() for part in fit_moments(data.training)),
+            moments=tuple(
+                part.float() for part in fit_moments(data.training[: moment_images(recipe.shape)])
+            ),
         )
     )
     local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, means))

@@ -8,7 +8,7 @@ from latentinv.inference.invert import TrustWarning, invert
 from latentinv.inference.scoring import score, simulate
 from latentinv.noise import GaussianNoise
 from latentinv.operators import Sensing
-from latentinv.priors.trained import TrainedPrior
+from latentinv.priors.prior import Prior
 from latentinv.samplers import Langevin
 from latentinv.training.networks import Means
 
@@ -17,19 +17,20 @@ MOST_IMAGES = 96
 FEWEST_IMAGES = 4
 
 
-def fit_widening(prior: TrainedPrior, count: int, means: Means) -> float:
+def fit_widening(prior: Prior, count: int, means: Means) -> float:
     """The factor on the residual's scales that brings the 90% intervals' coverage to `GOAL`.
 
     The residual is fitted by likelihood, but used twice with y and on images whose tails are not
     Gaussian. So up to `count` examples are inverted through random projections, which favour no
     direction, and whose coverage depends on the residual more than any other operator's.
     """
+    assert prior.local is not None
     pixels = math.prod(prior.shape)
     count = min(count, len(prior.examples), MOST_IMAGES, MOST_IMAGES * 1024**2 // pixels**2)
     if count < FEWEST_IMAGES:
         return 1.0
     operator = Sensing(prior.shape, max(pixels // 8, 1))
-    noise = GaussianNoise(0.2 * float(prior.fitted.local.level) * prior.units.scale)
+    noise = GaussianNoise(0.2 * float(prior.local.level) * prior.units.scale)
     sampler = Langevin(chains=8, max_draws=32)
     truth = prior.examples[:count]
     with warnings.catch_warnings():

@@ -1,5 +1,7 @@
 """The main job: measure images, invert them, run the baselines and report."""
 
+import dataclasses
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -9,44 +11,82 @@ from torch import Tensor
 
 from latentinv.app.comparison import Comparison
 from latentinv.app.job import Job
+from latentinv.atomic import require_space
+from latentinv.errors import InputError
 from latentinv.inference.invert import invert
+from latentinv.inference.noise_level import estimate_noise
 from latentinv.inference.posterior import Posterior
-from latentinv.inference.scoring import calibrate, held_out, score, simulate
+from latentinv.inference.scoring import calibrate, held_out, score
+from latentinv.noise import GaussianNoise
+from latentinv.operators import LinearOperator
 from latentinv.reporting.calibration_figures import calibration_figure
 from latentinv.reporting.canvas import limits, save
 from latentinv.reporting.comparison_figures import side_by_side
-from latentinv.reporting.posterior_figures import ROWS, write_posterior_figures
+from latentinv.reporting.posterior_figures import ROWS, pictures, write_posterior_figures
 from latentinv.reporting.prior_figures import write_prior_figures
 from latentinv.results.baselines import baseline_metrics, save_baselines
+from latentinv.results.export import export
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import load_posterior, save_posterior
 from latentinv.results.shards import shard_range
 
+UNDETERMINED = (
+    "The data do not determine the noise level. Its upper bound, {:.3g}, was used, so the images "
+    "are less sharp and the intervals wider than a known level would give."
+)
+
 
 def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     """With `shards`, the folder of a sweep, the posterior is read from there."""
-    config, operator, options = job.config, job.operator, job.options
-    y = simulate(job.truth, operator, job.noise, config.seed)
-    part = shard_range(len(y), config.observations.shard, config.observations.shards)
-    index = torch.tensor(part)
-    y, truth, noise, prior = y[index], job.truth[index], job.noise.of(y, index), job.prior
+    config, options, everything = job.config, job.options, job.observations
+    count, noise = config.observations.count or len(everything.y), job.noise
+    if count > len(everything.y):
+        raise InputError(f"observations.count is {count}, and there are {len(everything.y)}")
+    part = shard_range(count, config.observations.shard, config.observations.shards)
+    automatic = config.noise.arguments.get("std") == "auto"
+    if automatic and not isinstance(job.operator, LinearOperator):
+        raise InputError("noise.std=auto needs a linear operator")
+    pixels = math.prod(job.shape)
+    matrices, draws = 8 * pixels * (pixels + everything.y[0].numel()), 200 * pixels + 2**18
+    require_space(job.folder, 2**21 + matrices + len(part) * draws)
+    prior, level = job.prior, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
+    if automatic:
+        # The residual belongs to the estimate also where the inversion leaves it out.
+        level = estimate_noise(everything.y, job.operator, prior.with_covariance("global"))
+        noise = GaussianNoise(level.std)
+    index = torch.tensor(part)
+    own, operator, noise = (
+        everything.of(index),
+        job.operator.of(index),
+        noise.of(everything.y, index),
+    )
+    y, truth = own.y, own.truth
+
     comparison = Comparison(job, y, operator, noise)
     if shards:
         posterior = load_posterior(shards)
     else:
         resume = job.unfinished
         posterior = invert(y, operator, noise, prior, first=part.start, resume=resume, **options)
-    pictures = torch.stack([operator.picture(own) for own in y[:ROWS]])
-    save_posterior(posterior, job.folder, truth=truth, pictures=pictures)
-    metrics = inversion_metrics(posterior, score(posterior, truth)) | prior_metrics(prior)
+        posterior = dataclasses.replace(posterior, names=own.names)
+    extras = {"pictures": pictures(operator, y, range(min(ROWS, len(y))))}
+    save_posterior(posterior, job.folder, **extras, **({} if truth is None else {"truth": truth}))
+    export(posterior, config.export, job.folder)
+    scored = None if truth is None else score(posterior, truth)
+    metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
+    if level:
+        metrics["noise"] = {"std": level.std, "determined": level.determined}
+        metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
     _compare(job, comparison, posterior, truth, metrics)
     if count := config.calibration_examples:
         resume = job.unfinished / "held_out"
+        noise = noise.of(y, torch.arange(count) % len(y))
         found = calibrate(operator, noise, prior, count, resume=resume, **options)
         metrics["held_out"] = found.overall
     start = time.perf_counter()
+    write_posterior_figures(posterior, operator, truth, job.figures)
     _draw(job, comparison, posterior, truth, metrics)
     metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
@@ -78,7 +118,6 @@ def _draw(
     truth: Tensor | None,
     metrics: dict[str, Any],
 ) -> None:
-    write_posterior_figures(posterior, job.operator, truth, job.figures)
     write_prior_figures(job.prior, job.figures)
     for name, found in ("calibration", metrics), ("calibration_held_out", metrics.get("held_out")):
         if found and "calibration" in found:

@@ -1,0 +1,6 @@
+_target_: latentinv.data.Files
+path: ???
+test_path: null
+key: null
+batch_axis: null
+value_range: auto

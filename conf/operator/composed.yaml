@@ -1,0 +1,6 @@
+defaults:
+  - /operator@first: blur
+  - /operator@second: downsampling
+  - _self_
+
+_target_: latentinv.app.factories.composed

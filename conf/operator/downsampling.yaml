@@ -1,0 +1,2 @@
+_target_: latentinv.operators.Downsampling
+factor: 2

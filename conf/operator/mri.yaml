@@ -1,0 +1,6 @@
+_target_: latentinv.app.factories.mri
+keep: 0.25
+mask: null
+key: null
+centred: true
+seed: ${seed}

@@ -1,0 +1,149 @@
+"""A file or a folder as a list of images (channel, height, width)."""
+
+import math
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentinv.data.arrays import grey, real
+from latentinv.data.formats import Stored, listed, open_array
+from latentinv.errors import InputError
+from latentinv.limits import check_pixels
+
+MOST_CHANNELS = 4
+
+
+class Source(ABC):
+    """`count` images of `shape`, stored as `dtype`."""
+
+    count: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @abstractmethod
+    def __call__(self, index: Tensor) -> Tensor:
+        """The images at `index`."""
+
+
+def source(path: str | Path, key: str | None, batch_axis: str | None) -> Source:
+    path = Path(path).expanduser()
+    found = _Folder(path, key) if path.is_dir() else _Array(open_array(path, key), batch_axis)
+    try:
+        check_pixels(found.shape)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return found
+
+
+def _image_axes(
+    path: Path, sides: tuple[int, ...], channels_last: bool
+) -> tuple[tuple[int, ...], bool]:
+    """The (channel, height, width) of an item stored with `sides`, and if its channels are last."""
+    if len(sides) < 3:
+        sides = tuple(side for side in sides if side > 1)
+        return (*[1] * (3 - len(sides)), *sides), False
+    if len(sides) > 3:
+        raise InputError(f"{path} holds items of shape {sides}; expected signals or images")
+    first, last = sides[0] <= MOST_CHANNELS, sides[2] <= MOST_CHANNELS
+    if last and (channels_last or not first):
+        return (sides[2], *sides[:2]), True
+    return sides, False
+
+
+class _Array(Source):
+    def __init__(self, stored: Stored, batch_axis: str | None) -> None:
+        if len(stored.shape) < 2:
+            raise InputError(f"{stored.path} holds one vector {stored.shape}; expected examples")
+        if stored.kind == "picture":
+            # Pages of a stack cannot be read on their own.
+            stored = Stored.of(stored.path, grey(stored.read()))
+        self.last = (batch_axis or _batch_axis(stored)) == "last"
+        self.stored, self.dtype, self.count = stored, stored.dtype, stored.shape[-self.last]
+        sides = stored.shape[:-1] if self.last else stored.shape[1:]
+        self.shape, self.channels_last = _image_axes(stored.path, sides, self.last)
+
+    def __call__(self, index: Tensor) -> Tensor:
+        wanted, order = index.unique(return_inverse=True)
+        picked: slice | np.ndarray = wanted.numpy()
+        if wanted[-1] - wanted[0] < len(wanted):
+            picked = slice(int(wanted[0]), int(wanted[-1]) + 1)
+        others = [slice(None)] * (len(self.stored.shape) - 1)
+        where = (*others, picked) if self.last else (picked, *others)
+        values = self.stored.read(... if len(wanted) == self.count else where)
+        values = np.moveaxis(values, -self.last, 0)
+        values = np.moveaxis(values, -1, 1) if self.channels_last else values
+        return real(values, self.stored.path).reshape(-1, *self.shape)[order]
+
+
+def _batch_axis(stored: Stored) -> str:
+    """Examples come first, but MATLAB and spreadsheets often have them last."""
+    shape = stored.shape
+    if stored.kind not in ("matlab", "table"):
+        return "first"
+    if len(shape) == 4:
+        first, last = min(shape[1], shape[3]) <= MOST_CHANNELS, shape[2] <= MOST_CHANNELS
+    elif len(shape) == 3 and len(set(shape)) == 2 and shape[0] != shape[2]:
+        first, last = shape[1] == shape[2], shape[0] == shape[1]
+    else:
+        # Neighbours within an example are alike, and neighbouring examples are not.
+        corner = stored.read(tuple(slice(200) for _ in shape)).astype(complex)
+        down, across = (np.abs(np.diff(corner, axis=axis)).mean() for axis in (0, -1))
+        # Weak evidence counts if it points to the longer axis, and a long table is a list of rows.
+        needed = 0.5 if stored.kind == "table" else 1.1
+        first = down > across * (needed if shape[0] > shape[-1] else 2)
+        last = across > down * (1.1 if shape[0] < shape[-1] else 2)
+    if first == last:
+        raise InputError(
+            f"{stored.path} has shape {shape}, and the examples could lie along its first axis or "
+            "its last; give batch_axis=first or batch_axis=last"
+        )
+    return "first" if first else "last"
+
+
+class _Folder(Source):
+    """One image in each file, also in subfolders, or in each page of a TIFF."""
+
+    def __init__(self, folder: Path, key: str | None) -> None:
+        self.key, self.pages = key, list[tuple[Path, int]]()
+        coloured: list[Path] = []
+        for number, path in enumerate(listed(folder, nested=True)):
+            stored = open_array(path, key)
+            picture = stored.kind == "picture"
+            shape = stored.shape[1:] if picture else _image_axes(path, stored.shape, True)[0]
+            dtype = np.dtype(float) if stored.dtype.kind == "f" else stored.dtype.newbyteorder("=")
+            if not number:
+                self.shape, self.dtype, first = shape, dtype, path
+            # A grey picture may be saved in one channel or in three.
+            same = shape[0] == self.shape[0] or (picture and {shape[0], self.shape[0]} == {1, 3})
+            if shape[1:] != self.shape[1:] or not same:
+                raise InputError(f"{path} has shape {shape}, and {first.name} has {self.shape}")
+            if dtype != self.dtype:
+                raise InputError(
+                    f"{path} holds {dtype}, and {first.name} {self.dtype}: their units differ"
+                )
+            coloured += [path] if picture and shape[0] == 3 else []
+            self.pages += [(path, page) for page in range(stored.shape[0] if picture else 1)]
+        self.count = len(self.pages)
+        if coloured and math.prod(self.shape[1:]) <= 2**16:
+            colour = any(grey(open_array(path).read()).shape[1] == 3 for path in coloured)
+            self.shape = (3 if colour else 1, *self.shape[1:])
+
+    def __call__(self, index: Tensor) -> Tensor:
+        wanted, order = index.unique(return_inverse=True)
+        images, last, pages = [], None, torch.empty(0)
+        for path, page in (self.pages[number] for number in wanted.tolist()):
+            if path != last:
+                last, pages = path, self._read(path)
+            images.append(pages[page, : self.shape[0]].expand(self.shape))
+        return torch.stack(images)[order]
+
+    def _read(self, path: Path) -> Tensor:
+        stored = open_array(path, self.key)
+        values = real(stored.read(), path)
+        if stored.kind == "picture":
+            return values
+        shape, channels_last = _image_axes(path, stored.shape, True)
+        return (values.movedim(-1, 0) if channels_last else values).reshape(1, *shape)

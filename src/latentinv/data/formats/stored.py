@@ -1,0 +1,95 @@
+"""An array in a file, known by its header until it is read."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentinv.errors import InputError
+
+MOST_VALUES = 2**29
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`fetch` takes a NumPy index, with at most one axis picked by a sorted array.
+
+    The `kind` is `picture`, whose shape is (page, channel, height, width); `table`, from text;
+    `matlab`; or `array`. `native` says that MATLAB or Octave itself wrote the file.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fetch: Callable[[Any], Any]
+    kind: str = "array"
+    native: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "biufc":
+            raise InputError(f"{self.path} holds values of type {self.dtype}; expected numbers")
+        if not math.prod(self.shape):
+            raise InputError(f"{self.path} holds an empty array, of shape {self.shape}")
+
+    @classmethod
+    def of(cls, path: Path, values: Any, kind: str = "array", native: bool = False) -> "Stored":
+        """An array, dense or sparse, that is in memory already."""
+        return cls(path, tuple(values.shape), values.dtype, _Held(values), kind, native)
+
+    def read(self, index: Any = ..., sparse: bool = False) -> Any:
+        """The values. A sparse matrix is made dense, unless `sparse` allows it."""
+        kept = sparse and isinstance(self.fetch, _Held)
+        if index is ... and not kept:
+            check_size(self.path, self.shape)
+        with reading(self.path):
+            values = self.fetch(index)
+        return values.toarray() if hasattr(values, "toarray") and not sparse else values
+
+
+@dataclass(frozen=True)
+class _Held:
+    values: Any
+
+    def __call__(self, index: Any) -> Any:
+        return self.values if index is ... else self.values[index]
+
+
+def check_size(path: Path, shape: tuple[int, ...], most: int = MOST_VALUES) -> None:
+    if math.prod(shape) > most:
+        raise InputError(
+            f"{path} holds an array {tuple(shape)}, and at most {most:,} values are read"
+        )
+
+
+def chosen(path: Path, shapes: dict[str, tuple[int, ...]], key: str | None) -> str:
+    """The array that `key` names, or the only one. Single numbers beside it do not count."""
+    arrays = [name for name, shape in shapes.items() if math.prod(shape) > 1] or list(shapes)
+    if key in shapes:
+        return str(key)
+    if key is None and len(arrays) == 1:
+        return arrays[0]
+    if not arrays:
+        raise InputError(f"{path} holds no array of numbers")
+    listed = ", ".join(f"{name} {tuple(shapes[name])}" for name in arrays[:12])
+    wanted = "choose one with key" if key is None else f"none is named {key!r}"
+    raise InputError(f"{path} holds the arrays {listed}; {wanted}")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever a library raises on it. Each has its own errors for damage."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            raise InputError(f"{path}: {error.strerror}") from None
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(
+            f"{path} is cut short, or is not a {path.suffix} file of numbers: {reason}"
+        ) from None

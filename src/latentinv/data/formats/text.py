@@ -1,0 +1,133 @@
+"""Tables of numbers in CSV and text files."""
+
+import csv
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import webencodings
+
+from latentinv.data.formats.stored import Stored
+from latentinv.errors import InputError
+
+MOST_BYTES = 2**29
+TRIED_LINES = 400
+NUMBER = re.compile(r"[+-]?((?!0\d)\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
+SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " "})
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    decimal_comma: bool
+
+    def cells(self, line: str) -> list[str]:
+        """A line's cells, without the empty ones at its ends."""
+        line = line.strip(" " + self.delimiter)
+        line = " ".join(line.split()) if self.delimiter == " " else line
+        (cells,) = csv.reader([line], delimiter=self.delimiter, skipinitialspace=True)
+        return [cell.strip() for cell in cells]
+
+    def number(self, cell: str) -> str | None:
+        """The cell as Python writes numbers, if it is one."""
+        if self.decimal_comma and "." in cell:
+            return None
+        cell = cell.replace(",", ".") if self.decimal_comma else cell
+        return (
+            cell
+            if (NUMBER.fullmatch(cell) and cell != "-0") or (cell == "-0" and self.delimiter != ",")
+            else None
+        )
+
+
+DIALECTS = [Dialect(sign, comma) for comma in (False, True) for sign in ",;\t |"]
+
+
+def open_text(path: Path, key: str | None) -> Stored:
+    """Titles, a header, row labels and a column or row that only counts are left out.
+
+    `key` picks a column, by its header or by its number from 1.
+    """
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, and text is read up to {MOST_BYTES:,}")
+    text = webencodings.decode(path.read_bytes(), "utf-8")[0].translate(SIGNS)
+    numbered = enumerate(text.splitlines(), 1)
+    lines = {
+        n: line
+        for n, line in numbered
+        if line.strip(',;\t |"\x1a') and line.lstrip()[0] not in "#%"
+    }
+    if not lines:
+        raise InputError(f"{path} is empty")
+    dialect = _dialect(path, dict(list(lines.items())[:TRIED_LINES]))
+    header, values = _table(path, lines, dialect)
+    if key is not None:
+        names = header or [str(number) for number in range(1, values.shape[1] + 1)]
+        if key not in names:
+            raise InputError(f"{path} has the columns {', '.join(names[:12])}, and no {key!r}")
+        values = values[:, [names.index(key)]]
+    elif min(values.shape) > 1:
+        values = values[1:] if _counts(values[0], values[1:]) and not header else values
+        values = values[:, 1:] if _counts(values[:, 0], values[:, 1:]) else values
+    return Stored.of(path, values, "table")
+
+
+def _counts(line: np.ndarray, rest: np.ndarray) -> bool:
+    counting = len(line) > 3 and line[0] in (0, 1) and (np.diff(line) == 1).all()
+    return bool(counting and (len(line) > 8 or (rest % 1).any()))
+
+
+def _dialect(path: Path, lines: dict[int, str]) -> Dialect:
+    """The one under which the lines are a table of numbers."""
+
+    def numbers(dialect: Dialect) -> tuple[float, int]:
+        rows = [[dialect.number(cell) for cell in dialect.cells(line)] for line in lines.values()]
+        return sum(all(row[1:] or row) + all(row) for row in rows), max(map(len, rows))
+
+    scores = {dialect: numbers(dialect) for dialect in DIALECTS}
+    best = max(DIALECTS, key=lambda dialect: scores[dialect][0])
+    # Whole numbers with one comma in each line are two columns, or one with decimal commas.
+    single = Dialect(";", True)
+    if (
+        best == Dialect(",", False)
+        and scores[best][1] == 2
+        and scores[single][0] >= scores[best][0]
+    ):
+        titles = [
+            best.cells(line) for line in lines.values() if not best.number(best.cells(line)[0])
+        ]
+        if not titles and all("," in line for line in lines.values()):
+            raise InputError(
+                f"{path}: {next(iter(lines.values()))!r} could be two whole numbers or one with a "
+                "decimal comma; add a header line"
+            )
+        return best if titles and len(titles[-1]) == 2 else single
+    return best
+
+
+def _table(path: Path, lines: dict[int, str], dialect: Dialect) -> tuple[list[str], np.ndarray]:
+    """The header and the values. The last line shows what a row looks like."""
+    rows = [(number, dialect.cells(line)) for number, line in lines.items()]
+    width = len(rows[-1][1])
+    labelled = int(width > 1 and not dialect.number(rows[-1][1][0]))
+    header: list[str] = []
+    values: list[np.ndarray] = []
+    for number, cells in rows:
+        numbers = [dialect.number(cell) for cell in cells[labelled:]]
+        if len(cells) == width and all(numbers):
+            values.append(np.array(numbers, dtype=float))
+        elif values or (dialect.number(cells[0]) and not _numbered(cells)):
+            wrong = [cell for cell, own in zip(cells[labelled:], numbers, strict=True) if not own]
+            found = f"{wrong[0]!r}, which is no number" if wrong else f"{len(cells)} cells"
+            expected = "" if wrong else f", and the last line has {width}"
+            raise InputError(f"{path}, line {number}: found {found}{expected}")
+        else:
+            header = [""] * (width - len(cells)) + cells
+    if not values:
+        raise InputError(f"{path} holds no table of numbers; its last line is {rows[-1][1]}")
+    return header[labelled:] if len(header) == width else [], np.stack(values)
+
+
+def _numbered(cells: list[str]) -> bool:
+    """Whether these are the column names that pandas gives an array."""
+    return cells == [str(number) for number in range(len(cells))]

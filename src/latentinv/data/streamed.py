@@ -1,0 +1,37 @@
+"""Images that are read as they are asked for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+CHUNK_VALUES = 2**23
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """The images at `index` among those that `take` reads. Indexing gives a tensor."""
+
+    take: Callable[[Tensor], Tensor]
+    index: Tensor
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, which: slice | Tensor) -> Tensor:
+        return self.take(self.index[which])
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size([len(self), *self[:1].shape[1:]])
+
+
+Images: TypeAlias = Tensor | Streamed
+
+
+def chunks(images: Images) -> Iterator[Tensor]:
+    """All the images, a few at a time."""
+    size = max(CHUNK_VALUES // images.shape[1:].numel(), 1)
+    return (images[start : start + size] for start in range(0, len(images), size))

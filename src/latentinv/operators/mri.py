@@ -1,0 +1,68 @@
+"""Cartesian magnetic resonance imaging of a real image."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from latentinv.operators.base import LinearOperator
+from latentinv.operators.selection import Selection, random_mask
+from latentinv.tensors import Array, as_tensor, image_shape, stream
+
+AXES = (-2, -1)
+
+
+class Fourier(LinearOperator):
+    """The unitary Fourier transform: (batch, channel, height, width, 2), real and imaginary.
+
+    If `centred`, the origins of the image and of k-space are in the middle, not at [0, 0].
+    """
+
+    def __init__(self, shape: Sequence[int], centred: bool = True) -> None:
+        super().__init__(shape, (*shape, 2))
+        self.centred = centred
+
+    def _transform(self, values: Tensor, inverse: bool) -> Tensor:
+        values = torch.fft.ifftshift(values, AXES) if self.centred else values
+        values = (torch.fft.ifft2 if inverse else torch.fft.fft2)(values, norm="ortho")
+        return torch.fft.fftshift(values, AXES) if self.centred else values
+
+    def measure(self, x: Tensor) -> Tensor:
+        return torch.view_as_real(self._transform(x, inverse=False))
+
+    def back_project(self, y: Tensor) -> Tensor:
+        return self._transform(torch.complex(y[..., 0], y[..., 1]), inverse=True).real
+
+    def picture(self, y: Tensor) -> Tensor:
+        """The log of the modulus."""
+        return (y.norm(dim=-1) + 1e-6 * y.nan_to_num(0).abs().max()).log10()
+
+
+class MRI(Selection):
+    """Part of k-space: (batch, channel, kept, 2).
+
+    `mask` is (height, width), (width,) for whole columns, or (observation, height, width). Without
+    one, the share `keep` of the columns is taken: a third at the lowest frequencies, and the rest
+    at random from `seed`.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        keep: float = 0.25,
+        mask: Array | None = None,
+        centred: bool = True,
+        seed: int = 0,
+    ) -> None:
+        _, height, width = image_shape(shape)
+        if mask is None:
+            generator = stream(seed, "lines")
+            count = max(int(random_mask([width], keep, generator).sum()), 1)
+            frequency = torch.fft.fftfreq(width).abs()
+            frequency = torch.fft.fftshift(frequency) if centred else frequency
+            lots = torch.rand(width, generator=generator)
+            lots[frequency.argsort(stable=True)[: -(-count // 3)]] = -1
+            mask = lots.argsort().argsort() < count
+        mask = as_tensor(mask)
+        columns = mask.shape in ((width,), (1, width))
+        super().__init__(Fourier(shape, centred), mask.expand(height, width) if columns else mask)

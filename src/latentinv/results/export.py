@@ -1,0 +1,49 @@
+"""The estimates in other programs' formats."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from latentinv.atomic import atomic_buffer
+from latentinv.inference.posterior import Posterior
+
+
+def export(posterior: Posterior, formats: Sequence[str], folder: Path) -> None:
+    """`tiff` gives a float file for each observation and estimate, and `mat` one file of all."""
+    lower, upper = posterior.interval(0.9)
+    images = {"mean": posterior.mean, "map": posterior.map, "std": posterior.std}
+    images |= {"lower": lower, "upper": upper}
+    if "tiff" in formats:
+        import tifffile
+
+        for index, stem in enumerate(_stems(posterior.labels)):
+            for name, values in images.items():
+                image = values[index].float().movedim(0, -1).squeeze(-1).numpy()
+                kind = "rgb" if posterior.prior.shape[0] == 3 else "minisblack"
+                with atomic_buffer(folder / "tiff" / f"{stem}_{name}.tif") as file:
+                    tifffile.imwrite(
+                        file,
+                        image,
+                        photometric=kind,
+                        planarconfig="contig" if image.ndim == 3 else None,
+                    )
+    if "mat" in formats:
+        from scipy.io import savemat
+
+        content = {name: values.numpy() for name, values in images.items()}
+        content["names"] = np.array(posterior.labels, dtype=object)
+        content |= {"converged": posterior.converged.numpy(), "misfit": posterior.misfit.numpy()}
+        with atomic_buffer(folder / "estimates.mat") as file:
+            savemat(file, content, oned_as="column")
+
+
+def _stems(names: list[str]) -> list[str]:
+    """The files' names without their extensions, unless two would then be the same."""
+    stems = []
+    for name in names:
+        file, _, place = name.rpartition("[") if name.endswith("]") else (name, "", "")
+        stems.append(Path(file).stem + (f"_{place[:-1]}" if place else ""))
+    counts = Counter(stem.casefold() for stem in stems)
+    return [s if counts[s.casefold()] == 1 else f"{s}_{i}" for i, s in enumerate(stems)]
