@@ -156,6 +156,7 @@ TABLE = [[0.5, -2.25], [1e-3, 4], [7, 8.05]]
         ("a\tb\r\n0,5\t-2,25\r\n0,001\t4\r\n7\t8,05\r\n", "utf-16"),
         ('"a","b"\n"0,5","-2,25"\n"0,001","4"\n"7","8,05"\n', "utf-8"),
         ("# made by savetxt\n   5.0e-01  -2.25\n   .001   +4\n   7.  8.05\n", "ascii"),
+        ("x,y,note\n0.5,-2.25,fine\n0.001,4,fine\n7,8.05,odd\n", "utf-8"),
         (",x,y\nfirst,0.5,-2.25\nsecond,0.001,4\nthird,7,8.05\n", "utf-8"),
     ],
 )
@@ -187,6 +188,9 @@ def test_single_signals(tmp_path, text, expected):
         ("1.5,,2\n3,4,5\n4,5,6", "line 1: found ''"),
         ("1.5,2,3\n3,4,5\n4,5", "line 1: found 3 cells"),
         ("t,v\n0.1,5\n0.2,3\n0.3,4\n0.4,1\n0.5,9", "time axis"),
+        ("a,b,c\nx 1.5,2,3\n3,4,5.5", "line 2: found 'x 1.5'"),
+        ("a\n#DIV/0!\n3.5", "line 2: found '#DIV/0!'"),
+        ("1.5,2\n3,oops", "line 2: found 'oops'"),
         ("only words", "no table"),
     ],
 )

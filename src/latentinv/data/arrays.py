@@ -115,11 +115,7 @@ def _arranged(
         if len(ends) == 2 and stored.kind in ("matlab", "table") and wanted:
             raise InputError(f"{stored.path} has shape {found}; give batch_axis=first or last")
         values = np.moveaxis(stored.read().reshape(found), 0 if ends[0] == "first" else -1, 0)
-        if stored.kind == "table" and len(values[0].flat) > 4 and _is_ramp(values[0]):
-            raise InputError(
-                f"{stored.path} begins with evenly spaced values, like a time axis; name the "
-                "column that holds the data with key"
-            )
+        refuse_axis(stored, values[0])
         return values.transpose(0, *(axis + 1 for axis in axes)).reshape(-1, *item)
     if order and len(wanted) == 1 and math.prod(found) == wanted[0]:
         return stored.read().reshape(1, *item, order=order)
@@ -133,6 +129,11 @@ def _arranged(
     return None
 
 
-def _is_ramp(values: np.ndarray) -> bool:
-    steps = np.diff(values.ravel())
-    return bool(steps[0] > 0 and np.allclose(steps, steps.mean(), rtol=0.05, atol=0))
+def refuse_axis(stored: Stored, first: np.ndarray) -> None:
+    """Refuse a table whose `first` signal is only where the others were sampled."""
+    steps = np.diff(first.ravel()) if stored.kind == "table" else []
+    if len(steps) > 3 and steps[0] and np.allclose(steps, np.mean(steps), rtol=0.05, atol=0):
+        raise InputError(
+            f"{stored.path} begins with evenly spaced values, like a time axis; remove them, or "
+            "name the column that holds the data with key"
+        )

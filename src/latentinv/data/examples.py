@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.data.arrays import grey, real
+from latentinv.data.arrays import grey, real, refuse_axis
 from latentinv.data.formats import Stored, listed, open_array
 from latentinv.errors import InputError
 from latentinv.limits import check_pixels
@@ -62,6 +62,8 @@ class _Array(Source):
             stored = Stored.of(stored.path, grey(stored.read()))
         self.last = (batch_axis or _batch_axis(stored)) == "last"
         self.stored, self.dtype, self.count = stored, stored.dtype, stored.shape[-self.last]
+        if stored.kind == "table":
+            refuse_axis(stored, stored.read().take(0, -self.last))
         sides = stored.shape[:-1] if self.last else stored.shape[1:]
         self.shape, self.channels_last = _image_axes(stored.path, sides, self.last)
 

@@ -2,6 +2,8 @@
 
 import csv
 import re
+import unicodedata
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from latentinv.errors import InputError
 MOST_BYTES = 2**29
 TRIED_LINES = 400
 NUMBER = re.compile(r"[+-]?((?!0\d)\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
-SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " "})
+MISSING = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|null|none|-+", re.IGNORECASE)
 
 
 class Dialect(NamedTuple):
@@ -44,18 +46,17 @@ DIALECTS = [Dialect(sign, comma) for comma in (False, True) for sign in ",;\t |"
 
 
 def open_text(path: Path, key: str | None) -> Stored:
-    """Titles, a header, row labels and a column or row that only counts are left out.
+    """Titles, a header, columns of text and a column or row that only counts are left out.
 
     `key` picks a column, by its header or by its number from 1.
     """
     if (size := path.stat().st_size) > MOST_BYTES:
         raise InputError(f"{path} has {size:,} bytes, and text is read up to {MOST_BYTES:,}")
-    text = webencodings.decode(path.read_bytes(), "utf-8")[0].translate(SIGNS)
+    text = webencodings.decode(path.read_bytes(), "utf-8")[0]
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     numbered = enumerate(text.splitlines(), 1)
     lines = {
-        n: line
-        for n, line in numbered
-        if line.strip(',;\t |"\x1a') and line.lstrip()[0] not in "#%"
+        n: line for n, line in numbered if line.strip(',;\t |"\x1a') and not _comment(line.lstrip())
     }
     if not lines:
         raise InputError(f"{path} is empty")
@@ -72,6 +73,10 @@ def open_text(path: Path, key: str | None) -> Stored:
     return Stored.of(path, values, "table")
 
 
+def _comment(line: str) -> bool:
+    return line[0] in "#%" and not MISSING.match(line)
+
+
 def _counts(line: np.ndarray, rest: np.ndarray) -> bool:
     counting = len(line) > 3 and line[0] in (0, 1) and (np.diff(line) == 1).all()
     return bool(counting and (len(line) > 8 or (rest % 1).any()))
@@ -82,7 +87,7 @@ def _dialect(path: Path, lines: dict[int, str]) -> Dialect:
 
     def numbers(dialect: Dialect) -> tuple[float, int]:
         rows = [[dialect.number(cell) for cell in dialect.cells(line)] for line in lines.values()]
-        return sum(all(row[1:] or row) + all(row) for row in rows), max(map(len, rows))
+        return sum(sum(map(bool, row)) / len(row) for row in rows), max(map(len, rows))
 
     scores = {dialect: numbers(dialect) for dialect in DIALECTS}
     best = max(DIALECTS, key=lambda dialect: scores[dialect][0])
@@ -106,26 +111,33 @@ def _dialect(path: Path, lines: dict[int, str]) -> Dialect:
 
 
 def _table(path: Path, lines: dict[int, str], dialect: Dialect) -> tuple[list[str], np.ndarray]:
-    """The header and the values. The last line shows what a row looks like."""
+    """The header and the values. The last line shows which columns hold numbers."""
     rows = [(number, dialect.cells(line)) for number, line in lines.items()]
-    width = len(rows[-1][1])
-    labelled = int(width > 1 and not dialect.number(rows[-1][1][0]))
+    numeric = [bool(dialect.number(cell) or MISSING.fullmatch(cell)) for cell in rows[-1][1]]
+    if not any(numeric):
+        raise InputError(f"{path} holds no table of numbers; its last line is {rows[-1][1]}")
     header: list[str] = []
     values: list[np.ndarray] = []
-    for number, cells in rows:
-        numbers = [dialect.number(cell) for cell in cells[labelled:]]
-        if len(cells) == width and all(numbers):
-            values.append(np.array(numbers, dtype=float))
-        elif values or (dialect.number(cells[0]) and not _numbered(cells)):
-            wrong = [cell for cell, own in zip(cells[labelled:], numbers, strict=True) if not own]
-            found = f"{wrong[0]!r}, which is no number" if wrong else f"{len(cells)} cells"
-            expected = "" if wrong else f", and the last line has {width}"
-            raise InputError(f"{path}, line {number}: found {found}{expected}")
-        else:
-            header = [""] * (width - len(cells)) + cells
-    if not values:
-        raise InputError(f"{path} holds no table of numbers; its last line is {rows[-1][1]}")
-    return header[labelled:] if len(header) == width else [], np.stack(values)
+    for line, cells in rows:
+        numbers = [dialect.number(cell) for cell in cells]
+        if [*map(bool, numbers)] == numeric:
+            values.append(np.array([*filter(None, numbers)], dtype=float))
+            continue
+        fits, some = len(cells) == len(numeric), sum(map(bool, numbers))
+        # What stands above the table is a title or a header, unless it is a row with a flaw.
+        flawed = (
+            numbers[0] or 2 * some > len(cells) or (fits and some and len(header) == len(cells))
+        )
+        if values or MISSING.fullmatch(cells[0]) or (flawed and not _numbered(cells)):
+            if not fits:
+                raise InputError(
+                    f"{path}, line {line}: found {len(cells)} cells, not {len(numeric)}"
+                )
+            column = next(i for i, own in enumerate(numbers) if bool(own) != numeric[i])
+            line, cells = (line, cells) if numeric[column] else rows[-1]
+            raise InputError(f"{path}, line {line}: found {cells[column]!r}, which is no number")
+        header = [""] * (len(cells) == len(numeric) - 1) + cells
+    return [*compress(header, numeric)] if len(header) == len(numeric) else [], np.stack(values)
 
 
 def _numbered(cells: list[str]) -> bool:

@@ -1,0 +1,50 @@
+"""The tutorials run as they are written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from commands import command, metrics
+from scipy import io
+
+TUTORIALS = Path(__file__).parents[2] / "docs/tutorials"
+
+
+def follow(name, folder):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (TUTORIALS / f"{name}.md").read_text("utf-8"), re.S)
+    for language, text in blocks:
+        if language == "bash":
+            for line in text.replace("\\\n", " ").splitlines():
+                program, *arguments = shlex.split(line)
+                command(folder, *arguments, name=program)
+        else:
+            path = folder / text.splitlines()[0].removeprefix("# ")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+    found = metrics(folder / "result")
+    assert found["psnr"] > found["baselines"]["tikhonov"]["psnr"] + 2
+    assert found["coverage"] == pytest.approx(0.9, abs=0.085)
+    return found
+
+
+def test_colour_images(tmp_path):
+    assert follow("colour", tmp_path)["observations"]["name"][3] == "cell 3.png"
+    with np.load(tmp_path / "result/estimates.npz") as file:
+        saved = tifffile.imread(tmp_path / "result/tiff/cell 3_mean.tif")
+        np.testing.assert_array_equal(saved, file["mean"][3].transpose(1, 2, 0))
+
+
+def test_matlab_signals(tmp_path):
+    follow("matlab", tmp_path)
+    result, truth = (
+        io.loadmat(tmp_path / "result/estimates.mat"),
+        io.loadmat(tmp_path / "problem.mat")["truth"],
+    )
+    assert np.abs(result["mean"].squeeze().T - truth).mean() < 1
+
+
+def test_an_own_operator(tmp_path):
+    follow("operator", tmp_path)
