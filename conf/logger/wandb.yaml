@@ -2,3 +2,4 @@ mode: auto
 project: latentinv
 entity: null
 dir: outputs
+upload_prior: true

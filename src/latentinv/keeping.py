@@ -20,22 +20,27 @@ def save_plain(content: Any, path: Path | str) -> None:
 
 
 class Keeper:
-    """The state at `path`. With no path, nothing is kept."""
+    """The state at `path`. With no path, nothing is kept.
+
+    Once it is loaded, `earlier` is the seconds that went into it.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
-        self.path, self.due = path, time.monotonic() + SECONDS
+        self.path, self.began, self.earlier = path, time.monotonic(), 0.0
+        self.due = self.began + SECONDS
 
     def load(self, classes: Sequence[type] = ()) -> Any:
         """The state, which may hold tensors, plain values and `classes`; or None."""
         if self.path is None or not self.path.exists():
             return None
         with torch.serialization.safe_globals(list(classes)):
-            return torch.load(self.path, weights_only=True)
+            state, self.earlier = torch.load(self.path, weights_only=True)
+        return state
 
     def save(self, state: Any) -> None:
         if self.path is not None:
             start = time.monotonic()
-            save_plain(state, self.path)
+            save_plain((state, self.earlier + start - self.began), self.path)
             self.due = start + max(SECONDS, PATIENCE * (time.monotonic() - start))
 
     def offer(self, state: Callable[[], Any]) -> None:

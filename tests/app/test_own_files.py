@@ -31,6 +31,11 @@ def run(tmp_path, home, first, monkeypatch):
     arrays |= {"nan": np.where(sinogram > 1, np.nan, sinogram), "flat": np.ones((72, 72))}
     for name, values in arrays.items():
         np.save(f"{name}.npy", values)
+    np.save("six.npy", np.tile(sinogram, (2, 1, 1)))
+    np.savetxt("six.csv", np.ones(6))
+    (tmp_path / "unpadded").mkdir()
+    for number, own in enumerate(sinogram, 8):
+        np.save(f"unpadded/y{number}.npy", own)
     np.savez("two.npz", a=sinogram, b=sinogram)
     (tmp_path / "empty").mkdir()
     (tmp_path / "cut.npy").write_bytes((tmp_path / "y.npy").read_bytes()[:-9])
@@ -53,9 +58,15 @@ def run(tmp_path, home, first, monkeypatch):
     [
         ("observations.path=y.npy", "noise.std=auto"),
         ("observations.path=y.npy noise=poisson", "noise.peak"),
+        ("observations.path=y.npy noise=poisson noise.peak=9", "noise.background"),
+        ("observations.path=six.npy noise=diagonal noise.path=six.csv", "noise.per"),
+        (
+            "observations.path=unpadded noise.std=1 observations.truth_path=x.npy",
+            "y10.npy comes before",
+        ),
         ("observations.path=y.npy noise=laplace", "noise.std"),
         ("observations.path=y.npy noise=correlated", "noise.path"),
-        ("observations.path=y.npy noise=poisson noise.peak=9", "whole counts"),
+        ("observations.path=y.npy noise=poisson noise.peak=9 noise.background=1", "whole counts"),
         (
             "observations.path=turned.npy noise.std=1",
             r"turned.npy.*\(12, 6\).*\(6, 12\).*transposed",

@@ -3,9 +3,11 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +88,38 @@ def test_a_changed_file_is_another_job(home, first):
     command(home, *line)
     np.save(home / "rows.npy", np.eye(64)[1::2])
     assert "content of its operator.path" in command(home, *line, status=1).stderr
+
+
+def test_a_released_folder_is_only_rerun_by_its_own_config(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "released/run-format-1", tmp_path / "old")
+    line = [*OmegaConf.load(tmp_path / "old/.hydra/overrides.yaml"), "hydra.run.dir=old"]
+    assert (
+        "observations.shards" in command(tmp_path, *line, "observations.shards=2", status=1).stderr
+    )
+    command(tmp_path, *line)
+    assert record(tmp_path / "old")["format"] == 2
+
+
+def test_a_killed_job_is_listed_and_a_users_own_group_can_be_swept(home, first):
+    (home / "sites/site").mkdir(parents=True)
+    for name, count in ("slow", 2000), ("fast", 1):
+        (home / f"sites/site/{name}.yaml").write_text(
+            f"# @package _global_\nobservations: {{count: {count}}}\n"
+        )
+    (home / "dying.py").write_text(
+        "import os\ndef run(job):\n    if job.simulated.count > 1:\n        os.kill(os.getpid(), 9)\n    return {}\n"
+    )
+    line = [
+        "-m",
+        "--config-dir",
+        "sites",
+        "hydra/launcher=local",
+        "+site=slow,fast",
+        "study._target_=dying.run",
+    ]
+    errors = command(home, *line, "logger=none", "hydra.sweep.dir=killed", status=1).stderr
+    assert "#0 +site=slow" in errors
+    assert [record(home / f"killed/{n}")["status"] for n in (0, 1)] == ["failed", "finished"]
 
 
 def test_a_queued_job_runs_the_config_that_it_was_submitted_with(home, first):
@@ -184,7 +218,7 @@ def test_ctrl_c_and_sigterm_resume_in_the_same_wandb_run(tmp_path, undisturbed):
     line, ids = [*LONG, "hydra.run.dir=run"], set()
     stages = {
         "outputs/priors/*/state/last.ckpt": signal.SIGTERM,
-        "run/unfinished/blocks/0.pt": signal.SIGINT,
+        "run/unfinished/inversion-state/0.pt": signal.SIGINT,
     }
     for mark, sent in stages.items():
         with started(tmp_path, *line) as job:

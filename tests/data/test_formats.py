@@ -171,6 +171,8 @@ def test_tables(tmp_path, text, encoding):
         ("1,5\n2,05\n3,25", [1.5, 2.05, 3.25]),
         ("1,5\n2\n3,25", [1.5, 2, 3.25]),
         ("volt\n1,5\n2,5\n3,25", [1.5, 2.5, 3.25]),
+        ("2024 run\n1.5\n-0\n3", [1.5, 0, 3]),
+        ("-0,0.5,2", [0, 0.5, 2]),
         (",0\n0,.5\n1,.25\n2,2\n3,1", [0.5, 0.25, 2, 1]),
         ("0,1,2,3\n.5,.25,2,1", [0.5, 0.25, 2, 1]),
     ],
@@ -191,6 +193,7 @@ def test_single_signals(tmp_path, text, expected):
         ("a,b,c\nx 1.5,2,3\n3,4,5.5", "line 2: found 'x 1.5'"),
         ("a\n#DIV/0!\n3.5", "line 2: found '#DIV/0!'"),
         ("1.5,2\n3,oops", "line 2: found 'oops'"),
+        ('"1,234"\n"987"\n"2,001"', "thousands"),
         ("only words", "no table"),
     ],
 )
@@ -198,6 +201,23 @@ def test_broken_and_ambiguous_tables_are_explained(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(li.InputError, match=message):
         read_batch(tmp_path / "a.csv", None, [(5,)])
+
+
+@pytest.mark.parametrize("text", ["# t,y\n0.1,5\n0.2,3", "t,y\ns,mV\n0.1,5\n0.2,3"])
+def test_a_key_picks_a_column(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert (
+        read_array(tmp_path / "a.csv", "y").tolist()
+        == read_array(tmp_path / "a.csv", "2").tolist()
+        == [[5], [3]]
+    )
+
+
+def test_flat_images_follow_the_order(tmp_path):
+    np.savetxt(tmp_path / "x.csv", GREY.ravel("F"))
+    np.testing.assert_array_equal(
+        read_batch(tmp_path / "x.csv", None, [(1, 5, 7)], order="F")[0][0, 0], GREY
+    )
 
 
 def test_matlab_types_structs_and_sparse_matrices(tmp_path):
@@ -225,8 +245,11 @@ def test_matlab_examples_may_lie_along_either_end(tmp_path, phantoms):
                 source(tmp_path / f"{number}.mat", None, None)(torch.arange(300)), own
             )
     io.savemat(tmp_path / "cube.mat", {"x": RNG.normal(size=(30, 30, 30))})
-    with pytest.raises(li.InputError, match="batch_axis"):
-        source(tmp_path / "cube.mat", None, None)
+    np.save(tmp_path / "last.npy", np.moveaxis(images[:, 0], 0, -1))
+    np.savetxt(tmp_path / "alike.csv", RNG.normal(size=64) + 0.01 * RNG.normal(size=(300, 64)))
+    for name in "cube.mat", "last.npy", "alike.csv":
+        with pytest.raises(li.InputError, match="batch_axis"):
+            source(tmp_path / name, None, None)
 
 
 @pytest.fixture

@@ -120,6 +120,21 @@ def test_a_second_mode_is_weighed_or_reported():
     assert float((post.sample(2000) > 0).double().mean()) == pytest.approx(0.5, abs=0.1)
     post = li.invert(y, operator, noise, li.Prior(nn.Identity(), 1, (1, 1, 1), [[1e-3]]))
     assert "a mode was left out" in post.concerns()[0]
+    # The same where the decoder is still, and the residual has the two modes.
+    still = nn.Linear(1, 1)
+    still.load_state_dict({"weight": torch.zeros(1, 1), "bias": torch.tensor([0.1])})
+    post = li.invert(y, operator, noise, li.Prior(still, 1, (1, 1, 1), [[1.0]]))
+    assert "a mode was left out" in post.concerns()[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("unit", [1e-4, 100.0])
+def test_a_density_in_any_unit(unit, seed):
+    prior = li.DensityPrior(0, math.inf, lambda x: -(x / unit - 50).square() / 2)
+    y, operator = unit * torch.tensor([50.0, 70]).view(2, 1, 1, 1), li.operators.Identity((1, 1, 1))
+    post = li.invert(y, operator, li.GaussianNoise(unit), prior, seed=seed)
+    assert_moments(post, unit * np.array([[50], [60]]), unit / 2**0.5)
+    assert post.misfit.tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +155,7 @@ def test_a_trained_prior_keeps_its_coverage(trained, phantoms, operator, noise):
     assert 0.82 < found["coverage"] < 0.98
     assert found["psnr"] > 24
     assert post.misfit.sum() <= 1
+    assert post.details["rivals"].sum() <= 1
     assert 0 <= post.sample(5).min() <= post.sample(5).max() <= 1
 
 

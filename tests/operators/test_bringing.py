@@ -112,6 +112,11 @@ class Running(op.LinearOperator):
         return x.cumsum(-1)
 
 
+class Stubbed(Running):
+    def back_project(self, y):
+        raise NotImplementedError
+
+
 class InNumPy(Running):
     def measure(self, x):
         return torch.from_numpy(x.numpy().cumsum(-1))
@@ -122,6 +127,7 @@ class InNumPy(Running):
     [
         Running(),
         InNumPy(),
+        Stubbed(),
         op.adapt(lambda x: x.cumsum(-1), (1, 3, 4)),
         op.adapt(LinearOperator((12, 12), lambda x: x.reshape(3, 4).cumsum(1)), (1, 3, 4)),
     ],
@@ -142,5 +148,15 @@ def test_a_wrong_adjoint_is_refused_before_use(adjoint, monkeypatch):
         li.invert(torch.zeros(1, 3, 4), Running(), li.GaussianNoise(1), prior)
 
 
-def test_a_function_that_is_not_linear_is_not_taken_for_one():
-    assert not isinstance(op.adapt(torch.relu, (1, 3, 4)), op.LinearOperator)
+@pytest.mark.parametrize(
+    "function", [torch.relu, lambda x: 2000 * (x / 2000).tanh(), lambda x: x + 1e-3]
+)
+def test_a_function_that_is_not_linear_is_not_taken_for_one(function):
+    assert not isinstance(op.adapt(function, (1, 3, 4)), op.LinearOperator)
+
+
+def test_a_complex_function_keeps_both_parts():
+    x = torch.rand(1, 3, 4)
+    torch.testing.assert_close(
+        torch.view_as_complex(op.adapt(torch.fft.fft2, x.shape)(x)), torch.fft.fft2(x)
+    )

@@ -131,7 +131,10 @@ def test_standard_errors_and_paired_differences(page):
     line = page.evaluate("document.getElementById('sweep').data[0]")
     assert (line["x"], line["y"]) == ([8, 16], [25, 28])
     # Four images, and two seeds whose means are 2 apart.
-    assert line["error_y"]["array"][0] == pytest.approx(np.sqrt(PSNR.var(ddof=1) / 4 + 1))
+    single = np.var([*PSNR, *PSNR + 2], ddof=1) / 8
+    assert line["error_y"]["array"][0] == pytest.approx(
+        max(PSNR.var(ddof=1) / 4 + 1 - single, PSNR.var(ddof=1) / 4) ** 0.5
+    )
     paired = page.evaluate("document.getElementById('paired').data[0]")
     assert paired["x"] == [-1, 2, 4]
     assert paired["error_x"]["array"] == pytest.approx([0, 0, np.std([3, 5, 3, 5], ddof=1) / 2])

@@ -102,8 +102,14 @@ def _guarded(command: Callable[[], object]) -> None:
         stopped = error
     from latentinv.app.sweep import Launch
 
-    if failures := Launch.current.failures() if Launch.current else []:
-        sys.exit("\n".join([f"latentinv: {len(failures)} of the sweep's jobs failed:", *failures]))
+    if failures := Launch.current.failures(stopped) if Launch.current else []:
+        if stopped:
+            failures.append(
+                "That stopped the launcher. Jobs already submitted go on, and the same command "
+                "with the same hydra.sweep.dir runs the rest."
+            )
+        count = len(failures) - bool(stopped)
+        sys.exit("\n".join([f"latentinv: {count} of the sweep's jobs failed:", *failures]))
     if isinstance(stopped, MISTAKES):
         _fail(stopped)
     if stopped:

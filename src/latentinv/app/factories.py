@@ -63,6 +63,11 @@ def blur(
     stored, taps = open_array(kernel, key), read_array(kernel, key)
     if shape[1] == 1 and taps.numel() == max(taps.shape, default=1):
         taps = taps.view(1, -1)
+    elif shape[1] == 1:
+        raise InputError(
+            f"{kernel} has shape {tuple(taps.shape)}, and a signal needs one row or column; "
+            "operator.key picks a column"
+        )
     if taps.ndim == 3 and stored.kind != "picture" and len(taps) != shape[0] == taps.shape[2]:
         taps = taps.movedim(2, 0)
     if (stored.kind == "picture" and stored.dtype.kind != "f") if normalise is None else normalise:
@@ -116,28 +121,37 @@ def white_noise(std: float | str, simulated_std: float = 0.1) -> GaussianNoise:
 def diagonal_noise(
     shape: tuple[int, ...],
     count: int,
+    flattened: str | None,
     std: float | list[float] | None,
     path: str | None,
     key: str | None,
+    per: str | None = None,
 ) -> GaussianNoise:
-    """A level for each measured value, for each observation, or for both."""
+    """A level for each measured value, for each observation, or for both.
+
+    `per` says which of the first two a vector is for, where its length fits both.
+    """
     if (std is None) == (path is None):
         raise InputError("give the standard deviations in either noise.std or noise.path")
-    if path is None:
-        levels = torch.tensor(std, dtype=torch.float64)
-    else:
-        stored = open_array(path, key)
-        sizes = [side for side in stored.shape if side > 1]
-        whole = math.prod(sizes) in (math.prod(shape), count * math.prod(shape))
-        levels = (
-            read_batch(path, key, [shape])[0]
-            if whole and sizes != [count]
-            else read_array(path, key)
-        )
-    each = [side for side in levels.shape if side > 1] == [count] and levels.ndim < 3
-    if each and count != math.prod(shape):
-        levels = levels.view(count, *[1] * len(shape))
-    return GaussianNoise(levels.flatten() if each and count == math.prod(shape) else levels)
+    size, stored = math.prod(shape), None if path is None else open_array(path, key)
+    found = torch.tensor(std).shape if stored is None else stored.shape
+    vector = [side for side in found if side > 1] == [count] and len(found) < 3
+    if stored and not vector and math.prod(found) in (size, count * size):
+        return GaussianNoise(read_batch(stored.path, key, [shape], order=flattened)[0])
+    levels = torch.tensor(std, dtype=torch.float64) if path is None else read_array(path, key)
+    if vector and per is None:
+        # Only NumPy's files tell a vector from a column that broadcasts along an axis.
+        exact = stored is None or stored.kind == "array"
+        if not exact and count in (size, *shape):
+            raise InputError(
+                f"{path} has {count} levels, which fits both the observations and a measurement "
+                f"{shape}; give noise.per=observation or noise.per=value"
+            )
+        along = count == size or (len(found) == 2 and count in shape)
+        per = "value" if along else "observation"
+    if vector and per == "observation":
+        return GaussianNoise(levels.view(count, *[1] * len(shape)))
+    return GaussianNoise(levels.flatten() if levels.numel() == size else levels)
 
 
 def correlated_noise(

@@ -16,6 +16,12 @@ from latentinv.results.nested import read_json, read_yaml, write_json
 
 FORMAT = 2
 UNFINISHED = "unfinished"
+OURS = {
+    *("metrics.json", "estimates.npz", "baselines.npz", "posterior.nc", "model.pt", "prior.ckpt"),
+    *("figures", "estimates.mat", "tiff"),
+}
+# Settings that format 1 lacks, and that leave its results as they are unless they are set.
+NEUTRAL = {"observations.shards": 1, "observations.shard": 0, "noise.simulated_std": 0.1}
 RESULTS = ("metrics.json", "estimates.npz", "prior.ckpt", UNFINISHED)
 
 
@@ -68,12 +74,11 @@ class RunFolder:
                 partial.write_text(OmegaConf.to_yaml(content), encoding="utf-8")
 
     def finish(self, **details: Any) -> None:
-        files = [
-            file
-            for file in self.path.iterdir()
-            if file.is_file() and file.suffix in (".npz", ".nc", ".pt", ".ckpt")
-        ]
-        sizes = {file.name: file.stat().st_size for file in (*files, self.path / "metrics.json")}
+        sizes = {
+            name.as_posix(): file.stat().st_size
+            for file in self.path.rglob("*")
+            if (name := file.relative_to(self.path)).parts[0] in OURS and file.is_file()
+        }
         self.mark("finished", files=sizes, **details)
         shutil.rmtree(self.path / UNFINISHED, ignore_errors=True)
 
@@ -106,5 +111,9 @@ class RunFolder:
             if self.inputs.get(key) != value:
                 return f"the content of its {key} has changed"
         # Format 1 had fewer settings. Its job is ours if those agree, and it is run again.
+        for key, value in self.settings.items():
+            added = key not in theirs and not key.startswith(("baseline", "export"))
+            if added and value != NEUTRAL.get(key):
+                return f"it has no {key}"
         same_stage = (self.path / "estimates.npz").exists() != self.request.train_only
         return None if self.record["format"] == 1 and same_stage else "another command or setting"

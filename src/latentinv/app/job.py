@@ -12,7 +12,12 @@ from latentinv.app.building import build
 from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.factories import operator_of
 from latentinv.app.folder import UNFINISHED
-from latentinv.app.observations import Observations, read_observations
+from latentinv.app.observations import (
+    Observations,
+    order_of,
+    read_observations,
+    require_plain_order,
+)
 from latentinv.app.schema import Choice, Config, Measured, Simulated
 from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
@@ -126,11 +131,15 @@ class Job:
             y = self.observations.y.nan_to_num(0)
         else:
             y = torch.zeros(()).expand(wanted.count, *shape)
-        noise = build(self.config.noise, "noise", shape=shape, count=len(y))
+        noise = build(
+            self.config.noise, "noise", shape=shape, count=len(y), flattened=order_of(operator)
+        )
         try:
             noise.check(y)
         except InputError as error:
             raise InputError(f"noise: {error}") from None
+        if isinstance(wanted, Measured) and noise.levels(y).any():
+            require_plain_order(self.observations.names, "noise levels")
         return noise
 
     @property
@@ -157,7 +166,8 @@ class Job:
         )
         for row in prior.report["history"]:
             self.tracker.log_epoch(row)
-        self.tracker.link_prior(prior.report["hash"], prior.without_examples().save)
+        if self.config.logger.upload_prior:
+            self.tracker.link_prior(prior.digest, prior.without_examples().save)
         prior = prior if self.config.trainer.keep_examples else prior.without_examples()
         return prior.with_covariance(self.config.prior.covariance)
 

@@ -100,4 +100,4 @@ def _work(
             metrics = training.run(job)
         else:
             metrics = build(config.study, "study", job=job, **extras)
-    return metrics, job.hardware | {"prior_hash": metrics.get("prior", {}).get("hash")}
+    return metrics, job.hardware | {"prior_hash": metrics.get("prior", {}).get("weights")}

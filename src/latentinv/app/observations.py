@@ -1,6 +1,8 @@
 """A job's measurements: simulated from the data set, or read from files."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,13 +29,29 @@ class Observations:
         return Observations(self.y[index], None if self.truth is None else self.truth[index], names)
 
 
+def order_of(operator: ForwardMap) -> str | None:
+    """How the operator's vectors run through arrays, if it works on vectors."""
+    return operator.order if isinstance(operator, Matrix) else None
+
+
+def require_plain_order(names: Sequence[str], paired: str) -> None:
+    """Refuse to pair files by position where y10 comes before y2, which few would expect."""
+    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
+    for index in range(len(names) - 1):
+        if padded[index] > padded[index + 1]:
+            raise InputError(
+                f"in name order {names[index]} comes before {names[index + 1]}, so the {paired} "
+                "might pair with the wrong files; pad their numbers with zeros"
+            )
+
+
 def read_observations(settings: Measured, operator: ForwardMap) -> Observations:
     """Where the operator picks entries of a grid, a file may hold the whole grid."""
     shapes, whole = [operator.output_shape], None
     if picked := operator.picked_rows():
         whole = picked[0].output_shape
         shapes.insert(0, whole)
-    order = operator.order if isinstance(operator, Matrix) else None
+    order = order_of(operator)
     try:
         y, names = read_batch(
             settings.path,
@@ -50,6 +68,8 @@ def read_observations(settings: Measured, operator: ForwardMap) -> Observations:
         raise InputError(
             f"{settings.path} has {len(y)} observations, for {operator.mask_count} masks"
         )
+    if operator.mask_count:
+        require_plain_order(names, "masks")
     if picked and y.shape[1:] == whole:
         rows = picked[1].expand(len(y), -1)
         y = y.flatten(1).gather(1, rows.clamp_min(0)).view(len(y), *operator.output_shape)
@@ -66,7 +86,11 @@ def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor
     if settings.truth_path is None:
         return None
     truth, own = read_batch(
-        settings.truth_path, settings.truth_key, [operator.shape], settings.batch_axis
+        settings.truth_path,
+        settings.truth_key,
+        [operator.shape],
+        settings.batch_axis,
+        order_of(operator),
     )
     if len(own) != len(names):
         raise InputError(
@@ -76,4 +100,7 @@ def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor
     if len(set(stems)) == len(stems) and set(stems) == set(wanted):
         places = {stem: place for place, stem in enumerate(stems)}
         truth = truth[torch.tensor([places[stem] for stem in wanted])]
+    elif Path(settings.path).is_dir() != Path(settings.truth_path).is_dir():
+        require_plain_order(names, "true images")
+        require_plain_order(own, "measurements")
     return finite_tensor(truth, settings.truth_path)

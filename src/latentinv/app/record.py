@@ -50,9 +50,19 @@ def inputs(values: dict[str, Any]) -> dict[str, str]:
         if last in FILE_KEYS and isinstance(value, str):
             found[key] = _content(Path(value).expanduser())
         elif last == "_target_" and (package := str(value).partition(".")[0]) != "latentinv":
-            spec = importlib.util.find_spec(package) if package.isidentifier() else None
-            found[key] = _content(Path(spec.origin)) if spec and spec.origin else ""
+            found[key] = _source(package)
     return found
+
+
+def _source(package: str) -> str:
+    """All of a package, since a class rests on more than its own module."""
+    spec = importlib.util.find_spec(package) if package.isidentifier() else None
+    if spec is None:
+        return ""
+    files = [
+        file for root in spec.submodule_search_locations or () for file in Path(root).rglob("*.py")
+    ]
+    return digest([_content(file) for file in sorted(files) or [Path(str(spec.origin))]])
 
 
 def _content(path: Path) -> str:

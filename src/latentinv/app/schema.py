@@ -177,6 +177,7 @@ class PoissonNoise(Choice, targets="noise.PoissonNoise"):
 
 class DiagonalNoise(Choice, targets="app.factories.diagonal_noise"):
     std: Positive | list[Positive] | None
+    per: Literal["observation", "value"] | None = None
     path: File | None
     key: Key
 
@@ -291,6 +292,7 @@ class Logger(Section):
     project: str = ""
     entity: str | None = None
     dir: str = ""
+    upload_prior: bool = True
 
 
 class Config(Section):
@@ -340,7 +342,7 @@ def checked_choice(section: dict[str, Any], name: str, default: type[Choice] = A
 def _require_level(noise: dict[str, Any]) -> None:
     """Measured data have no default noise level. The configs leave it null for them."""
     built_in = str(noise.get("_target_")) in Choice.known
-    for key in "std", "peak":
+    for key in "std", "peak", "background":
         if built_in and noise.get(key, 0) is None and not noise.get("path"):
             other = " or noise.path" if "path" in noise else ""
             other = ", or noise.std=auto to estimate it" if "simulated_std" in noise else other

@@ -5,14 +5,16 @@ place that its configs come from, which is the one thing that every launcher han
 """
 
 import os
+import re
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.conf import HydraConf
 from hydra.core.global_hydra import GlobalHydra
@@ -29,6 +31,8 @@ LAUNCHES = ".launches"
 class Launch:
     current: "Launch | None" = None
     """The launch that this process submitted."""
+    failed_here: ClassVar[dict[int, dict[str, Any]]] = {}
+    """Failures of jobs in this process, which a full disk may keep out of their notes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,46 +54,69 @@ class Launch:
     def job(self, hydra: HydraConf, name: str) -> Iterator[None]:
         """Note how a job ends. If the launcher starts all jobs at once, wait for a free core."""
         note = {"number": hydra.job.num, "name": name, "folder": hydra.runtime.output_dir}
+        note["id"] = hydra.job.id
         path = self.path / f"job-{hydra.job.num}.json"
         kind = hydra.launcher._target_.rpartition(".")[2]
         threads = hydra.launcher.get("cpus_per_task") or 1
         if kind != "BasicLauncher":
             os.environ.setdefault("OMP_NUM_THREADS", str(threads))
         slots = max(_cores() // threads, 1)
-        with held(path.with_suffix(".lock"), "the same job"):
-            write_json(note | {"local": kind != "SlurmLauncher"}, path)
-            try:
+        try:
+            with held(path.with_suffix(".lock"), "the same job"):
+                write_json(note | {"local": kind != "SlurmLauncher"}, path)
                 with one_of(self.path, slots) if kind == "LocalLauncher" else nullcontext():
                     yield
-            except Exception as error:
-                write_json(note | {"error": described(error)}, path)
-                raise
-            write_json(note | {"error": None}, path)
+                write_json(note | {"error": None}, path)
+        except Exception as error:
+            self.failed_here[hydra.job.num] = note | {"error": described(error)}
+            with suppress(OSError):
+                write_json(self.failed_here[hydra.job.num], path)
+            raise
 
-    def failures(self) -> list[str]:
-        """A line for each job that failed, once those on this machine have all ended."""
-        lines = []
-        for path in sorted(self.path.glob("job-*.json"), key=lambda own: int(own.stem[4:])):
-            if read_json(path).get("local"):
+    def failures(self, stopped: Exception | None) -> list[str]:
+        """A line for each job that failed, once those on this machine have all ended.
+
+        `stopped` is what ended the launcher early. It names a cluster job that was killed.
+        """
+        notes = {}
+        for path in self.path.glob("job-*.json"):
+            note = read_json(path)
+            if note.get("local"):
                 with held(path.with_suffix(".lock"), "the remaining jobs"):
                     _mark_if_killed(path)
-            note = read_json(path)
-            if error := note.get("error", "it has not finished"):
-                lines.append(f"  #{note['number']} {note['name']} ({note['folder']}): {error}")
-        return lines
+            elif re.search(rf"\bJob {re.escape(str(note['id']))}\b", str(stopped)):
+                _mark_if_killed(path)
+            notes[note["number"]] = read_json(path)
+        return [
+            f"  #{number} {note['name']} ({note['folder']}): {note['error']}"
+            for number, note in sorted((notes | self.failed_here).items())
+            if note.get("error")
+        ]
 
 
 def _mark_if_killed(path: Path) -> None:
     if "error" in (note := read_json(path)):
         return
-    write_json(note | {"error": "it was killed"}, path)
     record = Path(note["folder"], "run.json")
-    if record.exists() and (content := read_json(record))["status"] == "running":
-        write_json(content | {"status": "failed", "error": "it was killed"}, record)
+    with suppress(OSError):
+        write_json(note | {"error": "it was killed"}, path)
+        if (content := read_json(record))["status"] == "running":
+            write_json(content | {"status": "failed", "error": "it was killed"}, record)
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _configs(source: Path) -> Iterator[Path]:
+    """The YAML files under a config folder, which may be a working folder with runs in it."""
+    for place, folders, files in os.walk(source, followlinks=True):
+        if Path(place) != source and {"run.json", "multirun.yaml", "pyvenv.cfg"} & set(files):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "wandb"]
+        found = (Path(place, name) for name in files if name.endswith(".yaml"))
+        yield from (file for file in found if file.is_file())
 
 
 class Freeze(Callback):
@@ -100,19 +127,24 @@ class Freeze(Callback):
     """
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        try:
+            self._freeze(config)
+        except OSError as error:
+            # Hydra would turn the error into a warning, and go on without the copies.
+            sys.exit(f"latentinv: {described(error)}")
+
+    def _freeze(self, config: DictConfig) -> None:
         stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
         launch = Launch.current = Launch(Path(config.hydra.sweep.dir, LAUNCHES, stamp).resolve())
         write_json({"overrides": list(config.hydra.overrides.task)}, launch.path / "launch.json")
         loader: Any = GlobalHydra.instance().config_loader()
-        groups = {group.partition("@")[0] for group in config.hydra.runtime.choices}
         for element in loader.get_search_path().get_path():
             source = Path(element.path.removeprefix("file://"))
             if element.provider not in ("main", "command-line") or not source.is_dir():
                 continue
             copy = launch.path / element.provider
             copy.mkdir(parents=True)
-            nested = (file for group in groups for file in (source / group).rglob("*.yaml"))
-            for file in (*source.glob("*.yaml"), *nested):
+            for file in list(_configs(source)):
                 (copy / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy / file.relative_to(source))
             element.path = f"file://{copy}"

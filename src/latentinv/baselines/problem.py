@@ -1,5 +1,6 @@
 """What a baseline is given, and what it returns."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,8 @@ from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.prior import checked_range
 from latentinv.priors.vae import Affine
 from latentinv.tensors import Array, finite_tensor
+
+KEPT_ENTRIES = 2**25
 
 
 class NotApplicable(InputError):
@@ -72,7 +75,7 @@ class Problem:
             )
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
-        self._last: tuple[Tensor, System] | None = None
+        self._kept: dict[int, System] = {}
         self.groups = alike(self.y, noise, own_rows(operator))
 
     @cached_property
@@ -81,10 +84,11 @@ class Problem:
 
     def systems(self) -> Iterator[tuple[Tensor, System]]:
         """Each set of observations that share their noise: its indices and its system."""
-        for index in self.groups:
-            if self._last is None or self._last[0] is not index:
-                self._last = index, self._system(index)
-            yield self._last
+        for number, index in enumerate(self.groups):
+            system = self._kept.get(number) or self._system(index)
+            if len(self._kept) * self.y[0].numel() * math.prod(self.shape) < KEPT_ENTRIES:
+                self._kept[number] = system
+            yield index, system
 
     def _system(self, index: Tensor) -> System:
         if self.matrix_free:

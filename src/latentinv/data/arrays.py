@@ -11,6 +11,7 @@ from torch import Tensor
 
 from latentinv.data.formats import Stored, listed, open_array
 from latentinv.errors import InputError
+from latentinv.operators.matrix import flat_order
 from latentinv.tensors import as_tensor, finite_tensor
 
 
@@ -57,11 +58,18 @@ def read_batch(
     """A batch (item, *shape) in one of `shapes`, from a file or a folder, and a name for each.
 
     A file holds one item or several, whose axis is first or last. Complex values get a last axis
-    of two. `order` says how a file's matrix flattens where a vector is expected. NaN may remain.
+    of two. `order` says how vectors run through arrays, where the file has one for the other.
+    NaN may remain.
     """
     path, parts, names = Path(path).expanduser(), list[Tensor](), list[str]()
+    types: dict[str, str] = {}
     for file in listed(path, nested=False) if path.is_dir() else [path]:
-        parts.append(_batch(open_array(file, key), shapes, batch_axis, order))
+        stored = open_array(file, key)
+        if stored.kind == "picture":
+            types[stored.dtype.name] = file.name
+        if len(types) > 1:
+            raise InputError(f"{path} has pictures of two types, whose units differ: {types}")
+        parts.append(_batch(stored, shapes, batch_axis, order))
         count = len(parts[-1])
         shapes = [parts[-1].shape[1:]]
         names += [file.name] if count == 1 else [f"{file.name}[{n}]" for n in range(count)]
@@ -119,19 +127,19 @@ def _arranged(
         return values.transpose(0, *(axis + 1 for axis in axes)).reshape(-1, *item)
     if order and len(wanted) == 1 and math.prod(found) == wanted[0]:
         return stored.read().reshape(1, *item, order=order)
-    if (
-        stored.kind != "matlab"
-        and len(wanted) > 1
-        and found[-1:] == (math.prod(item),)
-        and len(found) < 3
-    ):
-        return stored.read().reshape(-1, *item)
-    return None
+    if len(wanted) < 2 or (stored.kind == "matlab" and not order):
+        return None
+    flat = _arranged(stored, (math.prod(item),), batch_axis, None)
+    return (
+        flat
+        if flat is None
+        else flat[:, flat_order(item, order or "C").argsort()].reshape(-1, *item)
+    )
 
 
 def refuse_axis(stored: Stored, first: np.ndarray) -> None:
     """Refuse a table whose `first` signal is only where the others were sampled."""
-    steps = np.diff(first.ravel()) if stored.kind == "table" else []
+    steps = np.diff(first.ravel()) if stored.kind == "table" else np.empty(0)
     if len(steps) > 3 and steps[0] and np.allclose(steps, np.mean(steps), rtol=0.05, atol=0):
         raise InputError(
             f"{stored.path} begins with evenly spaced values, like a time axis; remove them, or "

@@ -83,20 +83,21 @@ class _Array(Source):
 def _batch_axis(stored: Stored) -> str:
     """Examples come first, but MATLAB and spreadsheets often have them last."""
     shape = stored.shape
+    square = len(shape) == 3 and len(set(shape)) == 2 and shape[0] != shape[2]
     if stored.kind not in ("matlab", "table"):
-        return "first"
-    if len(shape) == 4:
+        first, last = True, square and shape[0] == shape[1]
+    elif len(shape) == 4:
         first, last = min(shape[1], shape[3]) <= MOST_CHANNELS, shape[2] <= MOST_CHANNELS
-    elif len(shape) == 3 and len(set(shape)) == 2 and shape[0] != shape[2]:
+    elif square:
         first, last = shape[1] == shape[2], shape[0] == shape[1]
     else:
-        # Neighbours within an example are alike, and neighbouring examples are not.
+        # Neighbours within an example are usually more alike than neighbouring examples. That
+        # counts only for the longer axis, and a table is never turned unasked.
         corner = stored.read(tuple(slice(200) for _ in shape)).astype(complex)
         down, across = (np.abs(np.diff(corner, axis=axis)).mean() for axis in (0, -1))
-        # Weak evidence counts if it points to the longer axis, and a long table is a list of rows.
-        needed = 0.5 if stored.kind == "table" else 1.1
-        first = down > across * (needed if shape[0] > shape[-1] else 2)
-        last = across > down * (1.1 if shape[0] < shape[-1] else 2)
+        table, longer = stored.kind == "table", shape[0] > shape[-1]
+        first = down > across * (0.5 if table and longer else 1.1) and (table or longer)
+        last = across > (1.5 if len(shape) == 2 else 1.1) * down and not (table or longer)
     if first == last:
         raise InputError(
             f"{stored.path} has shape {shape}, and the examples could lie along its first axis or "

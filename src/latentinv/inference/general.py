@@ -13,12 +13,14 @@ from torch import Tensor
 
 from latentinv.inference.conditional import Conditional, GaussianConditional, square_root
 from latentinv.inference.evidence import log_evidence
+from latentinv.inference.fit_check import model_p_value
 from latentinv.inference.joint import JointTarget, residuals
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Group, Model
 from latentinv.inference.passes import GlobalPass, best_draws, local_pass, own_targets
+from latentinv.inference.rivals import latent_rivals, residual_rivals
 from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
 from latentinv.noise import Noise
@@ -32,7 +34,6 @@ MOST_IN_BLOCK = 8
 KEPT_VALUES = 2**19
 CHECKING_EXAMPLES = 300
 RELINEARISATIONS = 2
-RIVAL_SHARE = 0.05
 
 
 class GeneralSolver(Solver):
@@ -86,12 +87,15 @@ class GeneralSolver(Solver):
             if self._padding.any():
                 spare = likelihood.y.new_zeros(1, int(self._padding.sum()))
                 evidence = evidence - likelihood.noise.log_likelihood(spare, spare)
-        with self.timed("fit_check"):
-            p_value = self._p_values(self._stand_ins(likelihood, draws), draws)
         with self.timed("summaries"):
             peaked = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=height)
             mode = best_mode(peaked, draws.z, draws.potential)
             images = [self._summary(model.decode(z.flatten(0, 1))) for z in draws.z]
+        with self.timed("fit_check"):
+            if isinstance(prior, DensityPrior):
+                p_value = self._density_p_values(prior, likelihood, mode, generator)
+            else:
+                p_value = self._p_values(self._stand_ins(likelihood, draws), draws)
         found = {"log_evidence": evidence, "log_evidence_error": error, "p_value": p_value}
         found["map"] = model.images(model.decode(mode))
         return found | stacked(images) | self.chains(draws, draws)
@@ -102,7 +106,7 @@ class GeneralSolver(Solver):
             tempered = self._tempered(likelihood, generator)
             scouted = Langevin(max_draws=8).run(tempered, generator)
             passes = self._stand_ins(likelihood, scouted)
-            parts = {"rivals": self._rivals(tempered, scouted, passes)}
+            parts = {"rivals": self._rivals(tempered, scouted, passes, generator)}
         guide = own_targets(model, passes)
         pilot = self.sample(guide, generator)
         with self.timed("fit_check"):
@@ -165,22 +169,35 @@ class GeneralSolver(Solver):
             data = data - clean.cpu() + (matrix @ x.double().cpu().flatten()).view_as(data)
         return self.model.group(Measurements(data, matrix, gaussian), torch.arange(1))
 
-    def _rivals(self, tempered: LatentTarget, scouted: Draws, passes: list[GlobalPass]) -> Tensor:
-        """Whether scouts fit the data in a place where the linearised map says that they do not.
+    def _rivals(
+        self,
+        tempered: LatentTarget,
+        scouted: Draws,
+        passes: list[GlobalPass],
+        generator: torch.Generator,
+    ) -> Tensor:
+        if self.matrix is not None:
+            return torch.zeros(len(passes), dtype=torch.bool)
+        groups = [first.group for first in passes]
+        found = latent_rivals(tempered, scouted.z[:, :, -1], groups)
+        for index, decoded in enumerate(self.model.decode(best_draws(scouted))):
+            own = tempered.likelihood.subset(torch.tensor([index]))
+            found[index] |= residual_rivals(self.model, own, decoded, groups[index], generator)
+        return found
 
-        Chains that the stand-in steers would never go there.
-        """
-        z = scouted.z[:, :, -1]
-        x, exact = self.model.decode(z).double(), tempered.log_likelihood(z)
-        problems = [first.group.problem for first in passes]
-        misfits = [
-            (p.data - own @ p.matrix.T).square().sum(1) for p, own in zip(problems, x, strict=True)
-        ]
-        excess = tempered.power * torch.stack(misfits) / 2 + exact
-        excess = excess - excess.quantile(0.1, 1, keepdim=True)
-        plausible = exact > exact.amax(1, keepdim=True) - tempered.dim - 10
-        share = (plausible & (excess > tempered.dim + 10)).double().mean(1)
-        return (share > RIVAL_SHARE) & (self.matrix is None)
+    def _density_p_values(
+        self, prior: DensityPrior, likelihood: Likelihood, z: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """At the modes `z`. For |z|² stands how far the density is below its usual values."""
+        one = likelihood.subset(torch.arange(1))
+        alone = LatentTarget(
+            one, self.model.decode, prior.latent_dim, z.new_zeros(1, 1), prior.log_weight
+        )
+        usual = prior.log_density(Langevin(max_draws=32).run(alone, generator).z).quantile(0.9)
+        clean = likelihood.clean(self.model.decode(z))
+        misfit = likelihood.whiten(likelihood.noise.stand_in(likelihood.y, clean)[0] - clean, clean)
+        statistic = misfit.square().sum(1) + 2 * (usual - prior.log_density(z)).clamp_min(0)
+        return model_p_value(statistic.double(), int((~self._padding).sum()))
 
     def _p_values(self, passes: list[GlobalPass], draws: Draws) -> Tensor:
         rows = torch.arange(len(passes)).split(1)

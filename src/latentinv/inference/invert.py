@@ -11,12 +11,11 @@ from torch import Tensor
 from latentinv.errors import InputError
 from latentinv.inference.general import GeneralSolver
 from latentinv.inference.linear import LinearSolver
-from latentinv.inference.measurement import Measurements, alike, checked, own_rows
+from latentinv.inference.measurement import Measurements, alike, check_sizes, checked, own_rows
 from latentinv.inference.model import Model
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.resuming import prepare
 from latentinv.inference.solver import Parts, Solver
-from latentinv.limits import check_operator
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
@@ -50,11 +49,7 @@ def invert(
     a part of a larger set, `first` is its place there, which seeds it as it would be seeded there.
     """
     y = checked(y, operator, noise)
-    if operator.shape != prior.shape:
-        raise InputError(
-            f"the operator is for images {operator.shape}, the prior for {prior.shape}"
-        )
-    check_operator(operator.shape, operator.output_shape)
+    check_sizes(operator, prior)
     model = Model(prior, inference_device(accelerator))
     solver = _solver(y, operator, noise, model, sampler or Langevin(), seed)
     home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)

@@ -7,7 +7,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from latentinv.dense import Decoder
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.priors.vae import Affine
@@ -62,7 +61,7 @@ class LatentTarget(Target):
     def __init__(
         self,
         likelihood: Likelihood,
-        decode: Decoder,
+        decode: Callable[[Tensor], Tensor],
         dim: int,
         power: Tensor | None = None,
         log_weight: Callable[[Tensor], Tensor] | None = None,

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.limits import check_operator
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.operators.base import verify
+from latentinv.priors.prior import Prior
 from latentinv.priors.vae import Affine
 from latentinv.tensors import Array, as_tensor, finite_tensor
 
@@ -57,6 +59,14 @@ def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
     y = finite_tensor(y.masked_fill(padding, 0), "y")
     noise.check(y)
     return y.masked_fill(padding, torch.nan)
+
+
+def check_sizes(operator: ForwardMap, prior: Prior) -> None:
+    if operator.shape != prior.shape:
+        raise InputError(
+            f"the operator is for images {operator.shape}, the prior for {prior.shape}"
+        )
+    check_operator(operator.shape, operator.output_shape)
 
 
 def own_rows(operator: ForwardMap) -> Tensor | None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.inference.measurement import Measurements, checked
+from latentinv.inference.measurement import Measurements, check_sizes, checked
 from latentinv.inference.model import Model
 from latentinv.noise import GaussianNoise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -34,6 +34,7 @@ class NoiseLevel:
 def estimate_noise(y: Array, operator: ForwardMap, prior: Prior) -> NoiseLevel:
     """One standard deviation for all of `y`."""
     y = checked(y, operator, GaussianNoise(1.0))
+    check_sizes(operator, prior)
     if not isinstance(operator, LinearOperator):
         raise InputError("the noise level can be estimated with a linear operator only")
     signal, squares, counts = _spectrum(Measurements.of(y, operator, GaussianNoise(1.0)), prior)

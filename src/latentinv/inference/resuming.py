@@ -30,7 +30,7 @@ def prepare(
     probes += [] if model.covariance is None else [model.covariance.diagonal().cpu()]
     names = repr((solver.sampler, solver.seed, bool(model.local), model.device.type, solver.size))
     mark: dict[str, Any] = {"names": names, "probes": probes}
-    home = folder / "blocks"
+    home = folder / "inversion-state"
     keeper = Keeper(home / "problem.pt")
     before = keeper.load()
     if before is None or not _same(before, mark):

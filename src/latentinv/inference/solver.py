@@ -58,7 +58,9 @@ class Solver(ABC):
         self._runs += 1
         with self.timed("sampling"):
             keeper = Keeper(self._home and self._home / f"{self._runs}.pt")
-            return self.sampler.run(target, generator, start, keeper)
+            draws = self.sampler.run(target, generator, start, keeper)
+        self.seconds["sampling"] += keeper.earlier
+        return draws
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

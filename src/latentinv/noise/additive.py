@@ -25,7 +25,13 @@ class AdditiveNoise(Noise):
         self.log_density = log_density
         side = torch.logspace(-20, 20, 200_001, dtype=torch.float64)
         grid = torch.cat([-side.flip(0), side])
-        heights = log_density(grid)
+        try:
+            heights = log_density(grid)
+        except ValueError as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(
+                f"log_density must take any number, and give -inf outside its support: {reason}"
+            ) from None
         if heights.shape != grid.shape:
             raise InputError("log_density must give one value for each entry of its argument")
         heights = heights.double().nan_to_num(-math.inf, math.inf, -math.inf)
@@ -45,7 +51,8 @@ class AdditiveNoise(Noise):
         return self._grid[above - 1].lerp(self._grid[above], (share - start) / (stop - start))
 
     def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
-        return self.log_density(y - clean).flatten(1).sum(1)
+        # The zero keeps a density that is flat, where it is not zero, inside autograd.
+        return (self.log_density(y - clean) + 0 * clean).flatten(1).sum(1)
 
     def log_likelihood(self, y: Tensor, clean: Tensor) -> Tensor:
         return self.log_kernel(y, clean) - self._constant * y[0].numel()

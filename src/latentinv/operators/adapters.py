@@ -93,8 +93,4 @@ def _from_vectors(operator: Any, shape: tuple[int, ...], order: str) -> LinearOp
         return each(operator.rmatvec, y).real[:, places.argsort()]
 
     output_shape = (rows, 2) if paired else (rows,)
-    try:
-        adjoint(torch.zeros(1, *output_shape))
-    except NotImplementedError:
-        return _Adapted(shape, output_shape, forward, None)
     return _Adapted(shape, output_shape, forward, adjoint)

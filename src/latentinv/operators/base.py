@@ -4,13 +4,13 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from latentinv.errors import InputError
+from latentinv.errors import InputError, described
 from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
 
 
@@ -91,7 +91,7 @@ class _Transposable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.operator.back_project(gradient).reshape(-1, *ctx.operator.shape), None
+        return ctx.operator.adjoint(gradient.reshape(-1, *ctx.operator.output_shape)), None
 
 
 class LinearOperator(ForwardMap):
@@ -133,7 +133,11 @@ class LinearOperator(ForwardMap):
 
     def adjoint(self, y: Array) -> Tensor:
         """Apply the transpose to measurements with any number of batch axes."""
-        return _batched(self.back_project, y, self.output_shape, self.shape)
+        try:
+            return _batched(self.back_project, y, self.output_shape, self.shape)
+        except NotImplementedError:
+            supplied = partial(LinearOperator.back_project, self)
+            return _batched(supplied, y, self.output_shape, self.shape)
 
     @torch.no_grad()
     def dense(self) -> Tensor:
@@ -154,8 +158,13 @@ def _probes(operator: ForwardMap, count: int, seed: int = 0) -> Tensor:
 def is_linear(operator: ForwardMap) -> bool:
     """Whether a mixture of random images gives the same mixture of measurements."""
     x = _probes(operator, 2)
-    first, second, mixed = operator(torch.cat([x, 3 * x[:1] - 0.5 * x[1:]]))
-    return bool((mixed - 3 * first + 0.5 * second).norm() <= 1e-4 * mixed.norm())
+    x = torch.cat([x, 3 * x[:1] - 0.5 * x[1:]])
+    # Users' units differ, and a detector may saturate only at large values.
+    for scale in 1e-3, 1, 1e3, 1e7:
+        first, second, mixed = operator(scale * x)
+        if not (mixed - 3 * first + 0.5 * second).norm() <= 1e-4 * mixed.norm() < math.inf:
+            return False
+    return True
 
 
 @torch.no_grad()
@@ -175,10 +184,14 @@ def verify(operator: ForwardMap) -> None:
     operator, name = copy.deepcopy(operator.of(torch.arange(1))), type(operator).__name__
     linear = isinstance(operator, LinearOperator)
     operator.to("cpu", torch.float64 if linear else torch.float32)
-    with torch.no_grad():
-        found = operator.measure(
-            _probes(operator, 3).to(torch.float64 if linear else torch.float32)
-        )
+    x = _probes(operator, 3).to(torch.float64 if linear else torch.float32)
+    try:
+        found = operator.measure(x).detach()
+    except RuntimeError as error:
+        raise InputError(
+            f"{name}.measure fails on a batch {tuple(x.shape)} of {x.dtype} ({described(error)}). "
+            "Keep its tensors in nn.Buffer, or convert them with .to(x)"
+        ) from None
     if len(found) != 3 or found[0].numel() != math.prod(operator.output_shape):
         raise InputError(
             f"{name} declares {operator.output_shape}, and gives {tuple(found.shape[1:])}"
@@ -187,8 +200,8 @@ def verify(operator: ForwardMap) -> None:
         return
     if not is_linear(operator):
         raise InputError(f"{name}.measure is not linear")
-    if not (error := max(dot_test(operator, seed) for seed in range(2))) < 1e-4:
+    if not (gap := max(dot_test(operator, seed) for seed in range(2))) < 1e-4:
         raise InputError(
-            f"the adjoint of {name} fails the dot test, by {error:.1e}; mend it, or leave it out "
+            f"the adjoint of {name} fails the dot test, by {gap:.1e}; mend it, or leave it out "
             "and it comes from autograd"
         )

@@ -12,6 +12,10 @@ from latentinv.operators.tomography import Tomography
 from latentinv.tensors import Array, image_shape, stream
 
 
+def _paired(values: Tensor) -> Tensor:
+    return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+
+
 class Function(ForwardMap):
     """Any differentiable `function` of float32 images (batch, *shape), batch first."""
 
@@ -19,11 +23,11 @@ class Function(ForwardMap):
         result = function(torch.full((2, *image_shape(shape)), 0.5))
         if not isinstance(result, Tensor) or result.shape[:1] != (2,):
             raise InputError("function must return a tensor with the batch as its first axis")
-        super().__init__(shape, result.shape[1:] or (1,))
+        super().__init__(shape, _paired(result).shape[1:] or (1,))
         self.function = function
 
     def measure(self, x: Tensor) -> Tensor:
-        return self.function(x.float()).to(x)
+        return _paired(self.function(x.float())).to(x)
 
 
 class FourierMagnitude(ForwardMap):

@@ -1,9 +1,11 @@
 """A prior that latentinv trained, and its checkpoint format."""
 
 import dataclasses
+import hashlib
 import importlib
 import pickle
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +63,15 @@ class TrainedPrior(Prior):
     def with_covariance(self, covariance: str | None) -> "TrainedPrior":
         """The same prior, used with another residual model."""
         return TrainedPrior(self.fitted, covariance)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the weights. The one in `report` is of the settings and the images."""
+        content = hashlib.sha256(self.fitted.covariance.numpy().tobytes())
+        for module in self.fitted.vae, self.fitted.local:
+            for values in module.state_dict().values():
+                content.update(values.numpy().tobytes())
+        return content.hexdigest()[:16]
 
     def without_examples(self) -> "TrainedPrior":
         """The same prior with no example image in it, for sharing."""

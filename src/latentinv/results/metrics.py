@@ -9,7 +9,7 @@ from latentinv.priors.trained import TrainedPrior
 
 def prior_metrics(prior: TrainedPrior) -> dict[str, Any]:
     kept = {name: prior.report[name] for name in ("hash", "validation_elbo", "active_units")}
-    return {"prior": kept | {"latent_dim": prior.latent_dim}}
+    return {"prior": kept | {"latent_dim": prior.latent_dim, "weights": prior.digest}}
 
 
 def inversion_metrics(posterior: Posterior, score: Score | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from latentinv.inference.solver import stacked
 from latentinv.inference.summary import LEVELS
 from latentinv.keeping import save_plain
 from latentinv.noise import GaussianNoise
-from latentinv.priors.trained import load_plain, load_prior
+from latentinv.priors.trained import TrainedPrior, load_plain, load_prior
 from latentinv.results.arrays import write_arrays
 from latentinv.results.netcdf import read_draws, write_draws
 from latentinv.results.shards import find_shards
@@ -58,7 +58,7 @@ def load_posterior(folder: str | Path) -> Posterior:
     It needs nothing from outside that folder.
     """
     folder = Path(folder)
-    if (folder / "multirun.yaml").exists():
+    if not (folder / "model.pt").exists() and any(folder.glob("*/run.json")):
         return joined([_loaded(shard) for shard in find_shards(folder)])
     return _loaded(folder)
 
@@ -66,7 +66,7 @@ def load_posterior(folder: str | Path) -> Posterior:
 def joined(shards: list[Posterior]) -> Posterior:
     """One posterior from those of consecutive observations."""
     first, y = shards[0], torch.cat([shard.y for shard in shards])
-    if len({getattr(shard.prior, "report", {}).get("hash") for shard in shards}) > 1:
+    if len({cast(TrainedPrior, shard.prior).digest for shard in shards}) > 1:
         raise InputError("the shards were inverted with different priors")
     measurements, each = first.measurements, [own for s in shards if (own := s.measurements)]
     if measurements is not None:

@@ -17,6 +17,7 @@ from latentinv.samplers.target import Batch, Point, Target
 from latentinv.tensors import uniform
 
 MOST_STEPS = 24
+MOST_RETUNES = 6
 ROUGHNESS = 0.12
 
 
@@ -72,7 +73,14 @@ class Langevin(Sampler[KineticState]):
         modes = find_modes(target.guide, seen[..., : target.guide.dim], covariance)
         state = self._state(target, point.z, scale, step, modes, generator)
         state, z = self._tune(target, state, 8, generator)
-        return self.retune(target, state, z, generator)
+        # Chains that are still on their way down would put that way among the kept draws.
+        for _ in range(MOST_RETUNES):
+            before = state.point.potential()
+            state = self.retune(target, state, z, generator)
+            if not (before - state.point.potential() > 2 * target.dim + 20).any():
+                break
+            z = state.point.z[:, :, None]
+        return state
 
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator

@@ -19,6 +19,7 @@ from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
+from latentinv.priors.trained import TrainedPrior
 from latentinv.reporting.calibration_figures import calibration_figure
 from latentinv.reporting.canvas import limits, save
 from latentinv.reporting.comparison_figures import side_by_side
@@ -38,6 +39,9 @@ UNDETERMINED = (
 
 def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     """With `shards`, the folder of a sweep, the posterior is read from there."""
+    merged = load_posterior(shards) if shards else None
+    if merged is not None and isinstance(merged.prior, TrainedPrior):
+        job.prior = merged.prior
     config, options, everything = job.config, job.options, job.observations
     count, noise = config.observations.count or len(everything.y), job.noise
     if count > len(everything.y):
@@ -65,8 +69,8 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     y, truth = own.y, own.truth
 
     comparison = Comparison(job, y, operator, noise)
-    if shards:
-        posterior = load_posterior(shards)
+    if merged is not None:
+        posterior = merged
     else:
         resume = job.unfinished
         posterior = invert(y, operator, noise, prior, first=part.start, resume=resume, **options)

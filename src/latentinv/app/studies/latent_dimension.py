@@ -14,7 +14,7 @@ from latentinv.results.nested import columns
 def run(job: Job, dimensions: list[int]) -> dict[str, Any]:
     if job.config.checkpoint:
         raise InputError("this experiment trains its own priors, so it takes no checkpoint")
-    truth, operator, noise, options = job.truth, job.operator, job.noise, job.options
+    truth, (operator, noise), options = job.truth, job.linear_gaussian, job.options
     y = simulate(truth, operator, noise, job.config.seed)
     uses = {"residual": job.config.prior.covariance or "local", "manifold": None}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in uses}

@@ -1,5 +1,6 @@
 """Opening users' files. The extension names the format."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -53,9 +54,18 @@ def listed(folder: Path, nested: bool) -> list[Path]:
         raise InputError(
             f"the folder {folder} has no file that ends in one of {', '.join(READERS)}"
         )
+    # Beside as many files of another kind, text files are notes.
+    if 0 < len(kinds.get(".txt", [])) <= sum(map(len, kinds.values())) / 2:
+        del kinds[".txt"]
     most, *others = sorted(kinds.values(), key=len, reverse=True)
     if others and len(others[0]) >= max(len(most) / 2, min(len(most), 2)):
         raise InputError(
             f"the folder {folder} mixes files like {most[0].name} and {others[0][0].name}"
+        )
+    if others:
+        left = [path.name for kind in others for path in kind]
+        print(
+            f"{folder}: leaving out {', '.join(left[:3])}{' and more' * (len(left) > 3)}",
+            file=sys.stderr,
         )
     return most

@@ -16,6 +16,7 @@ from latentinv.errors import InputError
 MOST_BYTES = 2**29
 TRIED_LINES = 400
 NUMBER = re.compile(r"[+-]?((?!0\d)\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 MISSING = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|null|none|-+", re.IGNORECASE)
 
 
@@ -35,11 +36,7 @@ class Dialect(NamedTuple):
         if self.decimal_comma and "." in cell:
             return None
         cell = cell.replace(",", ".") if self.decimal_comma else cell
-        return (
-            cell
-            if (NUMBER.fullmatch(cell) and cell != "-0") or (cell == "-0" and self.delimiter != ",")
-            else None
-        )
+        return cell if NUMBER.fullmatch(cell) else None
 
 
 DIALECTS = [Dialect(sign, comma) for comma in (False, True) for sign in ",;\t |"]
@@ -54,21 +51,23 @@ def open_text(path: Path, key: str | None) -> Stored:
         raise InputError(f"{path} has {size:,} bytes, and text is read up to {MOST_BYTES:,}")
     text = webencodings.decode(path.read_bytes(), "utf-8")[0]
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-    numbered = enumerate(text.splitlines(), 1)
-    lines = {
-        n: line for n, line in numbered if line.strip(',;\t |"\x1a') and not _comment(line.lstrip())
-    }
+    filled = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(',;\t |"\x1a')}
+    lines = {n: line for n, line in filled.items() if not _comment(line.lstrip())}
     if not lines:
         raise InputError(f"{path} is empty")
-    dialect = _dialect(path, dict(list(lines.items())[:TRIED_LINES]))
-    header, values = _table(path, lines, dialect)
+    dialect = _dialect(path, [*lines.values()][:TRIED_LINES])
+    headers, values = _table(path, lines, dialect)
     if key is not None:
-        names = header or [str(number) for number in range(1, values.shape[1] + 1)]
-        if key not in names:
-            raise InputError(f"{path} has the columns {', '.join(names[:12])}, and no {key!r}")
-        values = values[:, [names.index(key)]]
+        comments = [
+            dialect.cells(line.lstrip("#% ")) for n, line in filled.items() if n not in lines
+        ]
+        headers += [cells for cells in comments if len(cells) == values.shape[1]]
+        headers.append([str(number) for number in range(1, values.shape[1] + 1)])
+        if not (places := [names.index(key) for names in headers if key in names]):
+            raise InputError(f"{path} has the columns {', '.join(headers[0][:12])}, and no {key!r}")
+        values = values[:, places[:1]]
     elif min(values.shape) > 1:
-        values = values[1:] if _counts(values[0], values[1:]) and not header else values
+        values = values[1:] if _counts(values[0], values[1:]) and not headers else values
         values = values[:, 1:] if _counts(values[:, 0], values[:, 1:]) else values
     return Stored.of(path, values, "table")
 
@@ -78,45 +77,52 @@ def _comment(line: str) -> bool:
 
 
 def _counts(line: np.ndarray, rest: np.ndarray) -> bool:
-    counting = len(line) > 3 and line[0] in (0, 1) and (np.diff(line) == 1).all()
+    counting = len(line) > 2 and line[0] in (0, 1) and (np.diff(line) == 1).all()
     return bool(counting and (len(line) > 8 or (rest % 1).any()))
 
 
-def _dialect(path: Path, lines: dict[int, str]) -> Dialect:
+def _dialect(path: Path, lines: list[str]) -> Dialect:
     """The one under which the lines are a table of numbers."""
 
-    def numbers(dialect: Dialect) -> tuple[float, int]:
-        rows = [[dialect.number(cell) for cell in dialect.cells(line)] for line in lines.values()]
-        return sum(sum(map(bool, row)) / len(row) for row in rows), max(map(len, rows))
+    def share(dialect: Dialect) -> float:
+        """That of the cells which are numbers, where a line is not more like a title."""
+        rows = [[bool(dialect.number(cell)) for cell in dialect.cells(line)] for line in lines]
+        return sum(sum(row) / len(row) for row in rows if all(row) or len(row) == len(rows[-1]))
 
-    scores = {dialect: numbers(dialect) for dialect in DIALECTS}
-    best = max(DIALECTS, key=lambda dialect: scores[dialect][0])
+    best, single = max(DIALECTS, key=share), Dialect(";", True)
+    commas = [
+        cell for line in lines for cell in best.cells(line) if "," in cell and best.number(cell)
+    ]
+    if commas and ";" not in lines[-1] and all(THOUSANDS.fullmatch(cell) for cell in commas):
+        raise InputError(
+            f"{path}: the comma in {commas[0]!r} could mark decimals or thousands; save it without"
+        )
     # Whole numbers with one comma in each line are two columns, or one with decimal commas.
-    single = Dialect(";", True)
     if (
         best == Dialect(",", False)
-        and scores[best][1] == 2
-        and scores[single][0] >= scores[best][0]
+        and len(best.cells(lines[-1])) == 2
+        and share(single) >= share(best)
     ):
-        titles = [
-            best.cells(line) for line in lines.values() if not best.number(best.cells(line)[0])
-        ]
-        if not titles and all("," in line for line in lines.values()):
+        if titles := [best.cells(line) for line in lines if not single.number(line.strip())]:
+            return best if len(titles[-1]) == 2 else single
+        if not any(line.startswith("-0,") for line in lines):
             raise InputError(
-                f"{path}: {next(iter(lines.values()))!r} could be two whole numbers or one with a "
-                "decimal comma; add a header line"
+                f"{path}: {lines[0]!r} could be two whole numbers or one with a decimal comma; "
+                "add a header line"
             )
-        return best if titles and len(titles[-1]) == 2 else single
+        return single
     return best
 
 
-def _table(path: Path, lines: dict[int, str], dialect: Dialect) -> tuple[list[str], np.ndarray]:
-    """The header and the values. The last line shows which columns hold numbers."""
+def _table(
+    path: Path, lines: dict[int, str], dialect: Dialect
+) -> tuple[list[list[str]], np.ndarray]:
+    """The lines of the header, and the values. The last line shows which columns hold numbers."""
     rows = [(number, dialect.cells(line)) for number, line in lines.items()]
     numeric = [bool(dialect.number(cell) or MISSING.fullmatch(cell)) for cell in rows[-1][1]]
     if not any(numeric):
         raise InputError(f"{path} holds no table of numbers; its last line is {rows[-1][1]}")
-    header: list[str] = []
+    headers: list[list[str]] = []
     values: list[np.ndarray] = []
     for line, cells in rows:
         numbers = [dialect.number(cell) for cell in cells]
@@ -125,9 +131,7 @@ def _table(path: Path, lines: dict[int, str], dialect: Dialect) -> tuple[list[st
             continue
         fits, some = len(cells) == len(numeric), sum(map(bool, numbers))
         # What stands above the table is a title or a header, unless it is a row with a flaw.
-        flawed = (
-            numbers[0] or 2 * some > len(cells) or (fits and some and len(header) == len(cells))
-        )
+        flawed = 2 * some > len(cells) or (fits and some and (numbers[0] or headers))
         if values or MISSING.fullmatch(cells[0]) or (flawed and not _numbered(cells)):
             if not fits:
                 raise InputError(
@@ -136,8 +140,9 @@ def _table(path: Path, lines: dict[int, str], dialect: Dialect) -> tuple[list[st
             column = next(i for i, own in enumerate(numbers) if bool(own) != numeric[i])
             line, cells = (line, cells) if numeric[column] else rows[-1]
             raise InputError(f"{path}, line {line}: found {cells[column]!r}, which is no number")
-        header = [""] * (len(cells) == len(numeric) - 1) + cells
-    return [*compress(header, numeric)] if len(header) == len(numeric) else [], np.stack(values)
+        if len(numeric) - len(cells) in (0, 1):
+            headers.append([*compress(cells if fits else ["", *cells], numeric)])
+    return headers, np.stack(values)
 
 
 def _numbered(cells: list[str]) -> bool:

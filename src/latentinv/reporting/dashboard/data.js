@@ -52,16 +52,17 @@ function samples(run, metric) {
   )).filter((sample) => Number.isFinite(sample.value));
 }
 
-// The mean and its standard error. Images recur under each seed, so the errors of the two add.
+// The mean and its standard error. Images recur under each seed, so the error is clustered by both:
+// the two variances add, less that of single values, which each of them holds.
 function estimate(all) {
   const total = sum(all.map((sample) => sample.weight));
   const mean = sum(all.map((sample) => sample.weight * sample.value)) / total;
-  const variances = [(sample) => sample.image, (sample) => sample.run].map((keyOf) => {
+  const [images, seeds, single] = [(sample) => sample.image, (sample) => sample.run, (sample) => sample].map((keyOf) => {
     const gaps = [...grouped(all, keyOf).values()].map(
       (group) => sum(group.map((sample) => sample.weight * (sample.value - mean))) / total);
     return gaps.length > 1 ? (sum(gaps.map((gap) => gap * gap)) * gaps.length) / (gaps.length - 1) : 0;
   });
-  return { mean, error: Math.sqrt(sum(variances)) };
+  return { mean, error: Math.sqrt(Math.max(images + seeds - single, images, seeds)) };
 }
 
 function differences(run, reference, metric) {

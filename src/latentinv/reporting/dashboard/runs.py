@@ -71,12 +71,12 @@ def _read(folder: Path, name: str) -> Run:
             run.settings = _settings(read_yaml(folder / file), record.get("choices", {}))
         if status == "finished":
             for file, size in record.get("files", {}).items():
-                if (folder / file).stat().st_size != size:
+                if "/" not in file and (folder / file).stat().st_size != size:
                     raise InputError("it is not as the job left it")
             file = "metrics.json"
             _add_metrics(run, read_json(folder / file))
             file = "estimates.npz"
-            if "psnr" in run.metrics or (folder / file).exists():
+            if {"psnr", "rhat_max"} <= run.metrics.keys() or (folder / file).exists():
                 _add_images(run, folder)
         run.status = status if status in ("finished", "failed") else "unfinished"
     except DAMAGE as error:
@@ -90,6 +90,7 @@ def _settings(config: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]
         group, _, last = key.rpartition(".")
         if last == "_target_":
             settings[group] = choices.get(group) or str(value).removesuffix(".run").split(".")[-1]
+            settings[key] = value
         elif group != "logger" and key not in ("cache", "objective"):
             settings[key] = str(value).replace("'", "") if isinstance(value, list) else value
     return settings

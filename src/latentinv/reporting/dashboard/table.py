@@ -34,15 +34,19 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 
 
 def differing(runs: list[Run]) -> list[str]:
-    """The settings that have several values among the runs that have them at all.
+    """The settings that tell the runs apart.
 
-    Seeds that only follow `seed` are left out.
+    Left out are those that only come with a group's choice, and seeds that only follow `seed`.
     """
-    keys = []
-    for key in dict.fromkeys(key for run in runs for key in run.settings):
-        having = [run.settings for run in runs if key in run.settings]
-        follows = key.endswith(".seed") and all(own[key] == own.get("seed") for own in having)
-        if len({repr(own[key]) for own in having}) > 1 and not follows:
+    keys, configured = [], [run.settings for run in runs if run.settings]
+    for key in dict.fromkeys(key for own in configured for key in own):
+        having, group = [own for own in configured if key in own], key.rpartition(".")[0]
+        if key.endswith(".seed") and all(own[key] == own.get("seed") for own in having):
+            continue
+        several = len({repr(own[key]) for own in having}) > 1 and not key.endswith("_target_")
+        cases = {(own[group], repr(own.get(key))) for own in configured if own.get(group)}
+        chosen = f"{key}._target_" in having[0] and len(having) < len(configured)
+        if several or chosen or len(cases) > len({choice for choice, _ in cases}):
             keys.append(key)
     return keys
 
