@@ -107,7 +107,14 @@ def test_a_killed_job_is_listed_and_a_users_own_group_can_be_swept(home, first):
             f"# @package _global_\nobservations: {{count: {count}}}\n"
         )
     (home / "dying.py").write_text(
-        "import os\ndef run(job):\n    if job.simulated.count > 1:\n        os.kill(os.getpid(), 9)\n    return {}\n"
+        """
+import os
+
+def run(job):
+    if job.simulated.count > 1:
+        os.kill(os.getpid(), 9)
+    return {}
+"""
     )
     line = [
         "-m",

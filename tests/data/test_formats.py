@@ -238,7 +238,7 @@ def test_matlab_types_structs_and_sparse_matrices(tmp_path):
 
 def test_matlab_examples_may_lie_along_either_end(tmp_path, phantoms):
     images = phantoms.images("test")[:300].numpy()
-    for number, own in enumerate([images, images[..., :9], images[:, :, 6:7]]):
+    for number, own in enumerate([images, images[..., :9], images[:, :, 6:7].repeat(3, -1)]):
         for stored in own.squeeze(), np.moveaxis(own.squeeze(), 0, -1):
             io.savemat(tmp_path / f"{number}.mat", {"x": stored})
             np.testing.assert_array_equal(

@@ -6,13 +6,15 @@ template: |
 
     latentinv [overrides]         train the prior or reuse the cached one, then invert
     latentinv-train [overrides]   train only
+    latentinv-compare DIR...      compare runs in a table and a dashboard
 
   == Examples ==
     latentinv
     latentinv dataset=mnist operator=blur operator.sigma=2 noise.std=0.025
     latentinv checkpoint=prior.ckpt operator=subsampling operator.keep=0.2 logger=none
     latentinv -m model.latent_dim=8,16,32 observations.split=validation
-    latentinv experiment=sbc
+    latentinv dataset=files dataset.path=examples observations=file observations.path=y.mat noise.std=auto
+    latentinv experiment=source_localisation
 
   == Groups (choose with group=option) ==
   $APP_CONFIG_GROUPS

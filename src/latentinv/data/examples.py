@@ -97,7 +97,9 @@ def _batch_axis(stored: Stored) -> str:
         down, across = (np.abs(np.diff(corner, axis=axis)).mean() for axis in (0, -1))
         table, longer = stored.kind == "table", shape[0] > shape[-1]
         first = down > across * (0.5 if table and longer else 1.1) and (table or longer)
-        last = across > (1.5 if len(shape) == 2 else 1.1) * down and not (table or longer)
+        last = across > (1.1 if stored.native or len(shape) > 2 else 1.5) * down and not (
+            table or longer
+        )
     if first == last:
         raise InputError(
             f"{stored.path} has shape {shape}, and the examples could lie along its first axis or "

@@ -105,7 +105,7 @@ def _dialect(path: Path, lines: list[str]) -> Dialect:
     ):
         if titles := [best.cells(line) for line in lines if not single.number(line.strip())]:
             return best if len(titles[-1]) == 2 else single
-        if not any(line.startswith("-0,") for line in lines):
+        if all("," in line and not line.startswith("-0,") for line in lines):
             raise InputError(
                 f"{path}: {lines[0]!r} could be two whole numbers or one with a decimal comma; "
                 "add a header line"

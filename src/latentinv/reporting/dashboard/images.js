@@ -72,16 +72,23 @@ function drawImages(runs, index, withBaselines) {
     const ends = ours.flatMap((row) => names.flatMap((name) => row[name]?.range ?? []));
     return [Math.min(...ends), Math.max(...ends)];
   };
+  // Different operators' measurements have different units, so each shape has its own scale.
+  const kinds = grouped(ours.filter((row) => row.measurement), (row) => String(row.measurement.shape));
+  const measured = (picture) => {
+    const ends = kinds.get(String(picture.shape)).flatMap((row) => row.measurement.range);
+    return [Math.min(...ends), Math.max(...ends)];
+  };
   const grey = [span("truth", "mean"), GREY], heat = [[0, span("std", "error")[1]], HEAT];
   const columns = [["Truth", "truth", ...grey], ["Measurement", "measurement", span("measurement"), GREY],
     ["Mean", "mean", ...grey], ["Uncertainty", "std", ...heat], ["Error", "error", ...heat],
   ].filter(([, name]) => ours.some((row) => row[name]));
   const ramp = { shape: [1, 1, 64], values: Array.from({ length: 64 }, (_, step) => step / 63) };
-  const headings = columns.map(([title, , scale, stops]) => element("th", {},
-    title, element("small", {}, scale.map((end) => String(Number(end.toPrecision(2)))).join(" to ")), painted(ramp, [0, 1], stops, false)));
+  const headings = columns.map(([title, name, scale, stops]) => element("th", {},
+    title, element("small", {}, name === "measurement" && kinds.size > 1 ? "a scale for each kind"
+      : scale.map((end) => String(Number(end.toPrecision(2)))).join(" to ")), painted(ramp, [0, 1], stops, false)));
   const rows = [...ours, ...baselines].map((row) => element("tr", {},
     element("th", {}, row.title, ...row.lines.map((line) => element("small", {}, line))),
-    ...columns.map(([, name, scale, stops]) => element("td", {}, row[name] ? painted(row[name], scale, stops) : ""))));
+    ...columns.map(([, name, scale, stops]) => element("td", {}, row[name] ? painted(row[name], name === "measurement" ? measured(row[name]) : scale, stops) : ""))));
   const corner = element("th", {}, ours.length ? "" : "Tick a finished run to see its images.");
   byId("images").replaceChildren(element("thead", {}, element("tr", {}, corner, ...headings)), element("tbody", {}, ...rows));
 }

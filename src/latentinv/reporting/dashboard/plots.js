@@ -76,5 +76,5 @@ function drawTime(runs, metric, key) {
     x: own.map((run) => run.metrics["timings.inference"] / (pooled(run.keys, Uint32Array).length || 1)),
     y: own.map((run) => run.metrics[metric]), marker: { size: 8, symbol: own.map((run) => symbol([run])) },
   }));
-  plot("time", traces, { title: "Seconds an observation", type: "log", dtick: "D2" }, { title: titled(metric) });
+  plot("time", traces, { title: "Seconds an observation", type: "log", minorloglabels: "complete" }, { title: titled(metric) });
 }

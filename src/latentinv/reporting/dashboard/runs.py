@@ -85,7 +85,7 @@ def _read(folder: Path, name: str) -> Run:
 
 
 def _settings(config: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
-    settings = {}
+    settings = {group: name for group, name in choices.items() if group in ("prior", "experiment")}
     for key, value in flattened(config).items():
         group, _, last = key.rpartition(".")
         if last == "_target_":

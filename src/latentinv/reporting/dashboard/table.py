@@ -43,7 +43,11 @@ def differing(runs: list[Run]) -> list[str]:
         having, group = [own for own in configured if key in own], key.rpartition(".")[0]
         if key.endswith(".seed") and all(own[key] == own.get("seed") for own in having):
             continue
-        several = len({repr(own[key]) for own in having}) > 1 and not key.endswith("_target_")
+        # A choice may be no more than a name for a value, as `prior=manifold` is.
+        named = key in ("prior.covariance", f"{group}._target_") and all(
+            group in own for own in having
+        )
+        several = len({repr(own[key]) for own in having}) > 1 and not named
         cases = {(own[group], repr(own.get(key))) for own in configured if own.get(group)}
         chosen = f"{key}._target_" in having[0] and len(having) < len(configured)
         if several or chosen or len(cases) > len({choice for choice, _ in cases}):
