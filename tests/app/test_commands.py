@@ -61,7 +61,7 @@ def test_every_operator_noise_and_sampler_runs_on_the_cached_prior(home, first):
         command(home, *quick, "operator=matrix", "operator.path=matrix.npy", "prior=manifold"),
         command(home, *quick, "operator=identity", "noise=diagonal", "noise.path=std.npy"),
     ]
-    assert [run.stdout.count("Results:") for run in runs] == [11, 6, 1, 1]
+    assert [run.stdout.count("Results:") for run in runs] == [12, 6, 1, 1]
     assert not any("Training" in run.stderr for run in runs)
     assert runs[1].stdout.count("unadjusted") == 1
 

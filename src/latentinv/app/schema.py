@@ -117,6 +117,13 @@ class Tomography(Choice, targets="operators.Tomography"):
     detectors: Count | None
 
 
+class FanBeam(Tomography, targets="operators.FanBeam"):
+    source_origin: Positive | None
+    source_detector: Positive | None
+    pitch: Positive | None
+    pixel_size: Positive
+
+
 class Transmission(Tomography, targets="operators.Transmission"):
     pixel_size: Positive
 

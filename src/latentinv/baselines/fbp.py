@@ -9,10 +9,12 @@ from torch import Tensor
 from latentinv.baselines.choice import quality
 from latentinv.baselines.problem import Estimate, NotApplicable, Problem
 from latentinv.errors import InputError
-from latentinv.operators import Tomography
+from latentinv.operators import FanBeam, Tomography
+from latentinv.operators.projection import Shadows
 from latentinv.tensors import stream
 
 TUNING_IMAGES = 32
+TAPER = 10.0
 # Windows over the frequency, in cycles a detector.
 FILTERS: dict[str, Callable[[Tensor], Tensor]] = {
     "ramp": torch.ones_like,
@@ -24,40 +26,81 @@ FILTERS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def fbp(problem: Problem, filter: str = "validation") -> Estimate:
-    """For `Tomography`. `filter` is one of `FILTERS`, or `validation` for the best of them."""
+    """For either geometry. `filter` is one of `FILTERS`, or `validation` for the best of them."""
     operator = problem.operator
-    if not isinstance(operator, Tomography):
-        raise NotApplicable("fbp needs the tomography operator")
+    if not isinstance(operator, Tomography | FanBeam):
+        raise NotApplicable("fbp needs the tomography or fan_beam operator")
+    reconstruct = _parallel(operator) if isinstance(operator, Tomography) else _fan(operator)
     chosen = {"rule": "given" if filter in FILTERS else filter}
     if filter == "validation":
         if not len(truth := problem.examples[:TUNING_IMAGES]):
             raise InputError("tuning needs examples; give some, or name a filter")
         noise = problem.noise.of(problem.y, torch.arange(1))
         y = noise.sample(operator(truth), stream(problem.seed, "tuning"))
-        filter = max(FILTERS, key=lambda name: quality(problem, _fbp(operator, y, name), truth))
+        filter = max(FILTERS, key=lambda name: quality(problem, reconstruct(y, name), truth))
     if filter not in FILTERS:
         raise InputError(f"filter must be validation, {', '.join(FILTERS)}; got {filter!r}")
-    x = _fbp(operator, problem.y, filter)
+    x = reconstruct(problem.y, filter)
     return Estimate(problem.images(x), chosen=chosen | {"variant": filter})
 
 
-def _fbp(operator: Tomography, y: Tensor, name: str) -> Tensor:
+def _parallel(operator: Tomography) -> Callable[[Tensor, str], Tensor]:
+    arcs = _arcs(operator.angles, 180)[:, None]
+    return lambda y, name: operator.adjoint(_filtered(y * arcs, name))
+
+
+class _ByDistance(FanBeam):
+    """Its adjoint reads each pixel's value off the detector, over its squared depth."""
+
+    def shadows(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Shadows:
+        mass = (self.pixel_size * self.depth(right, up, cos, sin)) ** -2
+        return super().shadows(right, up, cos, sin)._replace(mass=mass)
+
+
+def _fan(operator: FanBeam) -> Callable[[Tensor, str], Tensor]:
+    """Rays that were measured from both ends share their weight smoothly, as in a short scan."""
+    degrees, detectors, pitch = operator.angles, operator.output_shape[2], operator.pitch
+    source, distance = operator.source_origin, operator.source_detector
+    spread = _ByDistance(
+        operator.shape, degrees, source, distance, detectors, pitch, operator.pixel_size
+    )
+    fan = ((torch.arange(detectors).double() - (detectors - 1) / 2) * pitch / distance).atan()
+    own = _scanned(degrees, degrees[:, None])
+    share = own / (own + _scanned(degrees, degrees[:, None] + 180 - 2 * fan.rad2deg()))
+    weight = _arcs(degrees, 360)[:, None] * share * fan.cos() * source * distance / pitch
+    return lambda y, name: spread.adjoint(_filtered(y * weight, name))
+
+
+def _filtered(y: Tensor, name: str) -> Tensor:
     size = 4 * y.shape[-1]
     # The ramp is built in space: sampled in frequency, it would leave an offset in the image.
     lag = torch.fft.fftfreq(size, 1 / size, dtype=torch.float64).round()
     taps = (-1 / (math.pi * lag) ** 2).where(lag % 2 == 1, (lag == 0) / 4)
     response = torch.fft.rfft(taps).real * FILTERS[name](torch.fft.rfftfreq(size))
-    filtered = torch.fft.irfft(torch.fft.rfft(y.double(), size) * response)[..., : y.shape[-1]]
-    return operator.adjoint(filtered * _arcs(operator.angles.cpu())[:, None])
+    return torch.fft.irfft(torch.fft.rfft(y, size) * response)[..., : y.shape[-1]].float()
 
 
-def _arcs(degrees: Tensor) -> Tensor:
-    """The radians that each angle stands for. A missing wedge is given to none of them."""
-    distinct, which, repeats = (
-        (degrees.round(decimals=6) % 180)
-        .round(decimals=6)
-        .unique(return_inverse=True, return_counts=True)
+def _gaps(degrees: Tensor, period: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The distinct angles, the gaps after them, which are wedges, and each angle's place."""
+    distinct, which = (
+        (degrees.round(decimals=6) % period).round(decimals=6).unique(return_inverse=True)
     )
-    gaps = distinct.diff(append=distinct[:1] + 180)
-    gaps = gaps.where(gaps < 4 * gaps.median(), gaps.median())
-    return ((gaps + gaps.roll(1)) / 2 / repeats).deg2rad()[which]
+    gaps = distinct.diff(append=distinct[:1] + period)
+    return distinct, gaps, gaps >= 4 * gaps.median(), which
+
+
+def _arcs(degrees: Tensor, period: int) -> Tensor:
+    """The radians that each angle stands for. A missing wedge is given to none of them."""
+    _, gaps, missing, which = _gaps(degrees, period)
+    gaps = gaps.where(~missing, gaps.median())
+    return ((gaps + gaps.roll(1)) / 2 / which.bincount()).deg2rad()[which]
+
+
+def _scanned(degrees: Tensor, at: Tensor) -> Tensor:
+    """A window over the source's angle, which falls to zero towards each missing wedge."""
+    distinct, gaps, missing, _ = _gaps(degrees, 360)
+    window = torch.ones_like(at)
+    for start, gap in zip(distinct[missing], gaps[missing], strict=True):
+        clear = ((at - start - gap / 2 + 180) % 360 - 180).abs() - (gap - gaps.median()) / 2
+        window *= (math.pi / 2 * (clear / TAPER).clamp(0, 1)).sin().square()
+    return window

@@ -9,12 +9,13 @@ from latentinv.operators.matrix import Matrix, Sensing
 from latentinv.operators.mri import MRI
 from latentinv.operators.nonlinear import FourierMagnitude, Function, Transmission
 from latentinv.operators.subsampling import Identity, Subsampling
-from latentinv.operators.tomography import Tomography
+from latentinv.operators.tomography import FanBeam, Tomography
 
 __all__ = [
     "MRI",
     "Blur",
     "Downsampling",
+    "FanBeam",
     "ForwardMap",
     "FourierMagnitude",
     "Function",

@@ -1,48 +1,17 @@
-"""Parallel-beam tomography."""
+"""Parallel-beam and fan-beam tomography."""
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from latentinv.errors import InputError, require_positive
-from latentinv.operators.base import LinearOperator
-from latentinv.tensors import Array, finite_tensor, image_shape
+from latentinv.operators.projection import Projection, Shadows, degrees_of
+from latentinv.tensors import Array, image_shape
 
 
-def _footprint(distance: Tensor, wide: Tensor, narrow: Tensor) -> Tensor:
-    """The share of a unit pixel's shadow that falls below `distance` from its centre.
-
-    The shadow is a trapezium: boxes of widths |cos| and |sin|, convolved.
-    """
-
-    def ramp(t: Tensor) -> Tensor:
-        rising = (t + narrow / 2).clamp_min(0).minimum(narrow)
-        return rising**2 / (2 * narrow) + (t - narrow / 2).clamp_min(0)
-
-    return (ramp(distance + wide / 2) - ramp(distance - wide / 2)) / wide
-
-
-def _projector(height: int, width: int, degrees: Tensor, detectors: int) -> Tensor:
-    """The sparse matrix (angle * detector, pixel) of areas shared by pixels and detector strips."""
-    across = torch.arange(width).repeat(height).double() - (width - 1) / 2
-    up = (height - 1) / 2 - torch.arange(height).repeat_interleave(width).double()
-    cos, sin = degrees.deg2rad().cos()[:, None, None], degrees.deg2rad().sin()[:, None, None]
-    centre = across[:, None] * cos + up[:, None] * sin + (detectors - 1) / 2
-    edges = centre.round() + torch.tensor([-1.5, -0.5, 0.5, 1.5])
-    wide, narrow = cos.abs().maximum(sin.abs()), cos.abs().minimum(sin.abs()).clamp_min(1e-12)
-    area = _footprint(edges - centre, wide, narrow).diff()
-    detector = (edges[..., :3] + 0.5).long()
-    hit = (area > 1e-12) & (detector >= 0) & (detector < detectors)
-    angle, pixel, _ = hit.nonzero().T
-    index = torch.stack([angle * detectors + detector[hit], pixel])
-    size = (len(degrees) * detectors, height * width)
-    return torch.sparse_coo_tensor(index, area[hit], size, check_invariants=False).coalesce()
-
-
-class Tomography(LinearOperator):
+class Tomography(Projection):
     """Line integrals through unit pixels, averaged over unit detectors.
 
     Returns (batch, channel, angle, detector). `angles` is a count over 180 degrees or a list of
@@ -52,24 +21,58 @@ class Tomography(LinearOperator):
     def __init__(
         self, shape: Sequence[int], angles: int | Array = 6, detectors: int | None = None
     ) -> None:
-        channels, height, width = image_shape(shape)
-        if isinstance(angles, Integral):
-            require_positive(angles=int(angles))
-            angles = torch.arange(int(angles), dtype=torch.float64) * 180 / int(angles)
-        degrees = finite_tensor(angles, "angles").double().cpu()
-        if degrees.ndim != 1 or not len(degrees):
-            raise InputError(f"angles must be a whole count or a list of degrees, got {angles}")
         if detectors is None:
-            detectors = math.ceil(math.sqrt(2) * max(height, width))
-        require_positive(detectors=detectors)
-        super().__init__(shape, (channels, len(degrees), detectors))
-        self.angles = nn.Buffer(degrees)
-        self.projector = nn.Buffer(_projector(height, width, degrees, detectors))
+            detectors = math.ceil(math.sqrt(2) * max(image_shape(shape)[1:]))
+        super().__init__(shape, degrees_of(angles, 180), detectors)
 
-    def measure(self, x: Tensor) -> Tensor:
-        columns = x.flatten(0, 1).flatten(1).T
-        return (self.projector.to(x) @ columns).T.reshape(-1, *self.output_shape)
+    def shadows(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Shadows:
+        return Shadows(right * cos + up * sin, cos, sin, torch.ones_like(cos))
 
-    def back_project(self, y: Tensor) -> Tensor:
-        columns = y.flatten(0, 1).flatten(1).T
-        return (self.projector.to(y).T @ columns).T.reshape(-1, *self.shape)
+
+class FanBeam(Projection):
+    """Line integrals from a point source to a flat detector. All lengths are in one unit.
+
+    At the angle t the source is at `source_origin` (sin t, -cos t) from the image's centre, with
+    x to the right and y up, and the detectors run along (cos t, sin t). `angles` is a count over
+    360 degrees or a list of degrees. By default the source is two image widths from the centre,
+    the detector is as far on the other side, a pixel there fills one detector, and the detectors
+    see the whole image.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        angles: int | Array = 8,
+        source_origin: float | None = None,
+        source_detector: float | None = None,
+        detectors: int | None = None,
+        pitch: float | None = None,
+        pixel_size: float = 1.0,
+    ) -> None:
+        sides = image_shape(shape)[1:]
+        radius = pixel_size * math.hypot(*sides) / 2
+        source = 2 * pixel_size * max(sides) if source_origin is None else source_origin
+        distance = 2 * source if source_detector is None else source_detector
+        require_positive(pixel_size=pixel_size, source_origin=source, source_detector=distance)
+        if source <= radius:
+            raise InputError(
+                f"source_origin is {source:g}, inside the image, whose corners are {radius:g} "
+                "from its centre; give pixel_size in the same unit"
+            )
+        pitch = pixel_size * distance / source if pitch is None else pitch
+        require_positive(pitch=pitch)
+        if detectors is None:
+            detectors = math.ceil(2 * distance * math.tan(math.asin(radius / source)) / pitch)
+        super().__init__(shape, degrees_of(angles, 360), detectors)
+        self.source_origin, self.source_detector = source, distance
+        self.pitch, self.pixel_size = pitch, pixel_size
+
+    def depth(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """How many pixels from the source a pixel lies, along the central ray."""
+        return self.source_origin / self.pixel_size + up * cos - right * sin
+
+    def shadows(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Shadows:
+        depth, reach = self.depth(right, up, cos, sin), self.source_detector / self.pitch
+        slope, zoom = (right * cos + up * sin) / depth, reach / depth
+        across, along = zoom * (cos + slope * sin), zoom * (sin - slope * cos)
+        return Shadows(reach * slope, across, along, self.pixel_size * across.hypot(along))

@@ -1,0 +1,7 @@
+_target_: latentinv.operators.FanBeam
+angles: 8
+source_origin: null
+source_detector: null
+detectors: null
+pitch: null
+pixel_size: 1.0

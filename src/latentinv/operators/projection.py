@@ -1,0 +1,203 @@
+"""X-ray projection in any geometry that says where each pixel's shadow falls.
+
+A square grid looks the same after a quarter turn or in a mirror, so every angle is served by the
+sparse matrix of one between 0° and 45°, applied to a turned or mirrored image. Evenly spaced
+angles then share a quarter or an eighth of the matrices.
+"""
+
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from latentinv.errors import InputError, require_positive
+from latentinv.operators.base import LinearOperator
+from latentinv.tensors import Array, finite_tensor, image_shape
+
+BLOCK_SHADOWS = 2**21
+KEPT_BYTES = 2**31
+
+
+class Shadows(NamedTuple):
+    """Each pixel's shadow, (angle, pixel), in detectors from the detector's middle.
+
+    It is a trapezium, the boxes of the widths `across` and `up` convolved, whose area is `mass`.
+    """
+
+    centre: Tensor
+    across: Tensor
+    up: Tensor
+    mass: Tensor
+
+
+class View(NamedTuple):
+    """An image after `turns` quarter turns clockwise and then, if `mirrored`, left for right."""
+
+    turns: int
+    mirrored: bool
+
+    def apply(self, x: Tensor) -> Tensor:
+        """`x` is (height, width, batch)."""
+        x = x.rot90(-self.turns)
+        return x.flip(1) if self.mirrored else x
+
+    def undo(self, x: Tensor) -> Tensor:
+        return (x.flip(1) if self.mirrored else x).rot90(self.turns)
+
+
+class _Sparse(NamedTuple):
+    """A matrix by rows. An embedding bag multiplies with it on every device."""
+
+    columns: Tensor
+    starts: Tensor
+    values: Tensor
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return nn.functional.embedding_bag(
+            self.columns, other, self.starts, mode="sum", per_sample_weights=self.values
+        )
+
+
+class _Kept(dict[Any, _Sparse]):
+    """Matrices that were built before. Copies of an operator share them."""
+
+    def __deepcopy__(self, _: Any) -> "_Kept":
+        return self
+
+    def offer(self, key: Any, matrix: _Sparse) -> None:
+        if sum(part.nbytes for own in (*self.values(), matrix) for part in own) <= KEPT_BYTES:
+            self[key] = matrix
+
+
+def degrees_of(angles: int | Array, span: float) -> Tensor:
+    """A list of degrees, or a count of them spread over `span`."""
+    if isinstance(angles, Integral):
+        require_positive(angles=int(angles))
+        angles = torch.arange(int(angles), dtype=torch.float64) * span / int(angles)
+    degrees = finite_tensor(angles, "angles").double().cpu()
+    if degrees.ndim != 1 or not len(degrees):
+        raise InputError(f"angles must be a whole count or a list of degrees, got {angles!r}")
+    return degrees
+
+
+class Projection(LinearOperator):
+    """Line integrals averaged over each detector: (batch, channel, angle, detector)."""
+
+    def __init__(self, shape: Sequence[int], degrees: Tensor, detectors: int) -> None:
+        require_positive(detectors=detectors)
+        channels, height, width = image_shape(shape)
+        super().__init__(shape, (channels, len(degrees), detectors))
+        self.angles, self._kept = degrees, _Kept()
+        step = 90 if height == width else 180
+        needs: dict[float, set[View]] = defaultdict(set)
+        wanted = []
+        for angle in degrees.tolist():
+            turns = round(angle / step)
+            rest = round(angle - step * turns, 10)
+            wanted.append((abs(rest), View(turns * step // 90 % 4, rest < 0)))
+            needs[abs(rest)].add(wanted[-1][1])
+        bases: dict[tuple[View, ...], list[float]] = defaultdict(list)
+        for base, views in needs.items():
+            bases[tuple(sorted(views))].append(base)
+        size = max(BLOCK_SHADOWS // (height * width), 1)
+        self._blocks = [
+            (own[start : start + size], views)
+            for views, own in bases.items()
+            for start in range(0, len(own), size)
+        ]
+        made = [(base, view) for own, views in self._blocks for base in own for view in views]
+        places = {pair: place for place, pair in enumerate(made)}
+        self._places = torch.tensor([places[pair] for pair in wanted])
+        self._mirrored = torch.tensor([view.mirrored for _, view in wanted])[:, None]
+
+    @abstractmethod
+    def shadows(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Shadows:
+        """Of the pixels at `right` and `up` (pixel,) from the middle, at angles (angle, 1)."""
+
+    def measure(self, x: Tensor) -> Tensor:
+        images, parts = x.flatten(0, 1).permute(1, 2, 0), []
+        for matrix, views, count in self._matrices(x, transposed=False):
+            stacked = torch.cat([view.apply(images) for view in views], 2).flatten(0, 1)
+            rays = (matrix @ stacked.contiguous()).view(count, -1, len(views), images.shape[2])
+            parts.append(rays.permute(3, 0, 2, 1).flatten(1, 2))
+        y = torch.cat(parts, 1)[:, self._places.to(x.device)]
+        return self._unmirrored(y).view(-1, *self.output_shape)
+
+    def back_project(self, y: Tensor) -> Tensor:
+        y = self._unmirrored(y.flatten(0, 1))
+        sizes = [len(bases) * len(views) for bases, views in self._blocks]
+        made = y.new_zeros(len(y), sum(sizes), y.shape[2]).index_add(
+            1, self._places.to(y.device), y
+        )
+        total = y.new_zeros(*self.shape[1:], len(y))
+        for (matrix, views, count), part in zip(
+            self._matrices(y, transposed=True), made.split(sizes, 1), strict=True
+        ):
+            rays = (
+                part.unflatten(1, (count, -1)).permute(1, 3, 2, 0).reshape(-1, len(views) * len(y))
+            )
+            images = (matrix @ rays.contiguous()).view(*self.shape[1:], len(views), -1)
+            for view, own in zip(views, images.unbind(2), strict=True):
+                total += view.undo(own)
+        return total.permute(2, 0, 1).reshape(-1, *self.shape)
+
+    def _unmirrored(self, y: Tensor) -> Tensor:
+        return y.flip(2).where(self._mirrored.to(y.device), y)
+
+    def _matrices(
+        self, like: Tensor, transposed: bool
+    ) -> Iterator[tuple[_Sparse, tuple[View, ...], int]]:
+        """Each block's matrix, its views and its number of angles. What memory cannot keep is
+        built anew each time."""
+        for number, (bases, views) in enumerate(self._blocks):
+            key = number, transposed, like.dtype, like.device
+            if (matrix := self._kept.get(key)) is None:
+                columns, starts, values = self._matrix(bases, transposed)
+                matrix = _Sparse(columns.to(like.device), starts.to(like.device), values.to(like))
+                self._kept.offer(key, matrix)
+            yield matrix, views, len(bases)
+
+    def _matrix(self, bases: list[float], transposed: bool) -> _Sparse:
+        """(angle * detector, pixel) in float64, or its transpose."""
+        (_, height, width), detectors = self.shape, self.output_shape[2]
+        right = torch.arange(width).repeat(height).double() - (width - 1) / 2
+        up = (height - 1) / 2 - torch.arange(height).repeat_interleave(width).double()
+        turn = torch.tensor(bases, dtype=torch.float64).deg2rad()[:, None]
+        first = detectors * torch.arange(len(bases), dtype=torch.int32)[:, None]
+        rays, values, counts = [], [], []
+        # Pieces small enough for the processor's cache.
+        for pixels in torch.arange(len(up)).split(max(2**14 // len(bases), 1)):
+            shadows = self.shadows(right[pixels], up[pixels], turn.cos(), turn.sin())
+            hit, area = _shares(Shadows(*(part.T[..., None] for part in shadows)), detectors)
+            real = (area > 1e-12 * shadows.mass.max()) & (hit >= 0) & (hit < detectors)
+            where = real.flatten().nonzero()[:, 0]
+            rays.append((hit + first).flatten()[where])
+            values.append(area.flatten()[where])
+            counts.append(real.sum((1, 2)))
+        ray, value, count = map(torch.cat, (rays, values, counts))
+        if transposed:
+            return _Sparse(ray, (count.cumsum(0) - count).int(), value)
+        order = ray.argsort(stable=True)
+        pixel = torch.arange(len(up), dtype=torch.int32).repeat_interleave(count)
+        count = ray.bincount(minlength=detectors * len(bases))
+        return _Sparse(pixel[order], (count.cumsum(0) - count).int(), value[order])
+
+
+def _shares(shadows: Shadows, detectors: int) -> tuple[Tensor, Tensor]:
+    """The detectors (..., tap) that each shadow (..., 1) may reach, and its area on each."""
+    centre, across, up = shadows.centre + detectors / 2, shadows.across.abs(), shadows.up.abs()
+    wide, narrow = across.maximum(up), across.minimum(up).clamp_min(1e-12)
+    taps = math.ceil(float((wide + narrow).max())) + 1
+    edges = (centre - (wide + narrow) / 2).floor() + torch.arange(taps + 1)
+
+    def ramp(t: Tensor) -> Tensor:
+        rising = (t + narrow / 2).clamp_min_(0).clamp_max_(narrow)
+        return (t - narrow / 2).clamp_min_(0).addcmul_(rising, rising / (2 * narrow))
+
+    below = ramp(edges - (centre - wide / 2)) - ramp(edges - (centre + wide / 2))
+    return edges[..., :-1].int(), below.diff() * (shadows.mass / wide)
