@@ -12,6 +12,8 @@ import numpy as np
 
 from latentinv.data.formats.stored import Stored, chosen
 
+MAPPED_ROWS = 64
+
 
 def open_npy(path: Path, key: str | None) -> Stored:
     mapped = np.lib.format.open_memmap(path, "r")
@@ -19,7 +21,10 @@ def open_npy(path: Path, key: str | None) -> Stored:
 
 
 def _from_npy(path: Path, index: Any) -> np.ndarray:
-    # A mapping that stayed open would gather the whole file in the process's memory.
+    """Mapped pages count as the process's memory, so each mapping serves only a few rows."""
+    if index is not ... and isinstance(rows := index[0], np.ndarray) and len(rows) > MAPPED_ROWS:
+        parts = np.split(rows, range(MAPPED_ROWS, len(rows), MAPPED_ROWS))
+        return np.concatenate([_from_npy(path, (part, *index[1:])) for part in parts])
     return np.array(np.lib.format.open_memmap(path, "r")[index])
 
 

@@ -39,7 +39,9 @@ function filter() {
 }
 
 options("metric", DATA.metrics.map(titled), DATA.metrics);
-options("key", [...DATA.keys.filter((key) => key !== "seed"), ...DATA.keys.filter((key) => key === "seed"), "run"]);
+// The setting with the most values comes first.
+const values = (key) => (key === "seed" ? 0 : new Set(DATA.runs.map((run) => run.settings[key])).size);
+options("key", [...[...DATA.keys].sort((a, b) => values(b) - values(a)), "run"]);
 options("reference", finished.map(label), finished.map((_, index) => index));
 options("image", Array.from({ length: Math.max(0, ...finished.map((run) => run.images.length)) }, (_, index) => String(index)));
 byId("filter").oninput = filter;

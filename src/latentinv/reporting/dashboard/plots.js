@@ -14,7 +14,7 @@ function plot(id, traces, x, y, extra = {}) {
   const axis = ({ title, ...rest }) => ({ title: { text: plain(title) }, automargin: true, gridcolor: "#eef0f3", zeroline: false, ...rest });
   const note = { text: "Nothing to show for these runs", showarrow: false, xref: "paper", yref: "paper" };
   Plotly.react(id, traces, {
-    xaxis: axis(x), yaxis: axis(y), colorway: PALETTE, margin: { t: 10, r: 10, b: 45, l: 55 },
+    xaxis: axis(x), yaxis: axis(y), colorway: PALETTE, margin: { t: 26, r: 10, b: 45, l: 55 },
     font: { family: "system-ui, sans-serif", size: 12 }, legend: { font: { size: 11 } }, hovermode: "closest",
     annotations: traces.length ? [] : [note], ...extra,
   }, { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]], toImageButtonOptions: { format: "svg" } });
@@ -43,7 +43,10 @@ function drawSweep(runs, metric, key) {
   const wide = numeric && places[0] > 0 && places.at(-1) >= 4 * places[0];
   const x = { title: key, type: numeric ? (wide ? "log" : "linear") : "category" };
   if (numeric && places.length <= 12) x.tickvals = places;
-  plot("sweep", traces, x, { title: titled(metric) }, { scattermode: numeric ? "overlay" : "group", scattergap: 0.6 });
+  // Grouped markers would make Plotly start the axis at zero, as it does for bars.
+  const ends = traces.flatMap((trace) => trace.y.flatMap((y, at) => [-1, 1].map((sign) => y + sign * trace.error_y.array[at])));
+  const low = Math.min(...ends), high = Math.max(...ends), pad = 0.06 * (high - low) || 1;
+  plot("sweep", traces, x, { title: titled(metric), range: ends.length ? [low - pad, high + pad] : undefined }, { scattermode: numeric ? "overlay" : "group", scattergap: 0.6 });
 }
 
 function drawPaired(runs, metric, reference) {
