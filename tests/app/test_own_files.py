@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,6 +100,15 @@ def test_a_mistake_in_a_measurement_stops_the_command_before_training(run, tmp_p
     (message,) = command(tmp_path, *line, status=1).stderr.splitlines()
     assert "transposed" in message
     assert not (tmp_path / "outputs/priors").exists()
+
+
+@pytest.mark.parametrize("name", ["données (2), final/y [1].NPY", "2024/y.npy"])
+def test_paths_as_the_shell_passes_them(run, tmp_path, name):
+    (tmp_path / name).parent.mkdir()
+    shutil.copy("y.npy", name)
+    line = [*MEASURED.split(), *QUICK, f"observations.path={Path(name).parent}", "noise.std=0.1"]
+    command(tmp_path, *line, "hydra.run.dir=résultat 1")
+    assert metrics(tmp_path / "résultat 1")["observations"]["name"][0] == f"{Path(name).name}[0]"
 
 
 def test_a_matlab_matrix_needs_its_order(run, tmp_path):

@@ -34,8 +34,7 @@ def test_a_linear_map_in_disguise_gives_the_closed_form(residual):
     post = li.invert(problem.y, operator, problem.noise, problem.prior)
     assert_moments(post, problem.mean, problem.std)
     np.testing.assert_allclose(post.map.flatten(1), problem.mean, atol=0.01)
-    if not residual:
-        np.testing.assert_allclose(post.log_evidence, problem.log_evidence, atol=0.1)
+    np.testing.assert_allclose(post.log_evidence, problem.log_evidence, atol=0.1)
     upper = post.interval(0.9, of=lambda x: x.sum((1, 2, 3)))[1].numpy()
     spread = np.sqrt(problem.covariance.sum())
     np.testing.assert_allclose(upper, problem.mean.sum(1) + 1.645 * spread, atol=0.4 * spread)
@@ -76,6 +75,7 @@ def test_the_sampled_residual_agrees_with_quadrature(case):
         grid
     )
     weights = np.exp(heights + reference(y.flatten().numpy(), function(grid).numpy()).sum(1))
+    assert float(post.log_evidence) == pytest.approx(np.log(weights.sum() * 0.02**2), abs=0.1)
     mean = np.average(grid, 0, weights)
     assert_moments(post, mean, np.sqrt(np.average((grid.numpy() - mean) ** 2, 0, weights)))
 

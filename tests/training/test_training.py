@@ -6,8 +6,10 @@ import torch
 
 import latentinv as li
 from latentinv.priors.networks import Linear
+from latentinv.priors.vae import Affine
 from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.datamodule import Examples
+from latentinv.training.networks import Means
 from latentinv.training.settings import Settings
 from latentinv.training.train import fit
 
@@ -68,8 +70,8 @@ def test_a_range_far_wider_than_the_images_costs_nothing(phantoms):
 
 
 def test_training_held_out_and_reserved_images_are_disjoint():
-    data = Examples(torch.arange(500.0).view(-1, 1, 1, 1), 8, seed=0)
-    joined = torch.cat([data.training, data.held_out, data.reserve]).flatten()
+    data = Examples(torch.arange(500.0).view(-1, 1, 1, 1), Affine(0, 1), 8, seed=0)
+    joined = torch.cat([data.training[:], data.held_out, data.reserve]).flatten()
     assert joined.sort().values.tolist() == list(range(500))
 
 
@@ -101,8 +103,8 @@ def test_an_interrupted_training_goes_on_from_its_last_state(tmp_path):
             raise RuntimeError("interrupted")
 
     with pytest.raises(RuntimeError, match="interrupted"):
-        fit(images, settings, "cpu", tmp_path / "last.ckpt", False, listener)
-    prior = fit(images, settings, "cpu", tmp_path / "last.ckpt", False, listener)
+        fit(images, settings, Means("cpu", 1, False, tmp_path, listener))
+    prior = fit(images, settings, Means("cpu", 1, False, tmp_path, listener))
     assert steps == [3, 6, 6, 9, 12]
     assert [row["step"] for row in prior.report["history"]] == [3, 6, 9, 12]
 

@@ -15,6 +15,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from latentinv.app.arguments import with_quoted_paths
 from latentinv.errors import InputError, described
 
 MISTAKES = (HydraException, InputError, OmegaConfBaseException, OSError)
@@ -59,11 +60,13 @@ def _job(cfg: DictConfig, train_only: bool) -> float | None:
 
 def main() -> None:
     """Train the prior, or reuse the cached one, then invert."""
+    sys.argv[1:] = map(with_quoted_paths, sys.argv[1:])
     _guarded(_invert)
 
 
 def train() -> None:
     """Train only."""
+    sys.argv[1:] = map(with_quoted_paths, sys.argv[1:])
     _guarded(_train)
 
 

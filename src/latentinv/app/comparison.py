@@ -1,8 +1,8 @@
 """Running the baselines that a job asks for."""
 
+import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -11,8 +11,10 @@ from latentinv import baselines
 from latentinv.app.job import Job
 from latentinv.baselines import Estimate, NotApplicable, Problem
 from latentinv.data.arrays import read_array
+from latentinv.errors import InputError
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
+from latentinv.priors.covariance import checked_covariance
 
 
 class Comparison:
@@ -40,16 +42,27 @@ class Comparison:
         if name == "autoencoder":
             options = {"trained": self.job.autoencoder}
         elif name == "gaussian":
-            options = self._gaussian(options["path"])
+            options = self._gaussian()
         elif not len(problem.examples):
             untuned = {"filter": "hann", "cutoff": "morozov", "weight": "morozov"}
             options = {k: untuned[k] if v == "validation" else v for k, v in options.items()}
         return lambda problem: getattr(baselines, name)(problem, **options)
 
-    def _gaussian(self, path: str | None) -> dict[str, Any]:
-        keys, prior = ("mean", "covariance"), self.job.prior
-        if path is not None:
-            return {key: read_array(Path(path), key) for key in keys}
+    def _gaussian(self) -> dict[str, Tensor]:
+        if given := given_gaussian(self.job):
+            return given
+        prior = self.job.prior
         if prior.moments is None and not len(prior.examples):
             raise NotApplicable("the checkpoint holds nothing to fit a Gaussian to")
-        return dict(zip(keys, prior.moments or (), strict=False))
+        return dict(zip(("mean", "covariance"), prior.moments or (), strict=False))
+
+
+def given_gaussian(job: Job) -> dict[str, Tensor]:
+    """The mean and covariance in the user's file, if there is one."""
+    if (path := job.config.baseline.gaussian.path) is None:
+        return {}
+    mean, pixels = read_array(path, "mean"), math.prod(job.shape)
+    if mean.numel() not in (1, pixels):
+        raise InputError(f"{path}: mean must have {pixels} values, got {mean.numel()}")
+    covariance = checked_covariance(read_array(path, "covariance"), pixels, f"{path}: covariance")
+    return {"mean": mean, "covariance": covariance}

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from latentinv.app.building import build
-from latentinv.app.schema import Choice, checked_choice
+from latentinv.app.schema import Choice
+from latentinv.app.validation import checked_choice
 from latentinv.data.arrays import flattening, read_array, read_batch, real
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError

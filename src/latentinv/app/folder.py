@@ -21,7 +21,12 @@ OURS = {
     *("figures", "estimates.mat", "tiff"),
 }
 # Settings that format 1 lacks, and that leave its results as they are unless they are set.
-NEUTRAL = {"observations.shards": 1, "observations.shard": 0, "noise.simulated_std": 0.1}
+NEUTRAL = {
+    "observations.shards": 1,
+    "observations.shard": 0,
+    "observations.step": 1,
+    "noise.simulated_std": 0.1,
+}
 RESULTS = ("metrics.json", "estimates.npz", "prior.ckpt", UNFINISHED)
 
 

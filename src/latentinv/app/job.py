@@ -72,9 +72,10 @@ class Job:
         """The images (observation, *shape) to measure."""
         wanted = self.simulated
         images = self.dataset.images(wanted.split)
-        if wanted.count > len(images):
+        end = (wanted.count - 1) * wanted.step + 1
+        if end > len(images):
             raise InputError(
-                f"observations.count is {wanted.count}, "
+                f"observations.count is {wanted.count}, which needs {end} images, "
                 f"and the {wanted.split} split has {len(images)} images"
             )
         if self.config.checkpoint and images.shape[1:] != self.prior.shape:
@@ -82,7 +83,7 @@ class Job:
                 f"{self.config.checkpoint} is for images {self.prior.shape}, and the data set has "
                 f"{tuple(images.shape[1:])}; choose the dataset that it was trained on"
             )
-        return images[: wanted.count].clone()
+        return images[: end : wanted.step].clone()
 
     @cached_property
     def shape(self) -> Shape:
@@ -124,6 +125,10 @@ class Job:
     def noise(self) -> Noise:
         """As stated, which with `noise.std=auto` is that of the simulation."""
         return self.noise_for(self.operator)
+
+    @property
+    def estimates_noise(self) -> bool:
+        return self.config.noise.arguments.get("std") == "auto"
 
     def noise_for(self, operator: ForwardMap) -> Noise:
         wanted, shape = self.config.observations, operator.output_shape

@@ -8,7 +8,8 @@ from typing import Any
 
 from latentinv.app.folder import RunFolder
 from latentinv.app.record import Request
-from latentinv.app.schema import Config, validate
+from latentinv.app.schema import Config
+from latentinv.app.validation import validate
 from latentinv.errors import InputError, described
 from latentinv.reporting.tracking import Tracker
 from latentinv.results.nested import flattened, read_json, write_json

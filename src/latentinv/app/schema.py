@@ -3,13 +3,10 @@
 This module imports no torch, so that a mistake is reported at once.
 """
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
-
-from latentinv.errors import InputError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 def _existing(path: str) -> str:
@@ -23,13 +20,6 @@ def _present(path: str) -> str:
         raise ValueError("there is no such file or folder")
     return path
 
-
-OBJECTIVES = re.compile(
-    r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
-    r"|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
-    r"|prior\.(validation_elbo|active_units)|timings\.(sampling|inference|total)"
-    r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds)"
-)
 
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
@@ -267,6 +257,7 @@ class Observations(Section):
 
 class Simulated(Observations):
     count: Count
+    step: Count = 1
     split: Literal["test", "validation"]
 
 
@@ -324,68 +315,3 @@ class Config(Section):
     sampler: Choice
     trainer: Trainer
     logger: Logger
-
-
-def _checked(kind: type[Section], values: Any, *place: str) -> Any:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        # A misspelt key also leaves the right one missing, and the misspelling is the news.
-        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        names = [str(name) for name in problem["loc"] if str(name).isidentifier()]
-        key = ".".join([*place, *names[: 1 if place else 3 if names[:1] == ["baseline"] else 2]])
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"{key} is not a setting") from None
-        if problem["type"] == "missing":
-            raise InputError(f"{key} is missing") from None
-        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        raise InputError(f"{key} cannot be {problem['input']!r}: {reason}") from None
-
-
-def checked_choice(section: dict[str, Any], name: str, default: type[Choice] = AnyChoice) -> Any:
-    return _checked(Choice.known.get(str(section.get("_target_")), default), section, name)
-
-
-def _require_level(noise: dict[str, Any]) -> None:
-    """Measured data have no default noise level. The configs leave it null for them."""
-    built_in = str(noise.get("_target_")) in Choice.known
-    for key in "std", "peak", "background":
-        if built_in and noise.get(key, 0) is None and not noise.get("path"):
-            other = " or noise.path" if "path" in noise else ""
-            other = ", or noise.std=auto to estimate it" if "simulated_std" in noise else other
-            raise InputError(f"the noise level must be stated: give noise.{key}{other}")
-
-
-def validate(values: dict[str, Any]) -> Config:
-    """Check a resolved config, and name the first mistake in one line."""
-    sections = {}
-    if isinstance(section := values.get("observations"), dict):
-        kind = Measured if "path" in section else Simulated
-        sections["observations"] = _checked(kind, section, "observations")
-        if kind is Measured and values.get("checkpoint"):
-            sections["dataset"] = AnyChoice(_target_="")
-    for name in "study", "dataset", "model", "operator", "simulation", "noise", "sampler":
-        if name not in sections and isinstance(section := values.get(name), dict):
-            if name == "noise":
-                _require_level(section)
-            sections[name] = checked_choice(
-                section, name, AnyModel if name == "model" else AnyChoice
-            )
-    config = _checked(Config, values | sections)
-    special = config.study.target in Choice.known and "inversion" not in config.study.target
-    if special and (config.simulation or values["noise"].get("std") == "auto"):
-        raise InputError("an experiment takes neither simulation nor noise.std=auto")
-    if config.simulation and isinstance(config.observations, Measured):
-        raise InputError("simulation is for observations=simulated; a file is measured already")
-    if config.observations.shard >= config.observations.shards:
-        raise InputError(
-            f"observations.shard must be below {config.observations.shards}, the shards"
-        )
-    if config.calibration_examples and not config.trainer.keep_examples:
-        raise InputError("calibration_examples needs trainer.keep_examples=true")
-    known = config.study.target in Choice.known
-    if known and config.objective and not OBJECTIVES.fullmatch(config.objective):
-        raise InputError(
-            f"objective cannot be {config.objective!r}: it is no number of metrics.json"
-        )
-    return config

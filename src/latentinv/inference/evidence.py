@@ -8,8 +8,9 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import effective_size
 from latentinv.samplers.base import Draws
 from latentinv.samplers.descent import local_covariance
-from latentinv.samplers.modes import find_modes
+from latentinv.samplers.modes import Mixture, find_modes
 from latentinv.samplers.target import Target, potential
+from latentinv.tensors import normal
 
 
 def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -18,23 +19,34 @@ def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tu
     The bridge's other end is a Gaussian for each mode. It is fitted to half of the groups and
     used with the other half, and then the halves change places.
     """
-    covariance = local_covariance(target.metric(draws.z[:, :1, -1])[:, 0])
-    modes = find_modes(target, draws.z.flatten(1, 2), covariance)
-    constant = target.dim / 2 * math.log(2 * math.pi)
+    guide, dim = target.guide, target.guide.dim
+    covariance = local_covariance(guide.metric(draws.z[:, :1, -1, :dim])[:, 0])
+    modes = find_modes(guide, draws.z[..., :dim].flatten(1, 2), covariance)
+    constant = dim / 2 * math.log(2 * math.pi)
     halves = draws.z.chunk(2, 1)
     results = []
     for fitted, used, heights in zip(
         halves[::-1], halves, draws.potential.chunk(2, 1), strict=True
     ):
-        proposal = modes.refit(fitted.flatten(1, 2), 1).refit(fitted.flatten(1, 2), target.dim)
+        leading = fitted[..., :dim].flatten(1, 2)
+        proposal = modes.refit(leading, 1).refit(leading, dim)
         fresh = proposal.sample(2 * heights[0].numel(), generator)
+        if dim < target.dim:
+            further = normal(fresh, generator, *fresh.shape[:2], target.dim - dim)
+            fresh = torch.cat([fresh, further], -1)
         values = torch.cat([target.log_likelihood(part) for part in fresh.split(128, 1)], 1)
-        ours = -heights - proposal.log_density(used.flatten(1, 2)).view_as(heights)
-        theirs = -potential(fresh, values) - proposal.log_density(fresh)
+        ours = -heights - _log_density(proposal, used.flatten(1, 2)).view_as(heights)
+        theirs = -potential(fresh, values) - _log_density(proposal, fresh)
         results.append(_bridge(ours.double() - constant, theirs.double() - constant))
     estimates, variances = (torch.stack(part) for part in zip(*results, strict=True))
     # The halves reuse each other's draws, so their errors are not taken to be independent.
     return estimates.mean(0), (variances.mean(0) / 1.5).sqrt()
+
+
+def _log_density(proposal: Mixture, z: Tensor) -> Tensor:
+    """Coordinates past the guide's are standard normal, whose constant cancels the prior's."""
+    dim = proposal.mean.shape[-1]
+    return proposal.log_density(z[..., :dim]) - z[..., dim:].square().sum(-1) / 2
 
 
 def _bridge(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,7 @@ from latentinv.inference.summary import conditional_mean, described
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
-from latentinv.samplers import Draws, Langevin, Sampler
+from latentinv.samplers import Draws, Langevin, Sampler, Target
 from latentinv.samplers.descent import best_mode
 from latentinv.tensors import finite_tensor, normal, spread_index
 
@@ -34,6 +34,7 @@ MOST_IN_BLOCK = 8
 KEPT_VALUES = 2**19
 CHECKING_EXAMPLES = 300
 RELINEARISATIONS = 2
+EVIDENCE_ERROR = 0.4
 
 
 class GeneralSolver(Solver):
@@ -81,12 +82,7 @@ class GeneralSolver(Solver):
 
         target = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=weight)
         draws = self.sample(target, generator)
-        with self.timed("evidence"):
-            evidence, error = log_evidence(target, draws, generator)
-            evidence = evidence + likelihood.constant(model.decode(best_draws(draws)))
-            if self._padding.any():
-                spare = likelihood.y.new_zeros(1, int(self._padding.sum()))
-                evidence = evidence - likelihood.noise.log_likelihood(spare, spare)
+        found = self._evidence(target, likelihood, draws, generator)
         with self.timed("summaries"):
             peaked = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=height)
             mode = best_mode(peaked, draws.z, draws.potential)
@@ -96,8 +92,7 @@ class GeneralSolver(Solver):
                 p_value = self._density_p_values(prior, likelihood, mode, generator)
             else:
                 p_value = self._p_values(self._stand_ins(likelihood, draws), draws)
-        found = {"log_evidence": evidence, "log_evidence_error": error, "p_value": p_value}
-        found["map"] = model.images(model.decode(mode))
+        found |= {"p_value": p_value, "map": model.images(model.decode(mode))}
         return found | stacked(images) | self.chains(draws, draws)
 
     def _with_residual(self, likelihood: Likelihood, generator: torch.Generator) -> Parts:
@@ -131,9 +126,27 @@ class GeneralSolver(Solver):
             parts["map"] = torch.stack([conditional_mean(model, *one, generator) for one in pairs])
             x = target.images(draws.z.flatten(1, 2))[0]
             parts |= stacked([self._summary(own) for own in x])
-        unknown = torch.full_like(parts["p_value"], torch.nan)
-        parts |= {"log_evidence": unknown, "log_evidence_error": unknown}
+        if model.local is None:
+            parts |= self._evidence(target, likelihood, draws, generator)
+            parts["log_evidence"] += target.residuals.shrink.log().sum((1, 2))
+            # With hundreds of coordinates, the bridge's ends may not overlap.
+            parts["log_evidence"][parts["log_evidence_error"] > EVIDENCE_ERROR] = torch.nan
+        else:
+            unknown = torch.full_like(parts["p_value"], torch.nan)
+            parts |= {"log_evidence": unknown, "log_evidence_error": unknown}
         return parts | self.chains(draws, draws if model.local is None else pilot)
+
+    def _evidence(
+        self, target: Target, likelihood: Likelihood, draws: Draws, generator: torch.Generator
+    ) -> Parts:
+        with self.timed("evidence"):
+            evidence, error = log_evidence(target, draws, generator)
+            decoded = self.model.decode(best_draws(draws)[:, : target.guide.dim])
+            evidence = evidence + likelihood.constant(decoded)
+            if self._padding.any():
+                spare = likelihood.y.new_zeros(1, int(self._padding.sum()))
+                evidence = evidence - likelihood.noise.log_likelihood(spare, spare)
+        return {"log_evidence": evidence, "log_evidence_error": error}
 
     def _tempered(self, likelihood: Likelihood, generator: torch.Generator) -> LatentTarget:
         """The manifold model, with the likelihood weakened as much as the residual blurs it."""

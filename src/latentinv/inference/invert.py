@@ -87,11 +87,8 @@ def _solver(
     operator = copy.deepcopy(operator).to(model.device)
     with torch.enable_grad():
         z = torch.zeros(1, model.prior.latent_dim, device=model.device, requires_grad=True)
-        if not operator.of(torch.arange(1))(model.images(model.decode(z))).requires_grad:
-            raise InputError(
-                "with this operator and noise, the operator and the decoder must be "
-                "differentiable: write them in torch, without detach() or NumPy"
-            )
+        if not model.decode(z).requires_grad:
+            raise InputError("with this operator and noise, the decoder must be differentiable")
     return GeneralSolver(model, sampler, seed, y, operator, noise)
 
 

@@ -124,12 +124,7 @@ class LinearOperator(ForwardMap):
 
     @cached_property
     def _in_torch(self) -> bool:
-        with torch.enable_grad():
-            try:
-                return self.measure(torch.zeros(1, *self.shape, requires_grad=True)).requires_grad
-            except RuntimeError as error:
-                # NumPy refuses a tensor with a graph. Other errors are for the real call to raise.
-                return "numpy" not in str(error).lower()
+        return _differentiable(self)
 
     def adjoint(self, y: Array) -> Tensor:
         """Apply the transpose to measurements with any number of batch axes."""
@@ -148,6 +143,15 @@ class LinearOperator(ForwardMap):
             for index in torch.arange(pixels).split(256)
         ]
         return torch.cat(columns).T.double().contiguous()
+
+
+@torch.enable_grad()
+def _differentiable(operator: ForwardMap) -> bool:
+    try:
+        return operator.measure(torch.zeros(1, *operator.shape, requires_grad=True)).requires_grad
+    except RuntimeError as error:
+        # NumPy refuses a tensor with a graph. Other errors are for the real call to raise.
+        return "numpy" not in str(error).lower()
 
 
 def _probes(operator: ForwardMap, count: int, seed: int = 0) -> Tensor:
@@ -197,6 +201,10 @@ def verify(operator: ForwardMap) -> None:
             f"{name} declares {operator.output_shape}, and gives {tuple(found.shape[1:])}"
         )
     if not isinstance(operator, LinearOperator):
+        if not _differentiable(operator):
+            raise InputError(
+                f"{name} is not linear, so it must be differentiable: write it in torch"
+            )
         return
     if not is_linear(operator):
         raise InputError(f"{name}.measure is not linear")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.app.comparison import Comparison
+from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.atomic import require_space
 from latentinv.errors import InputError
@@ -43,29 +43,17 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     if merged is not None and isinstance(merged.prior, TrainedPrior):
         job.prior = merged.prior
     config, options, everything = job.config, job.options, job.observations
-    count, noise = config.observations.count or len(everything.y), job.noise
-    if count > len(everything.y):
-        raise InputError(f"observations.count is {count}, and there are {len(everything.y)}")
-    part = shard_range(count, config.observations.shard, config.observations.shards)
-    automatic = config.noise.arguments.get("std") == "auto"
-    if automatic and not isinstance(job.operator, LinearOperator):
-        raise InputError("noise.std=auto needs a linear operator")
-    pixels = math.prod(job.shape)
-    matrices, draws = 8 * pixels * (pixels + everything.y[0].numel()), 200 * pixels + 2**18
-    require_space(job.folder, 2**21 + matrices + len(part) * draws)
-    prior, level = job.prior, None
+    part = _checked_part(job)
+    prior, noise, level = job.prior, job.noise, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
-    if automatic:
+    if job.estimates_noise:
         # The residual belongs to the estimate also where the inversion leaves it out.
         level = estimate_noise(everything.y, job.operator, prior.with_covariance("global"))
         noise = GaussianNoise(level.std)
     index = torch.tensor(part)
-    own, operator, noise = (
-        everything.of(index),
-        job.operator.of(index),
-        noise.of(everything.y, index),
-    )
+    own, operator = everything.of(index), job.operator.of(index)
+    noise = noise.of(everything.y, index)
     y, truth = own.y, own.truth
 
     comparison = Comparison(job, y, operator, noise)
@@ -94,6 +82,21 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     _draw(job, comparison, posterior, truth, metrics)
     metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
+
+
+def _checked_part(job: Job) -> range:
+    """This job's observations, once all that can be checked without the prior has been."""
+    wanted, y, pixels = job.config.observations, job.observations.y, math.prod(job.shape)
+    if (count := wanted.count or len(y)) > len(y):
+        raise InputError(f"observations.count is {count}, and there are {len(y)}")
+    job.noise.check(y.nan_to_num(0))
+    if job.estimates_noise and not isinstance(job.operator, LinearOperator):
+        raise InputError("noise.std=auto needs a linear operator")
+    given_gaussian(job)
+    part = shard_range(count, wanted.shard, wanted.shards)
+    matrices, draws = 8 * pixels * (pixels + y[0].numel()), 200 * pixels + 2**18
+    require_space(job.folder, 2**21 + matrices + len(part) * draws)
+    return part
 
 
 def _compare(
