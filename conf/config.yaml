@@ -33,6 +33,7 @@ baseline:
     filter: validation
   gaussian:
     path: null
+    order: null
 simulation: null
 export: []
 study:

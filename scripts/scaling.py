@@ -40,6 +40,13 @@ def hdf5(path, images):
         file["x"] = images
 
 
+def matlab_hdf5(path, images):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["x"] = images.T
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
 WRITERS = {
     "folder.png": folder_of,
     "folder.jpg": folder_of,
@@ -49,6 +56,7 @@ WRITERS = {
     "a.npz": np.savez_compressed,
     "a.h5": hdf5,
     "a.mat": lambda path, images: io.savemat(path, {"x": images}),
+    "v73.mat": matlab_hdf5,
     "a.csv": lambda path, images: np.savetxt(path, images.reshape(len(images), -1), "%d", ","),
 }
 
@@ -71,6 +79,9 @@ def operators(side):
     makers = {
         "`blur`": lambda: op.Blur(shape, 2.0),
         "`tomography`, 30 angles": lambda: op.Tomography(shape, 30),
+        "`fan_beam`, 30 angles": lambda: op.FanBeam(shape, 30),
+        "`transmission`, 30 angles": lambda: op.Transmission(shape, 30),
+        "`fourier_magnitude`": lambda: op.FourierMagnitude(shape),
         "`subsampling`": lambda: op.Subsampling(shape),
         "`subsampling`, own masks": lambda: op.Subsampling(shape, mask=x[:, 0] < 0.2),
         "`downsampling`": lambda: op.Downsampling(shape),
@@ -83,8 +94,8 @@ def operators(side):
     }
 
     def use(make):
-        operator = make()
-        operator.adjoint(operator(x))
+        y = make()(x.requires_grad_())
+        y.backward(y.detach())
 
     for name, make in makers.items():
         yield name, seconds(lambda: use(make))  # noqa: B023

@@ -126,6 +126,30 @@ def test_a_matlab_matrix_needs_its_order(run, tmp_path):
     np.testing.assert_allclose(run(f"{line} operator.order=F")["mean"], X[:1], atol=2e-3)
 
 
+def test_a_gaussian_prior_from_a_file_in_either_order(run):
+    mean, variance = np.random.default_rng(0).uniform(0.1, 0.9, (2, 8, 8))
+    io.savemat("g.mat", {"mean": mean, "covariance": np.diag(variance.ravel("F"))})
+    run(
+        f"{MEASURED} observations.path=x.npy operator=identity noise.std=1 baselines=[gaussian] "
+        "baseline.gaussian.path=g.mat baseline.gaussian.order=F"
+    )
+    with np.load("run/baselines.npz") as file:
+        np.testing.assert_allclose(file["gaussian"], (mean + variance * X.numpy()) / (1 + variance))
+
+
+def test_the_head_ct_experiment_takes_every_fourth_test_image(run, tmp_path):
+    slices = (255 * li.data.Phantoms(size=8, count=209).images("train")).byte().numpy()
+    np.savez("train.npz", images=slices[9:, 0])
+    np.savez("test.npz", images=slices[:9, 0])
+    found = run(
+        "experiment=head_ct dataset.path=train.npz dataset.test_path=test.npz observations.count=3 "
+        "trainer.max_epochs=5 trainer.residual_steps=4 model.latent_dim=2"
+    )
+    np.testing.assert_array_equal(found["truth"], slices[:9:4])
+    clean = li.operators.Tomography((1, 8, 8), 8)(found["truth"]).numpy()
+    assert (found["observation"] - clean).std() / 255 == pytest.approx(0.25, rel=0.15)
+
+
 def test_images_with_holes_and_a_level_for_each(run):
     masks = np.random.default_rng(0).uniform(size=(3, 8, 8)) < 0.6
     np.save("masks.npy", masks)

@@ -10,10 +10,11 @@ from torch import Tensor
 from latentinv import baselines
 from latentinv.app.job import Job
 from latentinv.baselines import Estimate, NotApplicable, Problem
-from latentinv.data.arrays import read_array
-from latentinv.errors import InputError
+from latentinv.data.arrays import flattening, read_batch
+from latentinv.data.formats import open_array
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
+from latentinv.operators.matrix import flat_order
 from latentinv.priors.covariance import checked_covariance
 
 
@@ -59,10 +60,12 @@ class Comparison:
 
 def given_gaussian(job: Job) -> dict[str, Tensor]:
     """The mean and covariance in the user's file, if there is one."""
-    if (path := job.config.baseline.gaussian.path) is None:
+    settings, pixels = job.config.baseline.gaussian, math.prod(job.shape)
+    if (path := settings.path) is None:
         return {}
-    mean, pixels = read_array(path, "mean"), math.prod(job.shape)
-    if mean.numel() not in (1, pixels):
-        raise InputError(f"{path}: mean must have {pixels} values, got {mean.numel()}")
-    covariance = checked_covariance(read_array(path, "covariance"), pixels, f"{path}: covariance")
-    return {"mean": mean, "covariance": covariance}
+    stored = open_array(path, "covariance")
+    order = flattening(stored, settings.order, job.shape, "baseline.gaussian.order")
+    places = flat_order(job.shape, order).argsort()
+    covariance = checked_covariance(stored.read(), pixels, f"{path}: covariance")
+    mean = read_batch(path, "mean", [job.shape, (1,)], order=order)[0][0]
+    return {"mean": mean, "covariance": covariance[places[:, None], places]}

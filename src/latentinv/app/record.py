@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -44,13 +45,19 @@ def digest(content: Any) -> str:
 
 def inputs(values: dict[str, Any]) -> dict[str, str]:
     """A hash of each file or folder that the settings name, and of the user's own modules."""
-    found = {}
-    for key, value in determining(values).items():
-        last = key.rpartition(".")[2]
-        if last in FILE_KEYS and isinstance(value, str):
-            found[key] = _content(Path(value).expanduser())
-        elif last == "_target_" and (package := str(value).partition(".")[0]) != "latentinv":
+    found, settings = {}, determining(values)
+    for key, value in settings.items():
+        group, _, last = key.rpartition(".")
+        package = str(
+            settings.get(f"{group}._target_" if group else "_target_", "latentinv")
+        ).partition(".")[0]
+        if last == "_target_" and package != "latentinv":
             found[key] = _source(package)
+        elif isinstance(value, str) and last != "_target_":
+            path = Path(value).expanduser()
+            # Any setting of a user's own component may name a file.
+            if last in FILE_KEYS or (package != "latentinv" and os.path.isfile(path)):  # noqa: PTH113
+                found[key] = _content(path, nested=group in ("dataset", ""))
     return found
 
 
@@ -65,10 +72,8 @@ def _source(package: str) -> str:
     return digest([_content(file) for file in sorted(files) or [Path(str(spec.origin))]])
 
 
-def _content(path: Path) -> str:
-    files = (
-        sorted(part for part in path.rglob("[!.]*") if part.is_file()) if path.is_dir() else [path]
-    )
+def _content(path: Path, nested: bool = False) -> str:
+    files = sorted(path.glob("**/[!.]*" if nested else "[!.]*")) if path.is_dir() else [path]
     sizes = {file: file.stat() for file in files if file.is_file()}
     if sum(stat.st_size for stat in sizes.values()) > HASHED_BYTES:
         return digest([(file.name, own.st_size, own.st_mtime_ns) for file, own in sizes.items()])

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from hydra.conf import HydraConf
 from hydra.types import RunMode
-from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from latentinv.app.record import Request
 from latentinv.app.sweep import Launch
@@ -19,13 +19,12 @@ def request_of(cfg: DictConfig, hydra: HydraConf, train_only: bool) -> Request:
     folder, chosen = Path(hydra.runtime.output_dir), hydra.runtime.choices
     try:
         _refuse_shadowed(hydra)
-        values = _resolved(cfg)
     except InputError:
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise
     return Request(
-        values,
+        cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True)),
         folder,
         train_only,
         list(hydra.overrides.task),
@@ -42,21 +41,6 @@ def job_name(hydra: HydraConf) -> str:
     if launch := Launch.of(hydra):
         telling = [own for own in hydra.overrides.task if own not in launch.shared] or telling
     return " ".join(telling)[:LONGEST_NAME] or "defaults"
-
-
-def _resolved(cfg: DictConfig) -> dict[str, Any]:
-    if (
-        cfg.checkpoint
-        and "truth_path" in cfg.observations
-        and OmegaConf.is_missing(cfg.dataset, "path")
-    ):
-        cfg.dataset.path = None
-    try:
-        return cast(
-            dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
-        )
-    except MissingMandatoryValue as error:
-        raise InputError(f"{error.full_key} must be given") from None
 
 
 def _refuse_shadowed(hydra: HydraConf) -> None:

@@ -236,6 +236,7 @@ class Filtered(Section):
 
 class Moments(Section):
     path: File | None
+    order: Order
 
 
 class Baseline(Section):

@@ -7,11 +7,13 @@ from pydantic import ValidationError
 
 from latentinv.app.schema import AnyChoice, AnyModel, Choice, Config, Measured, Section, Simulated
 from latentinv.errors import InputError
+from latentinv.results.nested import flattened
 
 OBJECTIVES = re.compile(
     r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
     r"|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
-    r"|prior\.(validation_elbo|active_units)|timings\.(sampling|inference|total)"
+    r"|prior\.(validation_elbo|active_units)|timings\.\w+|noise\.std"
+    r"|(source_localisation|ill_posedness|stability|latent_dimension|samplers)\.[\w.]+"
     r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds)"
 )
 
@@ -49,6 +51,10 @@ def _require_level(noise: dict[str, Any]) -> None:
 def validate(values: dict[str, Any]) -> Config:
     """Check a resolved config, and name the first mistake in one line."""
     sections = {}
+    unused = values.get("checkpoint") and "path" in (values.get("observations") or ())
+    for key, value in flattened(values).items():
+        if value == "???" and not (unused and key.startswith("dataset.")):
+            raise InputError(f"{key} must be given")
     if isinstance(section := values.get("observations"), dict):
         kind = Measured if "path" in section else Simulated
         sections["observations"] = _checked(kind, section, "observations")
