@@ -109,4 +109,4 @@ def table(titles, small, large):
 
 if __name__ == "__main__":
     table(["Reading (ms)", "1,000 images", "10,000"], readers(1000), readers(10_000))
-    table(["Set-up, forward and adjoint (ms)", "28 × 28", "89 × 89"], operators(28), operators(89))
+    table(["Set-up, forward and gradient (ms)", "28 × 28", "89 × 89"], operators(28), operators(89))
