@@ -28,7 +28,7 @@ def _family(system: System) -> dict[str, Family]:
 
         return solve
 
-    return {"": Family(bind, guess=0.01, grid=torch.logspace(-7, 0, 71).tolist(), examples=48)}
+    return {"": Family(bind, guess=0.01, grid=torch.logspace(-7, 0, 71).tolist(), examples=24)}
 
 
 def tsvd(problem: Problem, cutoff: float | str = "validation") -> Estimate:

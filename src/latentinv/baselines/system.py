@@ -83,9 +83,14 @@ class DenseFit:
 
     def __init__(self, matrix: Tensor, spread: Product) -> None:
         cross = spread(matrix)
-        values, vectors = torch.linalg.eigh(cross @ matrix.T)
-        self.values, self.axes = values.clamp_min(1e-15 * values[-1]), vectors
-        self.cross = vectors.T @ cross
+        if cross is matrix:
+            # With no penalty matrix, the orthogonal rows are the decomposition already.
+            values, self.axes = matrix.square().sum(1), torch.eye(len(matrix), dtype=matrix.dtype)
+            self.cross = matrix
+        else:
+            values, self.axes = torch.linalg.eigh(cross @ matrix.T)
+            self.cross = self.axes.T @ cross
+        self.values = values.clamp_min(1e-15 * values.max())
 
     def __call__(self, y: Tensor, weight: Tensor, steps: int | None = None) -> Tensor:
         return (y @ self.axes / (self.values + weight)) @ self.cross
