@@ -10,11 +10,10 @@ from torch import Tensor
 from latentinv import baselines
 from latentinv.app.job import Job
 from latentinv.baselines import Estimate, NotApplicable, Problem
-from latentinv.data.arrays import flattening, read_batch
+from latentinv.data.arrays import flattening, in_c_order, read_batch
 from latentinv.data.formats import open_array
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
-from latentinv.operators.matrix import flat_order
 from latentinv.priors.covariance import checked_covariance
 
 
@@ -53,9 +52,10 @@ class Comparison:
         if given := given_gaussian(self.job):
             return given
         prior = self.job.prior
-        if prior.moments is None and not len(prior.examples):
+        moments = prior.moments
+        if moments is None and not len(prior.examples):
             raise NotApplicable("the checkpoint holds nothing to fit a Gaussian to")
-        return dict(zip(("mean", "covariance"), prior.moments or (), strict=False))
+        return dict(zip(("mean", "covariance"), moments or (), strict=False))
 
 
 def given_gaussian(job: Job) -> dict[str, Tensor]:
@@ -65,7 +65,6 @@ def given_gaussian(job: Job) -> dict[str, Tensor]:
         return {}
     stored = open_array(path, "covariance")
     order = flattening(stored, settings.order, job.shape, "baseline.gaussian.order")
-    places = flat_order(job.shape, order).argsort()
     covariance = checked_covariance(stored.read(), pixels, f"{path}: covariance")
     mean = read_batch(path, "mean", [job.shape, (1,)], order=order)[0][0]
-    return {"mean": mean, "covariance": covariance[places[:, None], places]}
+    return {"mean": mean, "covariance": in_c_order(covariance, job.shape, order)}

@@ -11,14 +11,13 @@ from torch import Tensor
 from latentinv.app.building import build
 from latentinv.app.schema import Choice
 from latentinv.app.validation import checked_choice
-from latentinv.data.arrays import flattening, read_array, read_batch, real
+from latentinv.data.arrays import flattening, in_c_order, read_array, read_batch, real
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
 from latentinv.limits import MOST_PIXELS, check_operator
 from latentinv.noise import GaussianNoise
 from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
-from latentinv.operators.matrix import flat_order
 from latentinv.tensors import Shape, finite_tensor
 
 
@@ -178,9 +177,9 @@ def correlated_noise(
         raise InputError(
             f"{path} has shape {stored.shape}, and the covariance must be {(size, size)}"
         )
-    places = flat_order(shape, flattening(stored, order, shape, "noise.order")).argsort()
+    order = flattening(stored, order, shape, "noise.order")
     covariance = real(stored.read(), path)
     try:
-        return GaussianNoise(covariance=covariance[places[:, None], places])
+        return GaussianNoise(covariance=in_c_order(covariance, shape, order))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

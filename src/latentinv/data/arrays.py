@@ -44,6 +44,12 @@ def flattening(stored: Stored, order: str | None, shape: Sequence[int], setting:
     return order or "C"
 
 
+def in_c_order(covariance: Tensor, shape: Sequence[int], order: str) -> Tensor:
+    """A covariance over arrays of `shape` flattened in `order`, as one over C order."""
+    places = flat_order(shape, order).argsort()
+    return covariance[places[:, None], places]
+
+
 def _squeezed(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(side for side in shape if side != 1)
 

@@ -17,7 +17,7 @@ from latentinv.inference.fit_check import model_p_value
 from latentinv.inference.joint import JointTarget, residuals
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.localise import Locality
-from latentinv.inference.measurement import Measurements
+from latentinv.inference.measurement import Measurements, checked_matrix
 from latentinv.inference.model import Group, Model
 from latentinv.inference.passes import GlobalPass, best_draws, local_pass, own_targets
 from latentinv.inference.rivals import latent_rivals, residual_rivals
@@ -28,7 +28,7 @@ from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
 from latentinv.samplers import Draws, Langevin, Sampler, Target
 from latentinv.samplers.descent import best_mode
-from latentinv.tensors import finite_tensor, normal, spread_index
+from latentinv.tensors import normal, spread_index
 
 MOST_IN_BLOCK = 8
 KEPT_VALUES = 2**19
@@ -60,10 +60,7 @@ class GeneralSolver(Solver):
         y, noise = self.y[group[rows]], self.noise.of(self.y, group[:1])
         operator, self._padding = self.operator.of(group[:1]), y[0].isnan()
         if isinstance(operator, LinearOperator) and self._group is not group:
-            self._group, self.matrix = (
-                group,
-                finite_tensor(operator.dense(), "the operator's matrix"),
-            )
+            self._group, self.matrix = group, checked_matrix(operator)
         y = y.to(self.model.device, torch.float32).nan_to_num(0)
         likelihood = Likelihood(y, operator, noise, self.model.prior.units)
         if self.model.covariance is None:

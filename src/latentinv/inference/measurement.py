@@ -69,6 +69,10 @@ def check_sizes(operator: ForwardMap, prior: Prior) -> None:
     check_operator(operator.shape, operator.output_shape)
 
 
+def checked_matrix(operator: LinearOperator) -> Tensor:
+    return finite_tensor(operator.dense(), "the operator's matrix")
+
+
 def own_rows(operator: ForwardMap) -> Tensor | None:
     """The places that each observation's mask picks, if each has its own."""
     picked = operator.picked_rows() if (operator.mask_count or 0) > 1 else None
@@ -99,7 +103,7 @@ class Measurements:
     def of(cls, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> "Measurements":
         picked = operator.picked_rows() if operator.mask_count else None
         whole, rows = picked or (operator, None)
-        matrix = finite_tensor(cast(LinearOperator, whole).dense(), "the operator's matrix")
+        matrix = checked_matrix(cast(LinearOperator, whole))
         return cls(y, matrix, noise, rows if rows is None else rows.expand(len(y), -1))
 
     @cached_property

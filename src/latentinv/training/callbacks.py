@@ -8,6 +8,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from latentinv.atomic import atomic_path
+from latentinv.keeping import SECONDS
 from latentinv.progress import progress_bar
 
 
@@ -31,7 +32,7 @@ class Progress(Callback):
 class Resumable(Callback):
     """Writes the trainer's state atomically after an epoch every few seconds, and at the end."""
 
-    def __init__(self, path: Path, seconds: float = 5) -> None:
+    def __init__(self, path: Path, seconds: float = SECONDS) -> None:
         self.path, self.seconds, self.written = path, seconds, -float("inf")
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:

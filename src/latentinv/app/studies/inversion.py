@@ -43,8 +43,8 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     if merged is not None and isinstance(merged.prior, TrainedPrior):
         job.prior = merged.prior
     config, options, everything = job.config, job.options, job.observations
-    part = _checked_part(job)
-    prior, noise, level = job.prior, job.noise, None
+    noise, part = job.noise, _checked_part(job)
+    prior, level = job.prior, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
     if job.estimates_noise:
@@ -89,7 +89,6 @@ def _checked_part(job: Job) -> range:
     wanted, y, pixels = job.config.observations, job.observations.y, math.prod(job.shape)
     if (count := wanted.count or len(y)) > len(y):
         raise InputError(f"observations.count is {count}, and there are {len(y)}")
-    job.noise.check(y.nan_to_num(0))
     if job.estimates_noise and not isinstance(job.operator, LinearOperator):
         raise InputError("noise.std=auto needs a linear operator")
     given_gaussian(job)
