@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - model: mlp
+  - model: auto
   - trainer: default
   # The data set comes after these two, so that it can choose their defaults.
   - dataset: phantoms
@@ -17,6 +17,7 @@ defaults:
 
 seed: 0
 checkpoint: null
+algebra: auto
 cache: outputs/priors
 objective: psnr
 calibration_examples: 0

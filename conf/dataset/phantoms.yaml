@@ -2,10 +2,12 @@
 dataset:
   _target_: latentinv.data.Phantoms
   size: 32
-  count: 30000
+  count: ${by_size:30000,null}
 model:
-  latent_dim: 24
+  latent_dim: ${by_size:24,128}
 trainer:
-  max_epochs: 35
+  max_epochs: ${by_size:35,null}
   residual_steps: 600
   shift: 0
+  flips: ${by_size:false,true}
+  rotations: ${by_size:false,true}

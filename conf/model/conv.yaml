@@ -1,4 +1,4 @@
-_target_: latentinv.priors.networks.Conv
-latent_dim: 32
+_target_: ${by_size:latentinv.priors.networks.Conv,latentinv.priors.pyramid.Pyramid}
+latent_dim: ${by_size:32,256}
 latent_std: 1.0
-channels: [16, 32]
+channels: ${by_size:[16,32],null}

@@ -1,5 +1,6 @@
 _target_: latentinv.samplers.HMC
-chains: 32
-max_draws: 2048
+chains: ${by_size:32,16}
+max_draws: ${by_size:2048,384}
 step_size: null
 anneal: true
+cooling: 8

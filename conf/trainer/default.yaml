@@ -3,9 +3,11 @@ devices: 1
 precision: auto
 max_epochs: null
 max_steps: null
-batch_size: 256
-learning_rate: 0.003
+batch_size: ${by_size:256,16}
+learning_rate: ${by_size:0.003,0.002}
 shift: 1
+flips: false
+rotations: false
 residual_steps: 2000
 keep_examples: true
 seed: ${seed}

@@ -31,6 +31,15 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return result.to(x.dtype)
 
 
+def square_root(covariance: Tensor) -> Tensor:
+    """R with R R' = `covariance`, which may be singular."""
+    factor, failed = torch.linalg.cholesky_ex(covariance)
+    if not failed:
+        return factor
+    values, vectors = torch.linalg.eigh(covariance)
+    return vectors * values.clamp_min(0).sqrt()
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: "FrozenLinear") -> Tensor:
@@ -56,6 +65,21 @@ class FrozenLinear(nn.Linear):
         return _Product.apply(x.reshape(-1, self.in_features), self).view(*x.shape[:-1], -1)
 
 
+class Spatial(nn.Sequential):
+    """Layers that work on channels-last images, in whatever type their convolutions give."""
+
+
+class _RoughConvolution(nn.Module):
+    """Wide convolutions run in bfloat16. A narrow one has too few inputs to average errors out."""
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__()
+        self.layer = layer.to(torch.bfloat16 if layer.in_channels >= 16 else torch.float32)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer(x.to(self.layer.weight.dtype))
+
+
 def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:
     """A float32 copy of `module` for inference. If `rough`, large layers multiply in bfloat16."""
     # Weight normalisation caches tensors with a graph, which deepcopy refuses.
@@ -64,6 +88,12 @@ def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.M
         device, torch.float32
     )
     holder.eval().requires_grad_(False)
+    spatial = [part for part in holder.modules() if isinstance(part, Spatial)]
+    for network in spatial:
+        for parent in list(network.to(memory_format=torch.channels_last).modules()):  # type: ignore[call-overload]
+            for name, child in parent.named_children() if rough else ():
+                if isinstance(child, nn.Conv2d):
+                    setattr(parent, name, _RoughConvolution(child))
     for parent in list(holder.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Linear and not (child._forward_hooks or child._forward_pre_hooks):

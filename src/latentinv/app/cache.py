@@ -17,6 +17,7 @@ from latentinv.atomic import require_space
 from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
 from latentinv.data.streamed import Images
+from latentinv.limits import DENSE_PIXELS
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.training.settings import Settings
@@ -65,7 +66,7 @@ class Cache:
                     from latentinv.training.train import fit
 
                     pixels = self.data.images("train").shape[1:].numel()
-                    require_space(home, 8 * pixels**2 + 2**22)
+                    require_space(home, 8 * min(pixels, DENSE_PIXELS) ** 2 + 2**22)
                     means = Means(
                         trainer.accelerator, trainer.devices, True, home / "state", self.listener
                     )

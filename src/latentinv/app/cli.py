@@ -16,12 +16,15 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from latentinv.app.arguments import with_quoted_paths
+from latentinv.app.sizing import register
 from latentinv.errors import InputError, described
 
 MISTAKES = (HydraException, InputError, OmegaConfBaseException, OSError)
 
 _PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[3] / "conf"
+
+register()
 
 
 @hydra.main(str(CONF), "config", version_base="1.3")

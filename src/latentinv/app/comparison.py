@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -20,13 +20,15 @@ from latentinv.priors.covariance import checked_covariance
 class Comparison:
     """The `estimates` of the baselines that apply, with why the others were `skipped`."""
 
-    def __init__(self, job: Job, y: Tensor, operator: ForwardMap, noise: Noise) -> None:
+    def __init__(
+        self, job: Job, y: Tensor, operator: ForwardMap, noise: Noise, names: Sequence[str]
+    ) -> None:
         self.job = job
         self.estimates: dict[str, Estimate] = {}
         self.seconds: dict[str, float] = {}
         self.skipped: dict[str, str] = {}
         prior, problem = job.prior, None
-        for name in job.config.baselines:
+        for name in names:
             start = time.perf_counter()
             try:
                 problem = problem or Problem(

@@ -14,7 +14,7 @@ from latentinv.app.validation import checked_choice
 from latentinv.data.arrays import flattening, in_c_order, read_array, read_batch, real
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
-from latentinv.limits import MOST_PIXELS, check_operator
+from latentinv.limits import DENSE_PIXELS, check_entries
 from latentinv.noise import GaussianNoise
 from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
@@ -26,7 +26,6 @@ def operator_of(choice: Choice, group: str, shape: Shape) -> ForwardMap:
     built = build(choice, group, shape=shape)
     try:
         operator = adapt(built, shape)
-        check_operator(operator.shape, operator.output_shape)
         verify(operator)
     except InputError as error:
         raise InputError(f"{group}: {error}") from None
@@ -105,7 +104,7 @@ def matrix(shape: Shape, path: str, key: str | None, order: str | None = None) -
             f"{path} has shape {stored.shape}, and the matrix must have {math.prod(shape)} "
             f"columns, one for each value of an image {shape}{turned}"
         )
-    check_operator(shape, stored.shape[:1])
+    check_entries(shape, stored.shape[:1])
     order = flattening(stored, order, shape, "operator.order")
     try:
         return Matrix(stored.read(sparse=True), shape, order)
@@ -163,9 +162,9 @@ def correlated_noise(
     order: str | None = None,
 ) -> GaussianNoise:
     """Without a file, correlation falls as exp(-distance / length) between array positions."""
-    if (size := math.prod(shape)) > MOST_PIXELS:
+    if (size := math.prod(shape)) > DENSE_PIXELS:
         raise InputError(
-            f"correlated noise serves at most {MOST_PIXELS} measured values, not {shape}"
+            f"correlated noise serves at most {DENSE_PIXELS} measured values, not {shape}"
         )
     if path is None:
         places = torch.stack(torch.unravel_index(torch.arange(size), shape), 1).double()

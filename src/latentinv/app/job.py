@@ -157,9 +157,14 @@ class Job:
     @cached_property
     def options(self) -> dict[str, Any]:
         """The keywords of `invert`."""
-        sampler = build(self.config.sampler, "sampler")
-        seed, accelerator = self.config.seed, self.config.trainer.accelerator
-        return {"sampler": sampler, "seed": seed, "accelerator": accelerator, "progress": True}
+        config = self.config
+        return {
+            "sampler": build(config.sampler, "sampler"),
+            "seed": config.seed,
+            "accelerator": config.trainer.accelerator,
+            "algebra": config.algebra,
+            "progress": True,
+        }
 
     @cached_property
     def prior(self) -> TrainedPrior:

@@ -19,6 +19,13 @@ HASHED_BYTES = 2**28
 FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask")
 # These change where a job runs or what is done with its result, and not the result.
 INCIDENTAL = ("logger.", "cache", "objective", "trainer.accelerator", "trainer.devices")
+# With these values a job is the same as one from a release that lacked the setting.
+UNSET = (
+    ("algebra", "auto"),
+    ("sampler.cooling", 8),
+    ("trainer.flips", False),
+    ("trainer.rotations", False),
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,11 @@ class Request:
 
 def determining(values: dict[str, Any]) -> dict[str, Any]:
     """The settings that a result depends on, with flat keys."""
-    return {k: v for k, v in flattened(values).items() if not k.startswith(INCIDENTAL)}
+    return {
+        key: value
+        for key, value in flattened(values).items()
+        if not key.startswith(INCIDENTAL) and (key, value) not in UNSET
+    }
 
 
 def digest(content: Any) -> str:

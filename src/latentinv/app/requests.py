@@ -2,13 +2,13 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, cast
 
 from hydra.conf import HydraConf
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from latentinv.app.record import Request
+from latentinv.app.sizing import resolved
 from latentinv.app.sweep import Launch
 from latentinv.errors import InputError
 
@@ -24,7 +24,7 @@ def request_of(cfg: DictConfig, hydra: HydraConf, train_only: bool) -> Request:
             folder.rmdir()
         raise
     return Request(
-        cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True)),
+        resolved(cfg),
         folder,
         train_only,
         list(hydra.overrides.task),

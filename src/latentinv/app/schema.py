@@ -59,9 +59,9 @@ class AnyChoice(Choice):
     model_config = ConfigDict(extra="allow")
 
 
-class Phantoms(Choice, targets="data.Phantoms"):
+class Generated(Choice, targets="data.Phantoms data.Discs"):
     size: Count
-    count: Count
+    count: Count | None
 
 
 class Idx(Choice, targets="data.MNIST data.FashionMNIST"):
@@ -92,6 +92,10 @@ class MLP(Model, targets="priors.networks.MLP"):
 
 class Conv(Model, targets="priors.networks.Conv"):
     channels: Widths
+
+
+class Pyramid(Model, targets="priors.pyramid.Pyramid"):
+    channels: Widths | None
 
 
 class Plain(
@@ -187,15 +191,15 @@ class CorrelatedNoise(Choice, targets="app.factories.correlated_noise"):
     order: Order = None
 
 
-class Sampler(
-    Choice,
-    targets="samplers.Langevin samplers.ULA samplers.MALA samplers.HMC samplers.PCN "
-    "samplers.TemperedPCN",
-):
+class Sampler(Choice, targets="samplers.PCN samplers.TemperedPCN"):
     chains: Annotated[int, Field(gt=0, multiple_of=4)]
     max_draws: Annotated[int, Field(ge=4)]
     step_size: Positive | None
     anneal: bool
+
+
+class Langevin(Sampler, targets="samplers.Langevin samplers.ULA samplers.MALA samplers.HMC"):
+    cooling: Count = 8
 
 
 class SBC(Choice, targets="app.studies.sbc.run"):
@@ -216,6 +220,11 @@ class Samplers(Choice, targets="app.studies.samplers.run"):
 
 class CompressedSensing(Choice, targets="app.studies.compressed_sensing.run"):
     counts: Widths
+
+
+class Challenge(Choice, targets="app.studies.htc2022.run"):
+    span: Annotated[float, Field(gt=0, lt=360)] | None
+    starts: Annotated[list[float], Field(min_length=1)]
 
 
 class Truncation(Section):
@@ -281,6 +290,8 @@ class Trainer(Section):
     batch_size: Count
     learning_rate: Positive
     shift: Whole
+    flips: bool = False
+    rotations: bool = False
     residual_steps: Count
     keep_examples: bool
     seed: Whole
@@ -297,6 +308,7 @@ class Logger(Section):
 class Config(Section):
     seed: Whole
     checkpoint: File | None
+    algebra: Literal["auto", "dense", "factored", "iterative"] = "auto"
     cache: str
     objective: str | None
     calibration_examples: Annotated[int, Field(ge=0, le=1000)]

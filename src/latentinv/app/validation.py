@@ -11,10 +11,10 @@ from latentinv.results.nested import flattened
 
 OBJECTIVES = re.compile(
     r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
-    r"|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
+    r"|mcc|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
     r"|prior\.(validation_elbo|active_units)|timings\.\w+|noise\.std"
-    r"|(source_localisation|ill_posedness|stability|latent_dimension|samplers)\.[\w.]+"
-    r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds)"
+    r"|(source_localisation|ill_posedness|stability|latent_dimension|samplers|htc2022)\.[\w.]+"
+    r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds|mcc)"
 )
 
 

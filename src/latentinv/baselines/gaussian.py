@@ -7,9 +7,9 @@ from torch import Tensor
 
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import DenseFit, System
+from latentinv.dense import square_root
 from latentinv.errors import InputError
-from latentinv.inference.conditional import square_root
-from latentinv.limits import MOST_PIXELS
+from latentinv.limits import DENSE_PIXELS
 from latentinv.priors.covariance import checked_covariance, fit_moments
 from latentinv.tensors import Array, finite_tensor, normal, stream
 
@@ -48,7 +48,7 @@ def gaussian(
     if mean is None and covariance is None:
         if len(examples := problem.examples) < 2:
             raise InputError("gaussian needs examples, or a mean and a covariance")
-        if pixels <= MOST_PIXELS:
+        if pixels <= DENSE_PIXELS:
             centre, matrix = fit_moments(examples)
             spread = _Covariance(matrix)
         else:

@@ -5,34 +5,21 @@ import math
 import torch
 from torch import Tensor
 
-from latentinv.data.base import DataSet
-from latentinv.errors import require_positive
-from latentinv.limits import check_pixels
-from latentinv.tensors import stream
+from latentinv.data.generated import Generated
 
 FEATURES = 3
 
 
-class Phantoms(DataSet):
-    """An elliptical body with up to three lighter or darker ellipses in it, in [0, 1].
+class Phantoms(Generated):
+    """An elliptical body with up to three lighter or darker ellipses in it."""
 
-    There are `count` training images, and 2,000 each for validation and testing. Every split has
-    its own fixed random stream.
-    """
+    name = "phantoms"
+    lots = (1 + FEATURES, 7)
 
-    value_range = (0.0, 1.0)
+    def __init__(self, size: int = 32, count: int | None = None) -> None:
+        super().__init__(size, count)
 
-    def __init__(self, size: int = 32, count: int = 30_000) -> None:
-        require_positive(size=size, count=count)
-        check_pixels((1, size, size))
-        self.size, self.count = size, count
-
-    def images(self, split: str) -> Tensor:
-        count = self.count if split == "train" else 2000
-        lots = torch.rand(count, 1 + FEATURES, 7, generator=stream(0, "phantoms", split))
-        return torch.cat([self._draw(part) for part in lots.split(1000)])
-
-    def _draw(self, lots: Tensor) -> Tensor:
+    def draw(self, lots: Tensor) -> Tensor:
         body = self._ellipse(lots[:, 0], wander=0.08, axes=(0.6, 0.88))
         image = 0.3 + 0.2 * lots[:, 0, 5, None, None]
         for number, lot in enumerate(lots[:, 1:].unbind(1)):

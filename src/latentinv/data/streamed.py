@@ -12,10 +12,14 @@ CHUNK_VALUES = 2**23
 
 @dataclass(frozen=True)
 class Streamed:
-    """The images at `index` among those that `take` reads. Indexing gives a tensor."""
+    """The images at `index` among those that `take` reads. Indexing gives a tensor.
+
+    A `label` stands for the content of generated images, which are known to be in their range.
+    """
 
     take: Callable[[Tensor], Tensor]
     index: Tensor
+    label: str = ""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -29,6 +33,10 @@ class Streamed:
 
 
 Images: TypeAlias = Tensor | Streamed
+
+
+def label_of(images: Images) -> str:
+    return images.label if isinstance(images, Streamed) else ""
 
 
 def chunks(images: Images) -> Iterator[Tensor]:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
+from latentinv.dense import square_root
 from latentinv.inference.censoring import Cavity, Sites, Tilted
-from latentinv.inference.conditional import Conditional, Moments, square_root
+from latentinv.inference.conditional import Conditional, Moments
 from latentinv.inference.propagation import Joint, inverse
 from latentinv.priors.saturation import Saturation
 from latentinv.tensors import normal

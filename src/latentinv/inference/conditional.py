@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from latentinv.dense import product
+from latentinv.dense import product, square_root
 from latentinv.inference.measurement import Whitened
 from latentinv.tensors import normal
 
@@ -25,15 +25,6 @@ class Conditional(ABC):
     @abstractmethod
     def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
         """The moments for each of `decoded`, with `repeats` draws for each."""
-
-
-def square_root(covariance: Tensor) -> Tensor:
-    """R with R R' = `covariance`, which may be singular."""
-    factor, failed = torch.linalg.cholesky_ex(covariance)
-    if not failed:
-        return factor
-    values, vectors = torch.linalg.eigh(covariance)
-    return vectors * values.clamp_min(0).sqrt()
 
 
 class Marginalised:

@@ -12,6 +12,8 @@ from latentinv.samplers.modes import Mixture, find_modes
 from latentinv.samplers.target import Target, potential
 from latentinv.tensors import normal
 
+OVERLAP = 0.25
+
 
 def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """log ∫ likelihood(z) N(z; 0, I) dz and its standard error, each (observation,).
@@ -29,7 +31,8 @@ def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tu
         halves[::-1], halves, draws.potential.chunk(2, 1), strict=True
     ):
         leading = fitted[..., :dim].flatten(1, 2)
-        proposal = modes.refit(leading, 1).refit(leading, dim)
+        proposal = modes.refit(leading, 4 * dim) if target.wide else modes.refit(leading, 1)
+        proposal = proposal if target.wide else proposal.refit(leading, dim)
         fresh = proposal.sample(2 * heights[0].numel(), generator)
         if dim < target.dim:
             further = normal(fresh, generator, *fresh.shape[:2], target.dim - dim)
@@ -54,14 +57,17 @@ def _bridge(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
 
     `ours` is (observation, chain, draw) and `theirs` (observation, draw).
     """
-    size = effective_size(ours[..., None])[:, 0].clamp(1, ours[0].numel())
+    size = effective_size(ours[..., None])[:, 0].nan_to_num(1).clamp(1, ours[0].numel())
     odds = (size / theirs.shape[1]).log()
     estimate = ours.flatten(1).median(1).values
     for _ in range(100):
         level = estimate - odds
         up, down = (theirs - level[:, None]).sigmoid(), (level[:, None, None] - ours).sigmoid()
-        rise, fall = up.mean(1).clamp_min(1e-300), down.mean((1, 2)).clamp_min(1e-300)
-        estimate = level + (rise / fall).log()
-    size = effective_size(down[..., None])[:, 0].clamp(min=1)
+        rise, fall = up.mean(1).clamp_min(1e-150), down.mean((1, 2)).clamp_min(1e-150)
+        # Whole steps would swing for ever between ends that do not overlap.
+        estimate = (estimate + level + (rise / fall).log()) / 2
+    size = effective_size(down[..., None])[:, 0].nan_to_num(1).clamp(min=1)
     variance = up.var(1) / rise.square() / up.shape[1] + down.var((1, 2)) / fall.square() / size
-    return estimate, variance
+    # Ends that do not overlap only bracket the value.
+    bracket = (ours.flatten(1).median(1).values - theirs.median(1).values).square() / 16
+    return estimate, variance.where(variance < OVERLAP, bracket.fmax(variance))

@@ -5,19 +5,65 @@ global residual, plus |z|², at the best z. Held-out examples, measured with the
 noise, show how large it gets when nothing is wrong.
 """
 
+from abc import ABC, abstractmethod
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
+from latentinv.inference.model import Model
+from latentinv.samplers.base import Draws, best_draws
 from latentinv.samplers.descent import descend, local_covariance
 from latentinv.samplers.target import Point, Target
+from latentinv.tensors import stream
 
 MISFIT_LEVEL = 0.01
 FEWEST_EXAMPLES = 10
 
 
+class FitCheck(ABC):
+    """The check for measurements of `size` values, against at most so many `examples`."""
+
+    def __init__(self, model: Model, size: int, seed: int, examples: int | None) -> None:
+        self.model, self.size, self.seed, self.examples = model, size, seed, examples
+
+    @abstractmethod
+    def target(self, y: Tensor) -> Target:
+        """The posteriors for data `y` (observation, row), under the global residual or none."""
+
+    @abstractmethod
+    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
+        """The squared whitened misfit (observation,) at latents (observation, latent)."""
+
+    @abstractmethod
+    def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Noisy data of `images` (image, pixel), and the squared noise that the data leave out."""
+
+    def p_value(self, y: Tensor, draws: Draws, leftover: Tensor | float) -> Tensor:
+        """How often a measurement of a real image fits as badly, (observation,)."""
+        statistic = self._statistic(y, best_draws(draws)) + leftover
+        if self._reference is None:
+            return model_p_value(statistic, self.size)
+        return empirical_p_value(statistic, self._reference)
+
+    def _statistic(self, y: Tensor, starts: Tensor) -> Tensor:
+        z = best_fits(self.target(y), starts)
+        return self._misfit(y, z) + z.square().sum(1)
+
+    @cached_property
+    def _reference(self) -> Tensor | None:
+        """The sorted statistic of the prior's examples."""
+        examples = self.model.prior.unit_examples()
+        if examples is None or len(examples[0]) < FEWEST_EXAMPLES:
+            return None
+        images, z = (part[: self.examples].to(self.model.device) for part in examples)
+        y, leftover = self._simulate(images, stream(self.seed, "fit", device=z.device))
+        return (self._statistic(y, z) + leftover).sort().values
+
+
 def best_fits(target: Target, starts: Tensor) -> Tensor:
     """The modes (observation, latent) below `starts`, which are already near them."""
-    few = torch.arange(min(len(starts), 16), device=starts.device)
+    few = torch.arange(min(len(starts), 16, max(768 // target.dim, 1)), device=starts.device)
     curvature = target.subset(few).metric(starts[few, None]).mean(0)
     return descend(target, Point.at(target, starts[:, None]), local_covariance(curvature), 30).z[
         :, 0

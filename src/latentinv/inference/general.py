@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.inference.conditional import Conditional, GaussianConditional, square_root
+from latentinv.dense import square_root
+from latentinv.inference.conditional import Conditional, GaussianConditional
 from latentinv.inference.evidence import log_evidence
 from latentinv.inference.fit_check import model_p_value
 from latentinv.inference.joint import JointTarget, residuals
@@ -19,7 +20,7 @@ from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements, checked_matrix
 from latentinv.inference.model import Group, Model
-from latentinv.inference.passes import GlobalPass, best_draws, local_pass, own_targets
+from latentinv.inference.passes import GlobalPass, local_pass, own_targets
 from latentinv.inference.rivals import latent_rivals, residual_rivals
 from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
@@ -27,6 +28,7 @@ from latentinv.noise import Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
 from latentinv.samplers import Draws, Langevin, Sampler, Target
+from latentinv.samplers.base import best_draws
 from latentinv.samplers.descent import best_mode
 from latentinv.tensors import normal, spread_index
 
@@ -212,7 +214,7 @@ class GeneralSolver(Solver):
     def _p_values(self, passes: list[GlobalPass], draws: Draws) -> Tensor:
         rows = torch.arange(len(passes)).split(1)
         pairs = zip(passes, rows, strict=True)
-        return torch.cat([first.p_value(rows[0], draws.subset(row)) for first, row in pairs])
+        return torch.cat([first.fit(rows[0], draws.subset(row)) for first, row in pairs])
 
     def _summary(self, flat: Tensor) -> Parts:
         """One observation's images, from all of its draws (draw, pixel)."""

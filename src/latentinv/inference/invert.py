@@ -3,12 +3,13 @@
 import copy
 import warnings
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.inference.free.solver import FreeSolver
 from latentinv.inference.general import GeneralSolver
 from latentinv.inference.linear import LinearSolver
 from latentinv.inference.measurement import Measurements, alike, check_sizes, checked, own_rows
@@ -16,6 +17,8 @@ from latentinv.inference.model import Model
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.resuming import prepare
 from latentinv.inference.solver import Parts, Solver
+from latentinv.limits import check_dense, fits, is_large
+from latentinv.memory import retain_freed_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
@@ -23,6 +26,10 @@ from latentinv.priors.prior import Prior
 from latentinv.progress import progress_bar
 from latentinv.samplers import Langevin, Sampler
 from latentinv.tensors import Array, inference_device
+
+ALGEBRAS = ("auto", "dense", "factored", "iterative")
+GENERAL = "non-linear maps and noise that is not Gaussian"
+LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 384}
 
 
 class TrustWarning(UserWarning):
@@ -41,17 +48,24 @@ def invert(
     progress: bool = False,
     resume: str | Path | None = None,
     first: int = 0,
+    algebra: str = "auto",
 ) -> Posterior:
     """The posterior of x given y, which is operator(x) with noise.
 
     `y` is (observation, *output_shape), or one measurement, which gives a batch of one. The work
     is kept in the folder `resume`, where the same call finds it after an interruption. If `y` is
     a part of a larger set, `first` is its place there, which seeds it as it would be seeded there.
+
+    `algebra` is `dense`, `factored` or `iterative`; by default the problem's size decides.
     """
     y = checked(y, operator, noise)
     check_sizes(operator, prior)
+    if algebra not in ALGEBRAS:
+        raise InputError(f"algebra must be one of {', '.join(ALGEBRAS)}, got {algebra!r}")
+    retain_freed_memory()
     model = Model(prior, inference_device(accelerator))
-    solver = _solver(y, operator, noise, model, sampler or Langevin(), seed)
+    sampler = sampler or (Langevin(**LARGE_BUDGET) if is_large(prior.shape) else Langevin())
+    solver = _solver(y, operator, noise, model, sampler, seed, algebra)
     home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)
     stored: Parts = {}
     with progress_bar("Inverting", len(y), progress, "image") as bar:
@@ -77,19 +91,31 @@ def invert(
 
 
 def _solver(
-    y: Tensor, operator: ForwardMap, noise: Noise, model: Model, sampler: Sampler[Any], seed: int
+    y: Tensor,
+    operator: ForwardMap,
+    noise: Noise,
+    model: Model,
+    sampler: Sampler[Any],
+    seed: int,
+    algebra: str,
 ) -> Solver:
-    exact = isinstance(noise, GaussianNoise) and not isinstance(model.prior, DensityPrior)
-    if exact and isinstance(operator, LinearOperator):
-        return LinearSolver(
-            model, sampler, seed, Measurements.of(y, operator, cast(GaussianNoise, noise))
-        )
-    operator = copy.deepcopy(operator).to(model.device)
-    with torch.enable_grad():
-        z = torch.zeros(1, model.prior.latent_dim, device=model.device, requires_grad=True)
-        if not model.decode(z).requires_grad:
-            raise InputError("with this operator and noise, the decoder must be differentiable")
-    return GeneralSolver(model, sampler, seed, y, operator, noise)
+    differentiable = model.differentiable
+    shapes = operator.shape, operator.output_shape
+    gaussian = isinstance(noise, GaussianNoise) and not isinstance(model.prior, DensityPrior)
+    if gaussian and isinstance(operator, LinearOperator):
+        assert isinstance(noise, GaussianNoise)
+        small = fits(*shapes) and not is_large(operator.shape)
+        if algebra == "dense" or (algebra == "auto" and small) or not differentiable:
+            check_dense(*shapes, "dense algebra, which a decoder without gradients needs too")
+            return LinearSolver(model, sampler, seed, Measurements.of(y, operator, noise))
+        factored = None if algebra == "auto" else algebra == "factored"
+        return FreeSolver(model, sampler, seed, y, operator, noise, factored)
+    check_dense(*shapes, GENERAL)
+    if algebra not in ("auto", "dense"):
+        raise InputError(f"algebra={algebra} needs a linear operator and Gaussian noise")
+    if not differentiable:
+        raise InputError("with this operator and noise, the decoder must be differentiable")
+    return GeneralSolver(model, sampler, seed, y, copy.deepcopy(operator).to(model.device), noise)
 
 
 def _store(stored: Parts, parts: Parts, index: Tensor, count: int) -> None:

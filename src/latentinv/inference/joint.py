@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from latentinv.dense import Decoder
+from latentinv.dense import Decoder, square_root
 from latentinv.inference.censored import CensoredConditional
-from latentinv.inference.conditional import Conditional, square_root
+from latentinv.inference.conditional import Conditional
 from latentinv.inference.likelihood import Likelihood
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Whitened

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.limits import check_operator
+from latentinv.limits import check_dense, check_pixels
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.operators.base import verify
@@ -66,7 +66,7 @@ def check_sizes(operator: ForwardMap, prior: Prior) -> None:
         raise InputError(
             f"the operator is for images {operator.shape}, the prior for {prior.shape}"
         )
-    check_operator(operator.shape, operator.output_shape)
+    check_pixels(operator.shape)
 
 
 def checked_matrix(operator: LinearOperator) -> Tensor:
@@ -101,6 +101,7 @@ class Measurements:
 
     @classmethod
     def of(cls, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> "Measurements":
+        check_dense(operator.shape, operator.output_shape, "dense algebra")
         picked = operator.picked_rows() if operator.mask_count else None
         whole, rows = picked or (operator, None)
         matrix = checked_matrix(cast(LinearOperator, whole))

@@ -16,6 +16,7 @@ from latentinv.inference.conditional import GaussianConditional, Marginalised
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements, Whitened
 from latentinv.priors.prior import Prior
+from latentinv.priors.structured import Explicit, Modulated
 from latentinv.tensors import normal, stream
 
 
@@ -31,14 +32,14 @@ class Model:
     """Latents are standard here, and images are flat and in the prior's internal unit."""
 
     def __init__(self, prior: Prior, device: torch.device) -> None:
-        self.prior, self.device = prior, device
+        self.prior, self.device, self.pixels = prior, device, math.prod(prior.shape)
         self.decode = Decoder(prior.unit_decoder(), device)
         self.field = self.decode if prior.local is None else Decoder(prior.unit_field(), device)
         """What the final conditional sees: with the local residual, the unclipped decoder."""
         self.local = None if prior.local is None else copy.deepcopy(prior.local).to(device)
         like = torch.empty(0, dtype=torch.float32, device=device)
         z = normal(like, stream(0, "reach", device=device), 64, prior.latent_dim)
-        decoded, pixels = self.decode.module(z), math.prod(prior.shape)
+        decoded, pixels = self.decode.module(z[:2]), self.pixels
         squeezed = [
             [side for side in shape if side > 1] for shape in (decoded.shape[1:], prior.shape)
         ]
@@ -47,19 +48,39 @@ class Model:
                 f"the decoder gives images of shape {tuple(decoded.shape[1:])}, "
                 f"and the prior declares {prior.shape}"
             )
-        fields = self.field(z).nan_to_num(0, 0, 0)
-        self.reach = float(fields.var(0).sum().sqrt())
+        self._probes = z
+
+    @cached_property
+    def reach(self) -> float:
         """How far decoded images lie from their mean, as a Euclidean distance."""
+        return float(self.field(self._probes).nan_to_num(0, 0, 0).var(0).sum().sqrt())
+
+    @cached_property
+    def differentiable(self) -> bool:
+        try:
+            with torch.enable_grad():
+                return self.decode(self._probes[:1].clone().requires_grad_()).requires_grad
+        except RuntimeError:
+            # NumPy refuses a tensor with a graph.
+            return False
 
     def images(self, flat: Tensor) -> Tensor:
         """(..., pixel) to (..., *shape), in the user's unit and range."""
         return self.prior.clip(self.prior.units(flat)).unflatten(-1, self.prior.shape)
 
     @cached_property
+    def residual(self) -> Explicit | Modulated | None:
+        """The covariance of the global residual."""
+        residual, scale = self.prior.residual, self.prior.units.scale
+        if isinstance(residual, Tensor):
+            return Explicit(residual.to(self.device, torch.float64) / scale**2)
+        return residual and residual.scaled(1 / scale, self.device)
+
+    @cached_property
     def covariance(self) -> Tensor | None:
-        """That of the global residual."""
-        residual = self.prior.unit_residual()
-        return None if residual is None else residual.to(self.device)
+        """That of the global residual as a matrix, for images small enough to have one."""
+        assert not isinstance(self.residual, Modulated)
+        return None if self.residual is None else self.residual.matrix
 
     def group(self, measurements: Measurements, index: Tensor) -> Group:
         """The observations at `index`, which are `alike`."""

@@ -1,21 +1,18 @@
 """The two sampling passes over one block of observations."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
-from latentinv.inference import fit_check
 from latentinv.inference.conditional import Conditional, GaussianConditional
 from latentinv.inference.evidence import log_evidence
+from latentinv.inference.fit_check import FitCheck
 from latentinv.inference.localise import Locality, localise
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Group, Model
 from latentinv.inference.target import WhitenedTarget, informative_rows
 from latentinv.priors.prior import Prior
 from latentinv.samplers.base import Draws
-from latentinv.samplers.target import take
-from latentinv.tensors import normal, spread_index, stream
+from latentinv.tensors import normal, spread_index
 
 LOCALISING_DRAWS = 512
 CHECKED_DRAWS = 128
@@ -27,17 +24,13 @@ def thinned(z: Tensor, count: int) -> Tensor:
     return flat[spread_index(len(flat), count)]
 
 
-def best_draws(draws: Draws) -> Tensor:
-    """Each observation's draw of lowest potential, (observation, latent)."""
-    return take(draws.z.flatten(1, 2), draws.potential.flatten(1).argmin(1, keepdim=True))[:, 0]
-
-
-class GlobalPass:
+class GlobalPass(FitCheck):
     """The posterior with the global residual or none. It also gives evidence and fit."""
 
     def __init__(self, model: Model, group: Group, seed: int, examples: int | None = None) -> None:
         """At most `examples` of the prior's examples show how well a measurement should fit."""
-        self.model, self.group, self.seed, self.examples = model, group, seed, examples
+        super().__init__(model, len(group.problem.matrix) + group.problem.spare, seed, examples)
+        self.group = group
         rows = group.system.rows
         slopes = group.system.whiten.T @ rows
         self.rows, self._reading = informative_rows(rows.T @ rows, slopes, model.reach)
@@ -62,34 +55,19 @@ class GlobalPass:
         evidence = evidence + (exact - target.log_likelihood(z)).mean(1)
         return {"log_evidence": evidence, "log_evidence_error": error}
 
-    def p_value(self, rows: Tensor, draws: Draws) -> Tensor:
-        """How often a measurement of a real image fits as badly, (observation,)."""
+    def fit(self, rows: Tensor, draws: Draws) -> Tensor:
+        """The p-values of the group's observations at `rows`."""
         problem = self.group.problem
-        statistic = self._statistic(problem.data[rows], best_draws(draws)) + problem.leftover[rows]
-        if self._reference is None:
-            return fit_check.model_p_value(statistic, len(problem.matrix) + problem.spare)
-        return fit_check.empirical_p_value(statistic, self._reference)
+        return self.p_value(problem.data[rows], draws, problem.leftover[rows])
 
-    def _statistic(self, y: Tensor, starts: Tensor) -> Tensor:
-        z = fit_check.best_fits(self.target(y), starts)
-        misfit = self.group.system.misfit(y, self.model.decode(z))
-        return misfit.square().sum(1) + z.square().sum(1)
+    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
+        return self.group.system.misfit(y, self.model.decode(z)).square().sum(1)
 
-    @cached_property
-    def _reference(self) -> Tensor | None:
-        """The sorted statistic of the prior's examples."""
-        model, problem = self.model, self.group.problem
-        examples = model.prior.unit_examples()
-        if examples is None or len(examples[0]) < fit_check.FEWEST_EXAMPLES:
-            return None
-        images, z = (part[: self.examples].to(model.device) for part in examples)
-        generator, sizes = (
-            stream(self.seed, "fit", device=z.device),
-            [len(problem.matrix), problem.spare],
-        )
-        noise, spare = normal(problem.matrix, generator, len(z), sum(sizes)).split(sizes, 1)
-        y = images.double() @ problem.matrix.T + noise
-        return (self._statistic(y, z) + spare.square().sum(1)).sort().values
+    def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        matrix = self.group.problem.matrix
+        noise = normal(matrix, generator, len(images), self.size)
+        seen, spare = noise.tensor_split([len(matrix)], 1)
+        return images.double() @ matrix.T + seen, spare.square().sum(1)
 
 
 def own_targets(model: Model, passes: list[GlobalPass]) -> WhitenedTarget:

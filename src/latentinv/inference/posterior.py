@@ -12,6 +12,7 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import converged
 from latentinv.errors import InputError, require_positive
 from latentinv.inference.fit_check import MISFIT_LEVEL
+from latentinv.inference.kept import unpacked
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
@@ -36,8 +37,8 @@ class Posterior:
     its standard error, and the `p_value` of the check for a wrong prior.
 
     `details` has whatever else was found for each observation. Further images come from the
-    `measurements` and each observation's `Locality` there or, where the residual was sampled, from
-    the images `kept` there.
+    `measurements` and each observation's `Locality` there or, where the residual was sampled or
+    the images are large, from those `kept` there.
     """
 
     mean: Tensor
@@ -100,6 +101,7 @@ class Posterior:
         none = torch.zeros(len(self), dtype=torch.bool)
         return {
             "fit to the value range": ~self.details.get("settled", ~none),
+            "iterative algebra": ~self.details.get("solved", ~none),
             "a mode was left out": self.details.get("rivals", none),
         }
 
@@ -170,7 +172,8 @@ class Posterior:
     def _images(self, count: int | None, *keys: int | str) -> Iterator[tuple[int, Tensor]]:
         """Each observation's index and `count` image draws, or as many as made its bounds."""
         if self.measurements is None:
-            for index, kept in enumerate(self.details["kept"]):
+            for index in range(len(self)):
+                kept = unpacked(self.details, index)
                 order = torch.randperm(len(kept), generator=stream(self.seed, *keys, index))
                 yield index, kept[order[torch.arange(count or len(kept)) % len(kept)]]
             return

@@ -27,8 +27,8 @@ def prepare(
     x = model.images(model.decode(z)).cpu()
     clean = operator(x.expand(len(y), *x.shape[1:])).to(y).nan_to_num(0, 0, 0)
     probes = [y.nan_to_num(0), x, clean, noise.log_kernel(y.nan_to_num(0), clean)]
-    probes += [] if model.covariance is None else [model.covariance.diagonal().cpu()]
-    names = repr((solver.sampler, solver.seed, bool(model.local), model.device.type, solver.size))
+    probes += [] if model.residual is None else [model.residual.times(model.decode(z)).cpu()]
+    names = repr((solver.sampler, solver.seed, bool(model.local), model.device.type, solver.name))
     mark: dict[str, Any] = {"names": names, "probes": probes}
     home = folder / "inversion-state"
     keeper = Keeper(home / "problem.pt")

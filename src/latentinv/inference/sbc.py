@@ -5,17 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.dense import square_root
 from latentinv.diagnostics.ranks import uniform_ranks
-from latentinv.inference.conditional import square_root
 from latentinv.inference.invert import invert
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
 from latentinv.inference.passes import thinned
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import simulate
+from latentinv.limits import check_dense
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.prior import Prior
+from latentinv.priors.structured import Modulated
 from latentinv.tensors import normal, stream
 
 RANKED_DRAWS = 63
@@ -36,12 +38,15 @@ def sbc_ranks(
     Images are unclipped draws with the global residual, measured with `noise` and inverted as
     if it were `assumed`, with no value range. `options` go to `invert`.
     """
-    prior = Prior(prior.decoder, prior.latent_dim, prior.shape, prior.residual, prior.latent_std)
+    check_dense(operator.shape, operator.output_shape, "the rank test")
+    residual = prior.residual
+    assert not isinstance(residual, Modulated)
+    prior = Prior(prior.decoder, prior.latent_dim, prior.shape, residual, prior.latent_std)
     generator = stream(seed, "sbc")
     z = normal(torch.empty(0), generator, count, prior.latent_dim) * prior.latent_std
     x = prior.decode(z).cpu()
-    if prior.residual is not None:
-        root = square_root(prior.residual.double())
+    if residual is not None:
+        root = square_root(residual.double())
         x = x + (normal(root, generator, count, len(root)) @ root.T).to(x).view_as(x)
     y = simulate(x, operator, noise, seed)
     posterior = invert(y, operator, assumed, prior, seed=seed, **options)

@@ -1,4 +1,4 @@
-"""What both ways of inverting share: blocks of observations, and a clock."""
+"""What all ways of inverting share: blocks of observations, and a clock."""
 
 import shutil
 import time
@@ -32,6 +32,11 @@ class Solver(ABC):
         self._home: Path | None = None
         self._runs = 0
 
+    @property
+    def name(self) -> str:
+        """What tells this solver's unfinished work from another's."""
+        return f"{type(self).__name__} {self.size}"
+
     @abstractmethod
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
         """The results of the observations `group[rows]`. All of `group` are `alike`."""
@@ -53,12 +58,16 @@ class Solver(ABC):
         return parts
 
     def sample(
-        self, target: Target, generator: torch.Generator, start: Tensor | None = None
+        self,
+        target: Target,
+        generator: torch.Generator,
+        start: Tensor | None = None,
+        sampler: Sampler[Any] | None = None,
     ) -> Draws:
         self._runs += 1
         with self.timed("sampling"):
             keeper = Keeper(self._home and self._home / f"{self._runs}.pt")
-            draws = self.sampler.run(target, generator, start, keeper)
+            draws = (sampler or self.sampler).run(target, generator, start, keeper)
         self.seconds["sampling"] += keeper.earlier
         return draws
 
@@ -73,6 +82,8 @@ class Solver(ABC):
         prior = self.model.prior
         return vars(draws) | {
             "z": draws.z[..., : prior.latent_dim] * prior.latent_std,
+            "potential": draws.potential.float(),
+            "acceptance": draws.acceptance.float(),
             "rhat": draws.rhat.maximum(pilot.rhat),
             "ess": draws.ess.minimum(pilot.ess),
         }

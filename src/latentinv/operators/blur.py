@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, require_positive
@@ -18,7 +19,7 @@ def _gaussian(sigma: float, length: int) -> Tensor:
 
 
 def _padding(length: int, taps: int, boundary: str) -> Tensor:
-    """The 0/1 matrix (padded, length) that extends an axis past its ends."""
+    """Where each place of an axis that is extended past its ends reads from; `length` is zero."""
     source = torch.arange(-((taps - 1) // 2), length + taps // 2)
     if boundary == "periodic":
         source = source % length
@@ -27,7 +28,7 @@ def _padding(length: int, taps: int, boundary: str) -> Tensor:
         source = torch.minimum(source, 2 * length - 1 - source)
     elif boundary != "zero":
         raise InputError(f"boundary must be zero, periodic or reflect, got {boundary!r}")
-    return (source[:, None] == torch.arange(length)).double()
+    return source.where((source >= 0) & (source < length), length)
 
 
 class Blur(LinearOperator):
@@ -61,22 +62,33 @@ class Blur(LinearOperator):
                 f"kernel must be (height, width), or one for each channel; got {tuple(taps.shape)}"
             )
         self.stride = stride
-        self.rows = nn.Buffer(_padding(height, taps.shape[-2], boundary))
-        self.columns = nn.Buffer(_padding(width, taps.shape[-1], boundary))
+        rows = _padding(height, taps.shape[-2], boundary)
+        self.sources = nn.Buffer(
+            rows[:, None] * (width + 1) + _padding(width, taps.shape[-1], boundary)
+        )
         self.kernel = nn.Buffer(taps)
 
     def _correlate(self, padded: Tensor, transpose: bool) -> Tensor:
         """Circular correlation with the flipped kernel. The kept corner never wraps around."""
-        size = (len(self.rows), len(self.columns))
+        size = [next_fast_len(side, real=True) for side in self.sources.shape]
         response = torch.fft.rfft2(self.kernel.to(padded).flip(-2, -1), size)
         spectrum = torch.fft.rfft2(padded, size) * (response if transpose else response.conj())
         return torch.fft.irfft2(spectrum, size)
 
     def measure(self, x: Tensor) -> Tensor:
-        blurred = self._correlate(self.rows.to(x) @ x @ self.columns.to(x).T, transpose=False)
+        padded = nn.functional.pad(x, (0, 1, 0, 1)).flatten(2)
+        padded = padded.gather(2, self._sources(x)).unflatten(2, self.sources.shape)
+        blurred = self._correlate(padded, transpose=False)
         return blurred[..., : self.shape[1] : self.stride, : self.shape[2] : self.stride]
 
     def back_project(self, y: Tensor) -> Tensor:
         spread = y.new_zeros(len(y), *self.shape)
         spread[..., :: self.stride, :: self.stride] = y
-        return self.rows.to(y).T @ self._correlate(spread, transpose=True) @ self.columns.to(y)
+        (_, height, width), (rows, columns) = self.shape, self.sources.shape
+        padded = self._correlate(spread, transpose=True)[..., :rows, :columns].flatten(2)
+        x = y.new_zeros(*y.shape[:2], height + 1, width + 1)
+        x.flatten(2).scatter_add_(2, self._sources(y), padded)
+        return x[..., :-1, :-1]
+
+    def _sources(self, like: Tensor) -> Tensor:
+        return self.sources.to(like.device).flatten().expand(*like.shape[:2], -1)

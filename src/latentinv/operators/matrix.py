@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, require_positive
-from latentinv.limits import check_operator
+from latentinv.limits import check_entries
 from latentinv.operators.base import LinearOperator
 from latentinv.tensors import as_tensor, finite_tensor, stream
 
@@ -67,6 +67,6 @@ class Sensing(Matrix):
 
     def __init__(self, shape: Sequence[int], measurements: int = 100, seed: int = 0) -> None:
         require_positive(measurements=measurements)
-        check_operator(shape, (measurements,))
+        check_entries(shape, (measurements,))
         entries = torch.randn(measurements, math.prod(shape), generator=stream(seed, "sensing"))
         super().__init__(entries / math.sqrt(measurements), shape)

@@ -7,21 +7,33 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.limits import DENSE_PIXELS
 from latentinv.noise.gaussian import check_symmetric
-from latentinv.tensors import Array, finite_tensor
+from latentinv.priors.structured import Modulated, padded_size, stationary
+from latentinv.tensors import Array, Shape, finite_tensor, image_shape
 
 JITTER = 1e-5
 STATIONARY_IMAGES = 5000
 MOST_VALUES = 2**25
+WRAP = 32
+
+
+def _lags(residuals: Tensor, size: tuple[int, int]) -> Tensor:
+    """The autocovariance (channel, channel, *size) on a periodic grid, lag zero first."""
+    spectra = (torch.fft.rfft2(part, size) for part in residuals.split(64))
+    cross = sum(torch.einsum("nahw,nbhw->abhw", own, own.conj()) for own in spectra)
+    return torch.fft.irfft2(cross, size) / residuals[:, 0].numel()
+
+
+def _spread(variance: Tensor, count: int) -> Tensor:
+    """A pixel that was still in these few images need not be still in the next."""
+    return (variance + 10 * variance.mean() / count + JITTER).sqrt()
 
 
 def stationary_covariance(residuals: Tensor) -> Tensor:
     """A covariance (pixel, pixel) that depends on the lag alone, from (image, *shape)."""
-    count, channels, height, width = residuals.shape
-    size = (2 * height, 2 * width)
-    spectra = torch.fft.rfft2(residuals, size)
-    cross = torch.einsum("nahw,nbhw->abhw", spectra, spectra.conj())
-    table = torch.fft.irfft2(cross, size) / (count * height * width)
+    _, channels, height, width = residuals.shape
+    table = _lags(residuals, (2 * height, 2 * width))
     channel, row, column = torch.unravel_index(
         torch.arange(channels * height * width, device=residuals.device), residuals.shape[1:]
     )
@@ -33,8 +45,7 @@ def _blends(residuals: Tensor, shares: list[float]) -> list[Tensor]:
     flat = residuals.flatten(1)
     sample = flat.T @ flat / len(flat)
     variance = sample.diagonal()
-    # A pixel that was still in these few images need not be still in the next.
-    spread = (variance + 10 * variance.mean() / len(flat) + JITTER).sqrt()
+    spread = _spread(variance, len(flat))
     smooth = stationary_covariance(residuals[:STATIONARY_IMAGES] / spread.view(residuals.shape[1:]))
     unit = smooth.diagonal().clamp_min(1e-12).rsqrt() * spread
     smooth = unit[:, None] * smooth * unit
@@ -62,6 +73,27 @@ def fit_covariance(residuals: Tensor) -> Tensor:
     return _blends(residuals, [shares[scores.index(min(scores))]])[0].float()
 
 
+def fit_global(residuals: Tensor) -> Tensor | dict[str, Tensor]:
+    """The global residual's covariance as a checkpoint holds it.
+
+    Where a matrix is too large, each pixel's `spread` modulates a stationary correlation, `lags`.
+    """
+    if residuals[0].numel() <= DENSE_PIXELS:
+        return fit_covariance(residuals).cpu()
+    spread = _spread(residuals.square().mean(0), len(residuals))
+    lags = _lags(residuals / spread, padded_size(spread.shape, WRAP))
+    unit = lags[..., 0, 0].diagonal().clamp_min(1e-12).rsqrt()
+    return {"spread": spread.cpu(), "lags": (lags * unit.outer(unit)[..., None, None]).cpu()}
+
+
+def global_residual(stored: Tensor | dict[str, Tensor], scale: float) -> Tensor | Modulated:
+    """What `fit_global` gave, for images that are `scale` times as large."""
+    if isinstance(stored, Tensor):
+        return stored.double() * scale**2
+    shape, spread = image_shape(stored["spread"].shape), stored["spread"].flatten()
+    return stationary(shape, torch.full_like(spread, JITTER), spread, stored["lags"]).scaled(scale)
+
+
 def moment_images(shape: Sequence[int]) -> int:
     """How many images `fit_moments` uses at most."""
     return max(MOST_VALUES // math.prod(shape), 1000)
@@ -73,6 +105,18 @@ def fit_moments(images: Tensor) -> tuple[Tensor, Tensor]:
     mean = images.mean(0)
     scale = 4 * float((images - mean).std()) or 1.0
     return mean.flatten(), fit_covariance((images - mean) / scale).double() * scale**2
+
+
+def checked_residual(values: Array, shape: Shape) -> Tensor | Modulated:
+    """A user's residual: a covariance (pixel, pixel), or the variances (pixel,) on its diagonal."""
+    residual, pixels = finite_tensor(values, "residual").cpu(), math.prod(shape)
+    if residual.shape != (pixels,):
+        return checked_covariance(residual, pixels, "residual")
+    if (residual < 0).any():
+        raise InputError("residual has negative variances")
+    if pixels <= DENSE_PIXELS:
+        return residual.diag()
+    return Modulated(shape, residual, residual.new_zeros(0, pixels), [])
 
 
 def checked_covariance(values: Array, pixels: int, name: str) -> Tensor:

@@ -6,17 +6,24 @@ convolutional network reads the offset and the diagonal D_c from f.
 """
 
 import math
+from functools import cached_property
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.special import log_ndtr
 
 from latentinv.priors.saturation import Saturation
+from latentinv.priors.structured import Filter, Kernel, Modulated, padded_size
 from latentinv.tensors import Shape, uniform
 
 WIDTH = 24
 FLOOR = 0.002
 SET_SIZE = 16
+WHOLE = 1024
+LATTICE = 16
+# In lengths, for a correlation to fall to the rounding of float32.
+REACH = 5.5
 # Initial lengths along and across, direction and wave number of each K_c after the white one.
 _KERNELS = [
     *((1.6, 0.8, turn * math.pi / 4, 0.4) for turn in range(4)),
@@ -90,21 +97,61 @@ class LocalResidual(nn.Module):
         return total
 
     def _correlations(self, dtype: torch.dtype) -> Tensor:
-        """Gaussians times cosines, which are valid correlations: (component, channel pair, lag)."""
+        """All that an image has room for: (component, channel pair, lag)."""
         _, height, width = self.shape
         lags = torch.cartesian_prod(
             torch.arange(1 - height, height), torch.arange(1 - width, width)
         )
         down, right = lags.to(self.turns.device, dtype).T
-        cos, sin = self.turns.to(dtype).cos()[:, None], self.turns.to(dtype).sin()[:, None]
-        turned = torch.stack([cos * right + sin * down, cos * down - sin * right], 1)
-        distance = (turned / self.log_lengths.exp()[..., None]).square().sum(1)
-        smooth = (-distance / 2).clamp_min(-40).exp() * (turned * self.waves[..., None]).sum(
-            1
-        ).cos()
-        space = torch.cat([((down == 0) & (right == 0))[None], smooth])
+        space = torch.cat([((down == 0) & (right == 0))[None], self._smooth(down, right)])
         mixing = nn.functional.normalize(self.mixing.to(dtype), dim=-1)
         return (mixing @ mixing.mT).flatten(1)[..., None] * space[:, None]
+
+    def _smooth(self, down: Tensor, right: Tensor) -> Tensor:
+        """Gaussians times cosines, which are valid correlations: (component - 1, lag)."""
+        cos, sin = self.turns.to(down).cos()[:, None], self.turns.to(down).sin()[:, None]
+        turned = torch.stack([cos * right + sin * down, cos * down - sin * right], 1)
+        distance = (turned / self.log_lengths.exp()[..., None]).square().sum(1)
+        phase = (turned * self.waves[..., None]).sum(1)
+        return (-distance / 2).clamp_min(-40).exp() * phase.cos()
+
+    def modulated(self, first: Tensor, scales: Tensor, extra: Tensor) -> Modulated:
+        """The covariance at all pixels, without a matrix, with `extra` (pixel,) on its diagonal.
+
+        `first` (pixel,) is the white component's variance, and `scales` has the other components.
+        """
+        if self.shape[0] == 1:
+            return Modulated(self.shape, first + extra, scales, self._kernels[1:])
+        return Modulated(self.shape, extra, torch.cat([first.sqrt()[None], scales]), self._kernels)
+
+    @cached_property
+    def _kernels(self) -> list[Kernel]:
+        """Each on the smallest grid that it does not wrap around.
+
+        A root needs a grid on which the correlation has died out, even if the image is smaller.
+        """
+        kernels, mixing = [], nn.functional.normalize(self.mixing.double(), dim=-1)
+        lengths = [0, *self.log_lengths.amax(1).exp().tolist()]
+        for number, (length, mix) in enumerate(zip(lengths, mixing[..., None, None], strict=True)):
+            size = padded_size(self.shape, math.ceil(REACH * length))
+            height, width = (
+                next_fast_len(max(side, min(math.ceil(6 * length), 4 * side)), real=True)
+                if side > 1
+                else 1
+                for side in size
+            )
+            power, root = self._power(number, size), self._power(number, (height, width))
+            times = Filter(size, torch.einsum("akhw,bkhw->abhw", mix, mix) * power)
+            kernels.append(Kernel(times, Filter((height, width), mix * root.clamp_min(0).sqrt())))
+        return kernels
+
+    def _power(self, component: int, size: tuple[int, int]) -> Tensor:
+        lags = torch.cartesian_prod(*(torch.fft.fftfreq(n, 1 / n).round() for n in size))
+        down, right = lags.to(self.turns.device, torch.float64).T
+        table = (
+            self._smooth(down, right)[component - 1] if component else (down == 0) & (right == 0)
+        )
+        return torch.fft.rfft2(table.double().view(size)).real
 
     def loss(self, field: Tensor, image: Tensor, sets: int, generator: torch.Generator) -> Tensor:
         """Minus the log likelihood a pixel, of `sets` small sets of pixels in each image."""
@@ -135,15 +182,33 @@ class LocalResidual(nn.Module):
         if self.bounded:
             weight = 0.03 + ((field.abs().minimum((field - 1).abs())) * -4).exp()
             weight = weight.where((field < 0) | (field > 1), 1.0)
-        everywhere = torch.arange(field.shape[1], device=field.device)
-        places = torch.stack(torch.unravel_index(everywhere, self.shape)[1:], 1).to(field)
-        centres = places[torch.multinomial(weight, sets, replacement=True, generator=generator)]
+        centres = torch.multinomial(weight, sets, replacement=True, generator=generator)
         reach = 0.5 * max(self.shape) ** uniform(field, generator, len(field), sets, 1).pow(3)
-        luck = uniform(field, generator, *reach.shape[:2], len(places)).log().neg().log()
-        cost = (torch.cdist(centres, places[None]) / reach).square() / 2 + luck
-        return (
-            (cost - weight.log()[:, None]).topk(min(SET_SIZE, len(places)), largest=False).indices
+        pixels, distance = self._around(centres, reach)
+        luck = uniform(distance, generator).log().neg().log()
+        cost = (
+            distance / (2 * reach.square()) + luck - weight.log()[:, None].take_along_dim(pixels, 2)
         )
+        return pixels.gather(2, cost.topk(min(SET_SIZE, cost.shape[2]), largest=False).indices)
+
+    def _around(self, centres: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+        """Candidates (image, set, point) and their squared distances from the `centres`.
+
+        They are all of a small image, and a lattice that covers the `reach` in a large one.
+        """
+        channels, height, width = self.shape
+        most, lines = (LATTICE if min(height, width) > 1 else LATTICE**2), []
+        for centre, side in (centres // width % height, height), (centres % width, width):
+            count = side if height * width <= WHOLE else min(side, most)
+            step = (5 * reach / count).ceil().long().clamp_max(side // count)
+            start = (centre[..., None] - step * (count // 2)).clamp_min(0)
+            start = start.minimum(side - 1 - step * (count - 1))
+            line = start + step * torch.arange(count, device=centres.device)
+            lines.append((line, (line - centre[..., None]).square().to(reach)))
+        (rows, down), (columns, right) = lines
+        places = (width * rows[..., None] + columns[..., None, :]).flatten(2)
+        pixels = torch.cat([places + height * width * channel for channel in range(channels)], 2)
+        return pixels, (down[..., None] + right[..., None, :]).flatten(2).repeat(1, 1, channels)
 
 
 def censored_log_likelihood(gap: Tensor, covariance: Tensor, side: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ class Networks(nn.Module):
     """Whether the decoder's output is bent into the value range, where there is one."""
     augment: ClassVar[bool] = True
     """Whether the networks gain from training on shifted copies of the images."""
+    spatial: ClassVar[bool] = False
+    """Whether each latent describes one place, so that their correlations have to be learned."""
 
 
 def _stack(widths: Sequence[int]) -> list[nn.Module]:
@@ -75,6 +77,3 @@ class Conv(Networks):
         size = math.prod(core)
         self.encoder = nn.Sequential(*down, nn.Flatten(), *_stack([size, 256, 2 * latent_dim]))
         self.decoder = nn.Sequential(*_stack([latent_dim, 256, size]), nn.Unflatten(1, core), *up)
-
-
-BUILT_IN: dict[str, type[Networks]] = {"mlp": MLP, "conv": Conv, "linear": Linear}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from latentinv.dense import Decoder
 from latentinv.errors import InputError, require_positive
-from latentinv.priors.covariance import checked_covariance
+from latentinv.priors.covariance import checked_residual
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.vae import Affine
 from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
@@ -28,8 +28,8 @@ class Prior:
     """z ~ N(0, latent_std² I) and x | z ~ N(decoder(z), residual).
 
     `decoder` maps (batch, latent) to images, flat or of `shape`. `residual` is a covariance
-    (pixel, pixel), or None for the overconfident manifold model x = decoder(z). With a
-    `value_range`, no estimate, bound or draw leaves it.
+    (pixel, pixel), the variances (pixel,) of a diagonal one, or None for the overconfident manifold
+    model x = decoder(z). With a `value_range`, no estimate, bound or draw leaves it.
 
     Inference works on the standard latent, and on images in an internal unit that `units` turns
     into the user's. The `unit_` members are in those terms.
@@ -50,10 +50,7 @@ class Prior:
         require_positive(latent_dim=latent_dim, latent_std=latent_std)
         self.decoder, self.latent_dim, self.latent_std = decoder, latent_dim, float(latent_std)
         self.shape, self.value_range = image_shape(shape), checked_range(value_range)
-        pixels = math.prod(self.shape)
-        self.residual = (
-            None if residual is None else checked_covariance(residual, pixels, "residual")
-        )
+        self.residual = None if residual is None else checked_residual(residual, self.shape)
         self.units = Affine(0.0, 1.0)
 
     @property
@@ -70,9 +67,6 @@ class Prior:
     def unit_field(self) -> nn.Module:
         """The decoder before its output is bent into the value range."""
         return self.unit_decoder()
-
-    def unit_residual(self) -> Tensor | None:
-        return None if self.residual is None else self.residual.double() / self.units.scale**2
 
     def unit_examples(self) -> tuple[Tensor, Tensor] | None:
         """Held-out images (image, pixel) with a latent for each, if the prior carries any."""

@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from latentinv.errors import InputError
 from latentinv.keeping import save_plain
+from latentinv.priors.architectures import BUILT_IN
+from latentinv.priors.covariance import global_residual
 from latentinv.priors.local import LocalResidual
-from latentinv.priors.networks import BUILT_IN, Networks
+from latentinv.priors.networks import Networks
 from latentinv.priors.prior import Prior
 from latentinv.priors.vae import VAE, Affine
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,13 @@ class Fitted:
 
     `examples` (image, pixel) are reserved images that no network was fitted to, and `latents` has
     one draw of q(z|x) for each. `report` holds plain values: curves, the ELBO, active units.
-    `moments` are the training images' mean and covariance, for the Gaussian baseline.
+    `moments` are the training images' mean and covariance, for the Gaussian baseline. Large
+    images have none, and `covariance` in the form of `fit_global`.
     """
 
     vae: VAE
     local: LocalResidual
-    covariance: Tensor
+    covariance: Tensor | dict[str, Tensor]
     examples: Tensor
     latents: Tensor
     offset: float
@@ -51,11 +54,12 @@ class TrainedPrior(Prior):
         if covariance not in ("local", "global", None):
             raise InputError(f"covariance must be local, global or None, got {covariance!r}")
         vae, units = fitted.vae, Affine(fitted.offset, fitted.scale)
-        decoder = nn.Sequential(Affine(0.0, 1 / fitted.latent_std), vae.field, vae.link, units)
-        residual = fitted.covariance.double() * units.scale**2 if covariance else None
+        self._field = nn.Sequential(vae.codes.inverse(), vae.field)
+        decoder = nn.Sequential(Affine(0.0, 1 / fitted.latent_std), self._field, vae.link, units)
         super().__init__(
-            decoder, vae.latent_dim, vae.shape, residual, fitted.latent_std, fitted.value_range
+            decoder, vae.latent_dim, vae.shape, None, fitted.latent_std, fitted.value_range
         )
+        self.residual = global_residual(fitted.covariance, units.scale) if covariance else None
         self.fitted, self.covariance, self.units = fitted, covariance, units
         self.local = fitted.local if covariance == "local" else None
         self.report = fitted.report
@@ -67,7 +71,10 @@ class TrainedPrior(Prior):
     @cached_property
     def digest(self) -> str:
         """A hash of the weights. The one in `report` is of the settings and the images."""
-        content = hashlib.sha256(self.fitted.covariance.numpy().tobytes())
+        stored = self.fitted.covariance
+        content = hashlib.sha256(
+            (stored if isinstance(stored, Tensor) else stored["lags"]).numpy().tobytes()
+        )
         for module in self.fitted.vae, self.fitted.local:
             for values in module.state_dict().values():
                 content.update(values.numpy().tobytes())
@@ -88,10 +95,10 @@ class TrainedPrior(Prior):
         return self.units(mean), covariance * self.units.scale**2
 
     def unit_decoder(self) -> nn.Module:
-        return nn.Sequential(self.fitted.vae.field, self.fitted.vae.link)
+        return nn.Sequential(self._field, self.fitted.vae.link)
 
     def unit_field(self) -> nn.Module:
-        return self.fitted.vae.field
+        return self._field
 
     def unit_examples(self) -> tuple[Tensor, Tensor] | None:
         return (self.fitted.examples, self.fitted.latents) if len(self.fitted.examples) else None

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.errors import require_positive
+from latentinv.priors.latent import CorrelatedCodes, StandardCodes
 from latentinv.priors.networks import Networks
 from latentinv.tensors import Shape
 
 SHARPNESS = 12.0
 VARIANCE_FLOOR = 1e-8
+VALUES_A_LATENT = 4
 
 
 class SoftClip(nn.Module):
@@ -45,9 +47,12 @@ class Terms(NamedTuple):
 
 
 class VAE(nn.Module):
-    """z ~ N(0, I) and x | z ~ N(decoder(z), variance I), with a Gaussian encoder.
+    """Gaussian `codes` z and x | z ~ N(decoder(z), variance I), with a Gaussian encoder.
 
     The decoder is `link(field(z))`. If `bounded`, the link keeps images within [0, 1].
+
+    Residuals of neighbouring pixels are alike, so a large image has far fewer independent ones
+    than pixels. Training makes up for that by counting the KL divergence `redundancy` times.
     """
 
     def __init__(
@@ -66,6 +71,9 @@ class VAE(nn.Module):
         self.encoder = networks.encoder
         self.field = nn.Sequential(networks.decoder, Affine(0.0, 0.25))
         self.link = SoftClip() if bounded and networks.squash else nn.Identity()
+        self.codes = CorrelatedCodes(latent_dim) if networks.spatial else StandardCodes()
+        share = math.prod(shape) / (VALUES_A_LATENT * latent_dim)
+        self.redundancy = max(share, 1.0) if networks.spatial else 1.0
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log variance of q(z|x), each (batch, latent)."""
@@ -77,7 +85,7 @@ class VAE(nn.Module):
         """The ELBO's parts, with z reparameterised by standard normal `white` (batch, latent)."""
         mean, log_variance = self.encode(x)
         decoded = self.link(self.field(mean + (log_variance / 2).exp() * white))
-        divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
+        divergence = self.codes.divergence(mean, log_variance).mean()
         return Terms(nn.functional.mse_loss(decoded, x), divergence)
 
     def elbo(self, terms: Terms, weight: float = 1.0) -> Tensor:

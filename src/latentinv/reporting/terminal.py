@@ -11,6 +11,7 @@ from latentinv.results.nested import flattened
 ROWS = {
     "psnr": "PSNR (dB)",
     "ssim": "SSIM",
+    "mcc": "Matthews correlation",
     "coverage": "Coverage of 90% intervals",
     "interval_score": "Interval score",
     "gross_misses": "Gross misses",
@@ -34,13 +35,14 @@ ROWS = {
 BASELINE_COLUMNS = {
     "psnr": "PSNR (dB)",
     "ssim": "SSIM",
+    "mcc": "MCC",
     "coverage": "Coverage",
     "variant": "Variant",
     "parameter": "Parameter",
 }
 EXPERIMENTS = (
     *("source_localisation", "ill_posedness", "stability"),
-    *("latent_dimension", "samplers", "compressed_sensing"),
+    *("latent_dimension", "samplers", "compressed_sensing", "htc2022"),
 )
 
 
@@ -65,9 +67,10 @@ def print_summary(metrics: dict[str, Any], folder: Path) -> None:
                 table.add_row(key, ", ".join(map(_text, value)))
     console.print(table)
     if baselines := metrics.get("baselines"):
-        table = Table("Baseline", *BASELINE_COLUMNS.values())
+        keys = [key for key in BASELINE_COLUMNS if any(key in own for own in baselines.values())]
+        table = Table("Baseline", *(BASELINE_COLUMNS[key] for key in keys))
         for name, found in baselines.items():
-            table.add_row(name, *(_text(found.get(key, "")) for key in BASELINE_COLUMNS))
+            table.add_row(name, *(_text(found.get(key, "")) for key in keys))
         console.print(table)
     for warning in metrics.get("warnings", []):
         console.print(warning, style="bold red", soft_wrap=True)

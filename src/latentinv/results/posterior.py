@@ -21,7 +21,7 @@ from latentinv.results.arrays import write_arrays
 from latentinv.results.netcdf import read_draws, write_draws
 from latentinv.results.shards import find_shards
 
-FORMAT = 2
+FORMAT = 3
 
 
 def save_posterior(posterior: Posterior, folder: Path, **extras: Any) -> None:

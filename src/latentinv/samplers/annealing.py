@@ -19,7 +19,7 @@ def powers(log_likelihood: Tensor, ratio: float, most: int) -> Tensor:
     low, high = finite.nanquantile(finite.new_tensor([0.1, 0.9]), dim=1)
     depth = ((high - low) / 2).nan_to_num(1).clamp_min(1).log()
     stages = min(math.ceil(float(depth.max()) / math.log(ratio)), most - 2) + 2
-    return (depth[:, None] * torch.linspace(-1, 0, stages).to(depth)).exp()
+    return (depth[:, None] * torch.linspace(-1, 0, stages).to(depth)).exp().float()
 
 
 def survivors(potential: Tensor, dim: int, generator: torch.Generator) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, nested_rhat
 from latentinv.errors import InputError, require_positive
 from latentinv.keeping import Keeper
-from latentinv.samplers.target import Batch, Target
+from latentinv.samplers.target import Batch, Target, take
 from latentinv.tensors import spread_index
 
 State = TypeVar("State", bound=Batch)
@@ -47,6 +47,11 @@ class Draws(Batch):
         return converged(self.rhat, self.ess)
 
 
+def best_draws(draws: Draws) -> Tensor:
+    """Each observation's draw of lowest potential, (observation, latent)."""
+    return take(draws.z.flatten(1, 2), draws.potential.flatten(1).argmin(1, keepdim=True))[:, 0]
+
+
 @dataclass
 class _Run:
     """How far a sampler has got with the `active` observations.
@@ -79,6 +84,8 @@ class Sampler(ABC, Generic[State]):
     anneal: bool = True
 
     adjusted: ClassVar[bool] = True
+    steered: ClassVar[bool] = False
+    """Whether gradients guide the moves, so that a few draws already cross the posterior."""
 
     def __post_init__(self) -> None:
         if self.chains < GROUPS or self.chains % GROUPS:

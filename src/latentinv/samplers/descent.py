@@ -42,7 +42,9 @@ def best_mode(target: Target, z: Tensor, potential: Tensor) -> Tensor:
     point = Point.at(target, starts.view_as(z[:, :, 0]))
     for keep, steps in (4, 15), (1, 40), (1, 60):
         best = take(point.z, point.potential().argmin(1, keepdim=True))
-        point = descend(target, point, local_covariance(target.metric(best)[:, 0]), steps)
+        if keep > 1 or not target.wide:
+            covariance = local_covariance(target.metric(best)[:, 0])
+        point = descend(target, point, covariance, steps)
         point = point.take(
             point.potential().topk(min(keep, point.z.shape[1]), largest=False).indices
         )

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from latentinv.diagnostics.convergence import GROUPS
+from latentinv.errors import require_positive
 from latentinv.samplers.annealing import powers, survivors
 from latentinv.samplers.base import Record, Sampler
+from latentinv.samplers.cooling import cool, stretched
 from latentinv.samplers.descent import local_covariance, root
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.modes import Mixture, find_modes, jump
@@ -18,7 +20,8 @@ from latentinv.tensors import uniform
 
 MOST_STEPS = 24
 MOST_RETUNES = 6
-ROUGHNESS = 0.12
+# The variance that rough gradients may add to the energy error of a trajectory.
+ROUGHNESS = 0.4
 
 
 @dataclass(frozen=True)
@@ -40,29 +43,34 @@ class Langevin(Sampler[KineticState]):
     """Adjusted kinetic Langevin, preconditioned for each observation, with jumps between modes.
 
     `step_size` is the leapfrog step in preconditioned coordinates, where the posterior has about
-    unit width.
+    unit width. With over 96 latents, warm-up makes `cooling` steps at each temperature.
     """
 
+    cooling: int = 8
+
+    steered: ClassVar[bool] = True
     friction: ClassVar[float] = 0.3
     length: ClassVar[float] = 2.0
     acceptance: ClassVar[float] = 0.72
     moves: ClassVar[int] = 1
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(cooling=self.cooling)
+
     def warm_up(
         self, target: Target, generator: torch.Generator, start: Tensor | None
     ) -> KineticState:
         z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
+        if target.wide:
+            return self._cooled(target, z, start is None, generator)
         point = Point.at(target, z)
         step = z.new_full((len(z), 1), 0.5)
-        ladder = torch.ones_like(step).expand(-1, 4)
-        if start is None:
-            ladder = powers(point.log_likelihood, ratio=1.4, most=80)
-            ladder = ladder if self.anneal else torch.ones_like(ladder)
-        for stage, power in enumerate(ladder.T[..., None]):
+        for stage, power in enumerate(self._ladder(point.log_likelihood, start is None)):
             if start is None:
                 point = point.take(survivors(point.potential(power), target.dim, generator))
             if stage % 4 == 0:
-                curvature = self._curvature(target, point)
+                curvature = _curvature(target, point.z[:, :: self.chains // GROUPS])
             covariance = local_covariance(power[..., None] * curvature)
             scale = root(covariance)
             point, chance = trajectory(
@@ -82,6 +90,34 @@ class Langevin(Sampler[KineticState]):
             z = state.point.z[:, :, None]
         return state
 
+    def _ladder(self, log_likelihood: Tensor, fresh: bool) -> Tensor:
+        """The likelihood's powers (stage, observation, 1), for chains that are `fresh` or not."""
+        if not fresh:
+            return torch.ones(4, len(log_likelihood), 1, device=log_likelihood.device)
+        ladder = powers(log_likelihood, ratio=1.4, most=80).T[..., None]
+        return ladder if self.anneal else torch.ones_like(ladder)
+
+    def _cooled(
+        self, target: Target, z: Tensor, fresh: bool, generator: torch.Generator
+    ) -> KineticState:
+        """The warm-up of a wide target."""
+        ladder = self._ladder(target.blended(0.0).log_likelihood(z), fresh)
+        chains, curvature = cool(target, z, ladder, self.cooling, fresh, generator)
+        scale = root(local_covariance(curvature))
+        # A short run would not repay the search for ridges.
+        if self.max_draws >= 32:
+            chains, scale = stretched(target, chains, scale, generator)
+        mean = chains.z[..., : target.guide.dim].mean(1, keepdim=True)
+        modes = Mixture(z.new_ones(len(z), 1), mean, scale[:, None])
+        step = 0.7 * chains.step.median(1).values
+        state = self._state(target, chains.z, scale, step, modes, generator)
+        return self._stepped(self._tune(target, state, min(self.max_draws, 8), generator)[0])
+
+    def _stepped(self, state: KineticState) -> KineticState:
+        if self.step_size is None:
+            return state
+        return replace(state, step=torch.full_like(state.step, self.step_size))
+
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
     ) -> KineticState:
@@ -90,25 +126,19 @@ class Langevin(Sampler[KineticState]):
         seen = torch.cat([state.point.z[..., :dim], state.modes.mean], 1)
         modes = find_modes(target.guide, seen, state.scale.double() @ state.scale.double().mT)
         # Curvature guards the stiff directions, and the draws show how far the soft ones reach.
-        curvature = self._curvature(target, state.point)
+        curvature = _curvature(target, state.point.z[:, :: self.chains // GROUPS])
         modes = modes.refit(z[..., :dim].flatten(1, 2), trust=2 * dim)
         scale = root((modes.within() + local_covariance(curvature)) / 2)
         state = self._state(target, state.point.z, scale, state.step, modes.levelled(), generator)
         state, z = self._tune(target, state, 8, generator)
         modes = modes.refit(z[..., :dim].flatten(1, 2), trust=8 * dim).levelled()
-        step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
-        return replace(state, step=step, modes=modes)
+        return self._stepped(replace(state, modes=modes))
 
     def draw(
         self, target: Target, state: KineticState, generator: torch.Generator
     ) -> tuple[KineticState, Record]:
         point, chance = self._move(target, state, generator, self.adjusted)
         return replace(state, point=point), Record(point.z, point.potential(), chance)
-
-    def _curvature(self, target: Target, point: Point) -> Tensor:
-        """The metric, averaged over one chain of each group."""
-        guide = target.guide
-        return guide.metric(point.z[:, :: self.chains // GROUPS, : guide.dim]).mean(1)
 
     def _state(
         self,
@@ -131,14 +161,15 @@ class Langevin(Sampler[KineticState]):
         if target.cornered:
             chances = [self._move(target, one, generator, True)[1].mean() for one in (rough, exact)]
             return rough if chances[0] > chances[1] - 0.1 else exact
-        error = ((rough.point.gradient - exact.point.gradient) @ scale).square().mean((1, 2)).max()
-        return rough if 0 < error < ROUGHNESS**2 else exact
+        error = ((rough.point.gradient - exact.point.gradient) @ scale).square().sum(2)
+        error = error.median(1).values if target.wide else error.mean(1)
+        return rough if 0 < (error * step[:, 0] * self.length).max() < ROUGHNESS else exact
 
     def _move(
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
     ) -> tuple[Point, Tensor]:
         point, rough = state.point, bool(state.rough[0])
-        most = MOST_STEPS * (3 if target.cornered else 1)
+        most = MOST_STEPS * 3 if target.cornered else MOST_STEPS // (2 if target.wide else 1)
         steps = min(max(math.ceil(self.length / float(state.step.mean())), 1), most)
         for _ in range(self.moves):
             step = _jitter(state.step, point.z, generator)
@@ -169,6 +200,11 @@ class Langevin(Sampler[KineticState]):
             state = replace(state, point=point, step=step)
             visited.append(point.z)
         return state, torch.stack(visited, 2)
+
+
+def _curvature(target: Target, z: Tensor) -> Tensor:
+    """The metric, averaged over some chains."""
+    return target.guide.metric(z[..., : target.guide.dim]).mean(1)
 
 
 def _jitter(step: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:

@@ -81,8 +81,11 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     """A Laplace fit at each separate mode that holds any of `z` (observation, point, latent).
 
     Scouts slide downhill, and two share a mode if no barrier stands on the line between them.
-    Modes have equal weights, but for those whose mass is out of the question.
+    Modes have equal weights, but for those whose mass is out of the question. A wide target
+    gets one Gaussian for all.
     """
+    if target.wide:
+        return Mixture(z.new_ones(len(z), 1), z.mean(1, keepdim=True), root(covariance)[:, None])
     point = descend(target, Point.at(target, scouts(z, covariance)), covariance, steps=16)
     point = point.take(point.potential().argsort(1))
     height = point.potential()

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from latentinv.tensors import normal, uniform
 
+PROBE = 2**-7
+WIDE = 96
+
 
 class Target(ABC):
     """Posteriors over a latent with prior N(0, I). `z` is (observation, chain, latent)."""
@@ -37,6 +40,16 @@ class Target(ABC):
         """
         return self
 
+    @property
+    def wide(self) -> bool:
+        """Whether there are so many latents that each metric is dear, and that no Gaussian fits a
+        mode closely enough to jump to it."""
+        return self.guide.dim > WIDE
+
+    def blended(self, power: float) -> "Target":
+        """The likelihood to raise to `power` while annealing a wide target: at 1, this one."""
+        return self
+
     def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The log likelihood, and its gradient in the shape of `z`."""
         return with_gradient(self.log_likelihood, z)
@@ -61,7 +74,7 @@ class Target(ABC):
         return normal(like, generator, self.observations, chains, self.dim)
 
 
-def probes(z: Tensor, step: float = 2**-7) -> tuple[Tensor, float]:
+def probes(z: Tensor, step: float = PROBE) -> tuple[Tensor, float]:
     """Each point, then its neighbour along every axis: (observation, chain, 1 + latent, latent)."""
     offsets = torch.cat([z.new_zeros(1, z.shape[-1]), torch.eye(z.shape[-1]).to(z)])
     return z[:, :, None] + step * offsets, step
@@ -93,6 +106,7 @@ def potential(z: Tensor, log_likelihood: Tensor, power: Tensor | float = 1.0) ->
 def metropolis(log_ratio: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Which proposals to accept, and with what probability. A NaN is never accepted."""
     probability = log_ratio.clamp_max(0).exp().nan_to_num(0)
+    probability = probability.float()
     return uniform(probability, generator) < probability, probability
 
 

@@ -1,4 +1,4 @@
-"""Small shifts of the training images, which keep the networks from learning them by heart."""
+"""Changed copies of the training images, which keep the networks from learning them by heart."""
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,17 @@ def shifted(images: Tensor, most: int) -> Tensor:
     corners = torch.randint(2 * most + 1, (len(parts), 2)).tolist()
     crops = zip(parts, corners, strict=True)
     return torch.cat([x[..., top : top + height, left : left + width] for x, (top, left) in crops])
+
+
+def turned(images: Tensor, flips: bool, rotations: bool) -> Tensor:
+    """Mirror half of a batch left for right, and turn each quarter by its own quarter turns."""
+    if not (flips or rotations):
+        return images
+    parts = []
+    for number, part in enumerate(images.chunk(8), int(torch.randint(8, ()))):
+        part = part.flip(-1) if flips and number % 2 else part
+        parts.append(part.rot90(number // 2, (-2, -1)) if rotations else part)
+    return torch.cat(parts)
 
 
 def shifts_are_small(images: Tensor) -> bool:

@@ -14,6 +14,7 @@ from latentinv.priors.vae import Affine
 from latentinv.tensors import stream
 
 FEWEST_IMAGES = 20
+MOST_VALUES = 5000 * 4096
 
 
 class _Images(Dataset[Tensor]):
@@ -52,6 +53,12 @@ class Examples(LightningDataModule):
             raise InputError(f"training needs at least {FEWEST_IMAGES} images, got {count}")
         reserve = min(count // 10, 1000)
         held_out = max(min(count // 5, 1000), min(count // 10, 5000))
+        # Both stay in memory.
+        affordable = MOST_VALUES // images.shape[1:].numel()
+        reserve, held_out = (
+            min(reserve, max(affordable // 5, 32)),
+            min(held_out, max(affordable, 64)),
+        )
         order = torch.randperm(count, generator=stream(seed, "split"))
         parts = order.split([count - held_out - reserve, held_out, reserve])
         read = partial(_in_units, images, units)

@@ -9,14 +9,17 @@ from latentinv.dense import Decoder
 from latentinv.errors import InputError
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.model import Model
+from latentinv.limits import DENSE_PIXELS, check_pixels
 from latentinv.noise import GaussianNoise
 from latentinv.operators import Identity
+from latentinv.priors.covariance import global_residual
 from latentinv.priors.prior import Prior
 from latentinv.priors.vae import Affine
 from latentinv.samplers.descent import best_mode, local_covariance, root
 from latentinv.tensors import Array, finite_tensor, inference_device, normal, stream
-from latentinv.training.networks import Means, chosen_units
+from latentinv.training.networks import Means
 from latentinv.training.residual import Encoding, fit_residuals
+from latentinv.training.units import chosen_units
 from latentinv.training.widening import fit_widening
 
 MOST_EXAMPLES = 4000
@@ -56,6 +59,7 @@ def fit_prior(
             f"examples must be at least {FEWEST_EXAMPLES} images (image, channel, height, width), "
             f"got shape {tuple(images.shape)}"
         )
+    check_pixels(images.shape[1:], DENSE_PIXELS, "fit_prior")
     images = images[torch.randperm(len(images), generator=stream(seed, "split"))[:MOST_EXAMPLES]]
     prior = _AroundDecoder(decoder, latent_dim, images.shape[1:], None, latent_std, value_range)
     prior.units, bounded = chosen_units(images, prior.value_range)
@@ -74,7 +78,7 @@ def fit_prior(
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         covariance, local = fit_residuals(encoding, x[reserve:], residual_steps, generator, means)
-    prior.residual, prior.local = covariance.double() * prior.units.scale**2, local
+    prior.residual, prior.local = global_residual(covariance, prior.units.scale), local
     prior.held = x[:reserve].flatten(1).cpu(), mean[:reserve].cpu()
     local.widening.fill_(fit_widening(prior, residual_steps // 16, means))
     return prior

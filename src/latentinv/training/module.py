@@ -11,7 +11,7 @@ from torch import Tensor
 from latentinv.errors import InputError
 from latentinv.priors.vae import VAE, Terms
 from latentinv.tensors import normal, stream
-from latentinv.training.augmentation import shifted
+from latentinv.training.augmentation import shifted, turned
 from latentinv.training.settings import Settings
 
 WARM_UP = 0.2
@@ -62,10 +62,11 @@ class VAEModule(LightningModule):
         done = self.global_step / self.steps
         if self.settings.shift and done < AUGMENTED:
             batch = shifted(batch, self.settings.shift)
+        batch = turned(batch, self.settings.flips, self.settings.rotations)
         terms = self._terms(
             "training", batch, batch.new_empty(len(batch), self.vae.latent_dim).normal_()
         )
-        return -self.vae.elbo(terms, weight=min(done / WARM_UP, 1))
+        return -self.vae.elbo(terms, weight=self.vae.redundancy * min(done / WARM_UP, 1))
 
     def validation_step(self, batch: Tensor, batch_idx: int) -> None:
         generator = stream(self.settings.seed, "validation", batch_idx, device=self.device)

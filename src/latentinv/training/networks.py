@@ -16,20 +16,19 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from latentinv.data.streamed import Images, chunks
+from latentinv.data.streamed import Images
 from latentinv.dense import fast_bfloat16
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_pixels
-from latentinv.priors.vae import VAE, Affine
-from latentinv.tensors import image_shape, inference_device, spread_index
+from latentinv.memory import retain_freed_memory
+from latentinv.priors.vae import VAE
+from latentinv.tensors import image_shape, inference_device
 from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.datamodule import Examples
 from latentinv.training.module import VAEModule
 from latentinv.training.settings import Settings
-
-FILLED = 0.2
-SAMPLE_VALUES = 2**23
+from latentinv.training.units import SAMPLE_VALUES, chosen_units
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,9 @@ class Recipe:
             )
         self.shape, self.device = image_shape(images.shape[1:]), inference_device(means.accelerator)
         check_pixels(self.shape)
+        retain_freed_memory()
+        if settings.rotations and self.shape[1] != self.shape[2]:
+            raise InputError(f"rotations need square images, and these are {self.shape}")
         self.units, self.bounded = chosen_units(images, settings.value_range)
         self.data = Examples(images, self.units, settings.batch_size, settings.seed)
         self.settings, self.means = settings, means
@@ -78,9 +80,11 @@ class Recipe:
     def trained(self, kind: type[VAE]) -> VAEModule:
         """The module with its best weights."""
         settings, data, means = self.settings, self.data, self.means
-        augment = settings.architecture.augment and shifts_are_small(data.training[:1000])
+        augment = settings.architecture.augment and shifts_are_small(
+            data.training[: min(1000, SAMPLE_VALUES // math.prod(self.shape) + 2)]
+        )
         used = settings if augment else dataclasses.replace(settings, shift=0)
-        steps = settings.steps(len(data.training))
+        steps = settings.steps(len(data.training), self.shape)
         module = VAEModule(self.untrained(kind), used, steps, self.units.scale)
         callbacks: list[Callback] = [Progress()] if means.progress else []
         callbacks += [Listening(means.listener)] if means.listener and means.devices == 1 else []
@@ -101,27 +105,6 @@ class Recipe:
         module.vae.load_state_dict(module.best)
         module.vae.to(self.device).eval().requires_grad_(False)
         return module
-
-
-def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
-    """The map from the networks' unit to the user's, and whether it takes [0, 1] to the range.
-
-    Images that use little of their range, as 16-bit ones often do, are scaled by their spread.
-    """
-    sample = images[spread_index(len(images), SAMPLE_VALUES // images.shape[1:].numel())]
-    if value_range is not None:
-        ends = torch.stack([torch.stack(chunk.aminmax()) for chunk in chunks(images)])
-        (low, high), (least, most) = value_range, ends.aminmax()
-        if least < low or most > high:
-            raise InputError(
-                f"the images run from {float(least):g} to {float(most):g}, "
-                f"outside their value_range {value_range}"
-            )
-        contrast = sample.flatten(1).amax(1).median() - sample.flatten(1).amin(1).median()
-        if contrast >= FILLED * (high - low):
-            return Affine(low, high - low), True
-    spread, mean = torch.std_mean(sample)
-    return Affine(float(mean), 4 * float(spread) or 1.0), False
 
 
 def _trainer(

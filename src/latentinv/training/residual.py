@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.keeping import Keeper
-from latentinv.priors.covariance import fit_covariance
+from latentinv.memory import chunk_size
+from latentinv.priors.covariance import fit_global
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.saturation import fit_saturation
 from latentinv.priors.vae import VAE
@@ -18,13 +19,18 @@ from latentinv.training.module import one_cycle
 from latentinv.training.networks import Means
 
 BATCH = 24
-SETS = 20
+BATCH_VALUES = 2**15
+SETS = 480
+
+
+def _chunk(images: Tensor) -> int:
+    return chunk_size(images.shape[1:].numel(), images.device)
 
 
 @torch.no_grad()
 def encoded(vae: VAE, images: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and standard deviation of q(z|x), each (image, latent)."""
-    parts = zip(*(vae.encode(batch) for batch in images.split(1024)), strict=True)
+    parts = zip(*(vae.encode(batch) for batch in images.split(_chunk(images))), strict=True)
     mean, log_variance = map(torch.cat, parts)
     return mean, (log_variance / 2).exp()
 
@@ -33,7 +39,8 @@ def encoded(vae: VAE, images: Tensor) -> tuple[Tensor, Tensor]:
 class Encoding:
     """A Gaussian q(z|x) for each image, and the decoder `link`(`field`(z)).
 
-    `spread` is its standard deviations (image, latent), or a root (image, latent, latent).
+    `spread` is its standard deviations (image, latent), or a root (image, latent, latent). Training
+    has already widened it by the root of `redundancy`.
     """
 
     mean: Tensor
@@ -41,6 +48,7 @@ class Encoding:
     field: Callable[[Tensor], Tensor]
     link: Callable[[Tensor], Tensor]
     bounded: bool
+    redundancy: float = 1.0
 
 
 def _drawn(mean: Tensor, spread: Tensor, generator: torch.Generator) -> Tensor:
@@ -50,26 +58,28 @@ def _drawn(mean: Tensor, spread: Tensor, generator: torch.Generator) -> Tensor:
 
 def fit_residuals(
     encoding: Encoding, images: Tensor, steps: int, generator: torch.Generator, means: Means
-) -> tuple[Tensor, LocalResidual]:
+) -> tuple[Tensor | dict[str, Tensor], LocalResidual]:
     """The global covariance and the local model, from `images` (image, *shape)."""
     mean, spread, shape = encoding.mean, encoding.spread, image_shape(images.shape[1:])
     with torch.no_grad():
         centre, decoded = (
-            torch.cat([encoding.link(encoding.field(batch)) for batch in z.split(1024)])
+            torch.cat([encoding.link(encoding.field(batch)) for batch in z.split(_chunk(images))])
             for z in (mean, _drawn(mean, spread, generator))
         )
-    covariance = fit_covariance(images - decoded)
+    covariance = fit_global(images - decoded)
     # q(z|x) takes all pixels to be equally noisy, but z moves the hard ones most. With so narrow
     # a q, the encoder would have explained part of the residual away.
     moved, missed = (decoded - centre).square(), (images - decoded).square()
     widening = ((moved * missed).mean() / (moved.mean() * missed.mean())).nan_to_num(1).sqrt()
-    spread = (spread * widening.clamp_min(1)).clamp(-1, 1)
+    spread = (spread * (widening / encoding.redundancy**0.5).clamp_min(1)).clamp(-1, 1)
 
     local = LocalResidual(shape, encoding.bounded).to(images.device)
-    local.typical.copy_(covariance.diagonal().sqrt().view(shape))
+    typical = covariance["spread"] if isinstance(covariance, dict) else covariance.diagonal().sqrt()
+    local.typical.copy_(typical.view(shape))
     local.ends.copy_(torch.stack(fit_saturation(images)))
     # Few images are soon learned by heart, which would make the residual too narrow.
-    steps = min(steps, 2 * len(images))
+    size = min(max(BATCH_VALUES // images[0].numel(), 2), BATCH)
+    steps = min(steps, 2 * BATCH * len(images) // size)
     optimiser = torch.optim.Adam(local.parameters(), 1e-2, fused=True)
     schedule = one_cycle(optimiser, steps)
     keeper = Keeper(means.kept("residual.pt"))
@@ -85,11 +95,11 @@ def fit_residuals(
     done = schedule.last_epoch
     with progress_bar("Fitting the residual", steps, means.progress, "step", done) as bar:
         for _ in range(done, steps):
-            batch = torch.randint(len(images), (BATCH,), generator=generator, device=images.device)
+            batch = torch.randint(len(images), (size,), generator=generator, device=images.device)
             z = _drawn(mean[batch], spread[batch], generator)
             optimiser.zero_grad()
             local.loss(
-                encoding.field(z).flatten(1), images[batch].flatten(1), SETS, generator
+                encoding.field(z).flatten(1), images[batch].flatten(1), SETS // size, generator
             ).backward()
             if nn.utils.clip_grad_norm_(local.parameters(), 0.5).isfinite():
                 optimiser.step()
@@ -97,4 +107,4 @@ def fit_residuals(
             bar.update()
             keeper.offer(state)
     keeper.save(state())
-    return covariance.cpu(), local.cpu().eval().requires_grad_(False)
+    return covariance, local.cpu().eval().requires_grad_(False)

@@ -6,13 +6,18 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from latentinv.data.streamed import Images, chunks
+from latentinv.data.streamed import Images, chunks, label_of
 from latentinv.errors import InputError, require_positive
+from latentinv.limits import is_large
 from latentinv.priors.networks import MLP, Networks
-from latentinv.priors.trained import FORMAT
+from latentinv.tensors import Shape
 
 EPOCHS = 120
 FEWEST_STEPS = 2000
+# Large images train on so many images, times their side.
+LARGE_WORK = 2**25
+SPATIAL: dict[str, Any] = {"latent_dim": 256, "batch_size": 16, "learning_rate": 2e-3}
+"""The defaults that differ for large images."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Settings:
     batch_size: int = 256
     learning_rate: float = 3e-3
     shift: int = 1
+    flips: bool = False
+    rotations: bool = False
     residual_steps: int = 2000
     precision: str = "auto"
     seed: int = 0
@@ -40,21 +47,25 @@ class Settings:
         if self.shift < 0:
             raise InputError(f"shift must not be negative, got {self.shift}")
 
-    def steps(self, images: int) -> int:
+    def steps(self, images: int, shape: Shape) -> int:
         """How many optimiser steps training makes: whole epochs, unless there is room for none."""
         batches = math.ceil(images / self.batch_size)
         steps = batches * (self.max_epochs or max(EPOCHS, math.ceil(FEWEST_STEPS / batches)))
+        if is_large(shape) and not (self.max_epochs or self.max_steps):
+            affordable = LARGE_WORK // (self.batch_size * math.isqrt(math.prod(shape)))
+            steps = min(steps, max(affordable, FEWEST_STEPS))
         steps = min(steps, self.max_steps or steps)
         return steps - steps % min(batches, steps)
 
     def fingerprint(self, images: Images) -> str:
         """A hash of these settings and of the images' content."""
-        described = asdict(self) | {
-            "format": FORMAT,
-            "shape": images.shape,
-            "type": images[:1].dtype,
-        }
+        # Switches that are off leave no trace, so that a new one does not empty users' caches.
+        described = {key: value for key, value in asdict(self).items() if value is not False}
+        described |= {"format": 1, "shape": images.shape, "type": images[:1].dtype}
         digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
-        for chunk in chunks(images):
-            digest.update(chunk.contiguous().numpy().data)
+        if label := label_of(images):
+            digest.update(label.encode())
+        else:
+            for chunk in chunks(images):
+                digest.update(chunk.contiguous().numpy().data)
         return digest.hexdigest()[:16]

@@ -10,16 +10,20 @@ import torch
 from latentinv.baselines import Autoencoder
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
+from latentinv.limits import DENSE_PIXELS, is_large
+from latentinv.priors.architectures import architecture_for
 from latentinv.priors.covariance import fit_moments, moment_images
-from latentinv.priors.networks import BUILT_IN, Networks
+from latentinv.priors.latent import CorrelatedCodes
+from latentinv.priors.networks import Networks
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE
 from latentinv.tensors import Array, finite_tensor, normal, stream
+from latentinv.training.augmentation import turned
 from latentinv.training.autoencoder import fit_autoencoder
 from latentinv.training.networks import Means, Recipe
 from latentinv.training.residual import Encoding, encoded, fit_residuals
-from latentinv.training.settings import Settings
+from latentinv.training.settings import SPATIAL, Settings
 from latentinv.training.widening import fit_widening
 
 ACTIVE_VARIANCE = 0.01
@@ -27,9 +31,9 @@ ACTIVE_VARIANCE = 0.01
 
 def train(
     images: Array | Streamed,
-    latent_dim: int = 32,
+    latent_dim: int | None = None,
     *,
-    model: str | type[Networks] = "mlp",
+    model: str | type[Networks] = "auto",
     value_range: Sequence[float] | None = None,
     accelerator: str = "auto",
     devices: int = 1,
@@ -47,9 +51,9 @@ def train(
 
 def train_autoencoder(
     images: Array | Streamed,
-    latent_dim: int = 32,
+    latent_dim: int | None = None,
     *,
-    model: str | type[Networks] = "mlp",
+    model: str | type[Networks] = "auto",
     value_range: Sequence[float] | None = None,
     accelerator: str = "auto",
     devices: int = 1,
@@ -67,23 +71,24 @@ def _examples(images: Array | Streamed) -> Images:
 
 def _settings(
     images: Array | Streamed,
-    latent_dim: int,
+    latent_dim: int | None,
     model: str | type[Networks],
     value_range: Sequence[float] | None,
     settings: dict[str, Any],
 ) -> Settings:
-    if isinstance(model, str) and model not in BUILT_IN:
-        raise InputError(f"model must be one of {', '.join(BUILT_IN)}, got {model!r}")
+    shape = np.shape(images)[1:]
+    if model == "auto" and "hidden" in settings.get("options", ()):
+        model = "mlp"
+    architecture = architecture_for(model, shape) if isinstance(model, str) else model
     if unknown := settings.keys() - {field.name for field in dataclasses.fields(Settings)}:
         raise InputError(f"{min(unknown)} is not a training setting")
     if value_range is None and getattr(images, "dtype", None) in (np.dtype("uint8"), torch.uint8):
         value_range = (0, 255)
-    return Settings(
-        architecture=BUILT_IN[model] if isinstance(model, str) else model,
-        latent_dim=latent_dim,
-        value_range=checked_range(value_range),
-        **settings,
-    )
+    if latent_dim is not None:
+        settings = settings | {"latent_dim": latent_dim}
+    if architecture.spatial and is_large(shape):
+        settings = SPATIAL | settings
+    return Settings(architecture, value_range=checked_range(value_range), **settings)
 
 
 def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
@@ -92,21 +97,31 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     data, units, device = recipe.data, recipe.units, recipe.device
     module = recipe.trained(VAE)
     vae, held_out = module.vae, data.held_out.to(device)
+    if isinstance(vae.codes, CorrelatedCodes):
+        some = torch.arange(min(len(data.training), 16 * settings.latent_dim)).split(32)
+        parts = (turned(data.training[own], settings.flips, settings.rotations) for own in some)
+        with torch.random.fork_rng():
+            torch.manual_seed(settings.seed)
+            codes = zip(*(encoded(vae, part.to(device)) for part in parts), strict=True)
+            vae.codes.refit(*map(torch.cat, codes))
     generator = stream(settings.seed, "residual", device=device)
-    encoding = Encoding(*encoded(vae, held_out), vae.field, vae.link, vae.bounded)
+    encoding = Encoding(*encoded(vae, held_out), vae.field, vae.link, vae.bounded, vae.redundancy)
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
         covariance, local = fit_residuals(
             encoding, held_out, settings.residual_steps, generator, means
         )
     mean, spread = encoded(vae, data.reserve.to(device))
-    latents = (mean + spread * normal(mean, generator)).cpu()
+    latents = vae.codes(mean + spread * normal(mean, generator)).cpu()
     report = {
         "history": module.history,
         "validation_elbo": max(row["validation_elbo"] for row in module.history),
         "active_units": int((encoded(vae, held_out)[0].var(0) > ACTIVE_VARIANCE).sum()),
         "hash": settings.fingerprint(images),
     }
+    moments: tuple[torch.Tensor, ...] = ()
+    if held_out[0].numel() <= DENSE_PIXELS:
+        moments = fit_moments(data.training[: moment_images(recipe.shape)])
     prior = TrainedPrior(
         Fitted(
             vae=vae.cpu(),
@@ -119,9 +134,7 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
             latent_std=float(settings.latent_std),
             value_range=settings.value_range,
             report=report,
-            moments=tuple(
-                part.float() for part in fit_moments(data.training[: moment_images(recipe.shape)])
-            ),
+            moments=tuple(part.float() for part in moments),
         )
     )
     local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, means))

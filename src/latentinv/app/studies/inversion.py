@@ -13,10 +13,12 @@ from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.atomic import require_space
 from latentinv.errors import InputError
-from latentinv.inference.invert import invert
+from latentinv.inference.free.solver import require_room, stored_bytes
+from latentinv.inference.invert import GENERAL, invert
 from latentinv.inference.noise_level import estimate_noise
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
+from latentinv.limits import DENSE_PIXELS, check_dense, is_large
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.trained import TrainedPrior
@@ -56,7 +58,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     noise = noise.of(everything.y, index)
     y, truth = own.y, own.truth
 
-    comparison = Comparison(job, y, operator, noise)
+    comparison = Comparison(job, y, operator, noise, config.baselines)
     if merged is not None:
         posterior = merged
     else:
@@ -93,7 +95,13 @@ def _checked_part(job: Job) -> range:
         raise InputError("noise.std=auto needs a linear operator")
     given_gaussian(job)
     part = shard_range(count, wanted.shard, wanted.shards)
-    matrices, draws = 8 * pixels * (pixels + y[0].numel()), 200 * pixels + 2**18
+    rows, latents = y[0].numel(), job.config.model.latent_dim
+    matrices, draws = 8 * pixels * (pixels + rows), 200 * pixels + 2**18
+    if is_large(job.shape):
+        require_room(len(part), pixels, rows, latents, factored=False)
+        matrices, draws = 8 * min(pixels, DENSE_PIXELS) ** 2, stored_bytes(pixels, latents)
+    if not (isinstance(job.operator, LinearOperator) and isinstance(job.noise, GaussianNoise)):
+        check_dense(job.shape, job.operator.output_shape, GENERAL)
     require_space(job.folder, 2**21 + matrices + len(part) * draws)
     return part
 

@@ -1,0 +1,11 @@
+# @package _global_
+dataset:
+  _target_: latentinv.data.Discs
+  size: 128
+  count: 6000
+model:
+  latent_dim: ${by_size:64,512}
+trainer:
+  residual_steps: 600
+  flips: true
+  rotations: true

@@ -1,0 +1,61 @@
+"""Data sets that are drawn by a formula."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from latentinv.data.base import DataSet
+from latentinv.data.streamed import Images, Streamed
+from latentinv.errors import require_positive
+from latentinv.limits import check_pixels, is_large
+from latentinv.tensors import stream
+
+MOST_IMAGES = 30_000
+MOST_BYTES = 2**29
+
+
+class Generated(DataSet):
+    """`count` training images in [0, 1], and 2,000 each for validation and testing.
+
+    Every split has its own fixed random stream. Large images have 256 grey levels, are drawn when
+    first asked for, and by default are as many as half a gibibyte holds.
+    """
+
+    value_range = (0.0, 1.0)
+    name: str
+    lots: tuple[int, ...]
+    """The shape of the uniform numbers that decide one image."""
+
+    def __init__(self, size: int, count: int | None) -> None:
+        require_positive(size=size)
+        check_pixels((1, size, size))
+        self.size = size
+        self.count = min(MOST_IMAGES, MOST_BYTES // size**2) if count is None else count
+        require_positive(count=self.count)
+
+    @abstractmethod
+    def draw(self, lots: Tensor) -> Tensor:
+        """The images (image, 1, size, size) for lots (image, *self.lots)."""
+
+    def images(self, split: str) -> Images:
+        count, shape = self.count if split == "train" else 2000, (1, self.size, self.size)
+        lots = torch.rand(count, *self.lots, generator=stream(0, self.name, split))
+        if not is_large(shape):
+            return torch.cat([self.draw(part) for part in lots.split(1000)])
+        label = f"{self.name} {self.size} {split} {count}"
+        return Streamed(_OnDemand(self, lots), torch.arange(count), label)
+
+
+class _OnDemand:
+    def __init__(self, source: Generated, lots: Tensor) -> None:
+        self.source, self.lots = source, lots
+        self.store = torch.empty(len(lots), 1, source.size, source.size, dtype=torch.uint8)
+        self.drawn = torch.zeros(len(lots), dtype=torch.bool)
+
+    def __call__(self, index: Tensor) -> Tensor:
+        if len(missing := index[~self.drawn[index]]):
+            for part in missing.split(max(2**14 // self.source.size**2, 1)):
+                self.store[part] = (255 * self.source.draw(self.lots[part])).round().byte()
+        self.drawn[index] = True
+        return self.store[index] / 255

@@ -1,0 +1,218 @@
+"""Inversion with a linear operator and Gaussian noise, with no matrix over the pixels."""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.evidence import log_evidence
+from latentinv.inference.fit_check import FitCheck
+from latentinv.inference.free.marginal import (
+    BLOCK,
+    Factored,
+    Iterative,
+    Marginal,
+    factored_bytes,
+    is_factored,
+)
+from latentinv.inference.free.residual import matched_residual
+from latentinv.inference.free.sensor import Sensor
+from latentinv.inference.free.summary import MOST_KEPT, draw_count, summarise
+from latentinv.inference.free.target import FreeTarget
+from latentinv.inference.model import Model
+from latentinv.inference.passes import thinned
+from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.memory import require_memory
+from latentinv.noise import GaussianNoise
+from latentinv.operators import LinearOperator
+from latentinv.priors.structured import Covariance
+from latentinv.samplers import Draws, Sampler
+from latentinv.samplers.base import best_draws
+from latentinv.samplers.descent import best_mode
+from latentinv.samplers.target import WIDE
+from latentinv.tensors import stream
+
+PILOT_CHAINS = 16
+PILOT_DRAWS = 4
+CHECKED_DRAWS = 32
+EXAMPLE_VALUES = 2**19
+REFOCUSINGS = 2
+# For the spread of the log likelihood's error, as a share of the spread of the potential.
+DRIFT = 0.1
+
+
+class _GlobalCheck(FitCheck):
+    def __init__(self, model: Model, marginal: Marginal, seed: int) -> None:
+        examples = max(EXAMPLE_VALUES // model.pixels, 24)
+        super().__init__(model, int(marginal.sensor.seen.sum()), seed, examples)
+        self.marginal = marginal
+
+    def target(self, y: Tensor) -> FreeTarget:
+        return FreeTarget(self.model.decode, self.model.prior.latent_dim, self.marginal, y)
+
+    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
+        return -2 * self.target(y).log_likelihood(z[:, None])[:, 0]
+
+    def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        sensor, like = self.marginal.sensor, self.marginal.like
+        clean = self.marginal.chunked(sensor.forward, images.to(like))
+        return clean + sensor.noise(len(images), generator, like), like.new_zeros(())
+
+
+class FreeSolver(Solver):
+    """A short pilot under the global residual places the local one, and shows where the
+    likelihood has to be exact. Each observation is a block, since its chains fill a batch."""
+
+    size = 1
+
+    def __init__(
+        self,
+        model: Model,
+        sampler: Sampler[Any],
+        seed: int,
+        y: Tensor,
+        operator: LinearOperator,
+        noise: GaussianNoise,
+        factored: bool | None,
+    ) -> None:
+        super().__init__(model, sampler, seed)
+        self.y, self.operator, self.noise = y, operator, noise
+        rows = y[0].numel()
+        if factored is None:
+            factored = model.residual is not None and is_factored(rows, model.device)
+        self.form = Factored if factored or noise.full else Iterative
+        self._ready: tuple[Tensor, _GlobalCheck, tuple[float, float]] | None = None
+        require_room(len(y), model.pixels, rows, model.prior.latent_dim, self.form is Factored)
+
+    @property
+    def name(self) -> str:
+        return self.form.__name__
+
+    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
+        model = self.model
+        with self.timed("setup"):
+            check, volume = self._prepared(group)
+        sensor = check.marginal.sensor
+        data = sensor.data(self.y[group[rows]])
+        target, final = check.target(data), model.local is None and check.marginal.exact
+        pilot = draws = self.sample(target, generator, sampler=None if final else self._scout())
+        with self.timed("fit_check"):
+            parts = {"p_value": check.p_value(data, pilot, leftover=0.0)}
+        offset: Tensor | float = 0.0
+        if model.local is not None:
+            with self.timed("evidence"):
+                parts |= self._evidence(target, pilot, volume, generator)
+        if not final:
+            with self.timed("local_residual"):
+                covariance: Covariance | None = model.residual
+                if model.local is not None:
+                    offset, covariance = matched_residual(model, thinned(pilot.z[0], 32))
+                    data = data - sensor.forward(offset[None].double())
+                marginal = self.form(sensor, covariance, generator)
+            target = FreeTarget(model.decode, target.dim, marginal, data)
+            draws, parts["drift"] = self._focused(target, pilot, generator)
+        if model.local is None:
+            with self.timed("evidence"):
+                parts |= self._evidence(target, draws, volume, generator)
+        with self.timed("summaries"):
+            mode = best_mode(target, draws.z, draws.potential)[0]
+            parts |= stacked([summarise(model, target, offset, draws.z[0], mode, generator)])
+        steady = float(parts.get("drift", 0)) <= self._most_drift
+        parts["solved"] = torch.tensor([target.marginal.solved and steady])
+        return parts | self.chains(draws, draws)
+
+    def _prepared(self, group: Tensor) -> tuple[_GlobalCheck, tuple[float, float]]:
+        if self._ready is None or self._ready[0] is not group:
+            model, one = self.model, group[:1]
+            parts = self.y[one], self.operator.of(one), self.noise.of(self.y, one)
+            sensor = Sensor(*parts, model.prior.units, model.device)
+            generator = stream(self.seed, "marginal", device=model.device)
+            marginal = self.form(sensor, model.residual, generator)
+            check = _GlobalCheck(model, marginal, self.seed)
+            self._ready = group, check, marginal.log_volume(generator)
+        return self._ready[1:]
+
+    def _scout(self) -> Sampler[Any]:
+        chains = self.sampler.chains
+        chains = chains if chains <= PILOT_CHAINS else math.gcd(chains, PILOT_CHAINS)
+        wide = self.model.prior.latent_dim > WIDE
+        draws = min(
+            self.sampler.max_draws,
+            PILOT_DRAWS * (1 if wide else 4) * (1 if self.sampler.steered else 16),
+        )
+        return dataclasses.replace(self.sampler, chains=chains, max_draws=draws)
+
+    @property
+    def _most_drift(self) -> float:
+        return max(DRIFT * math.sqrt(self.model.prior.latent_dim / 2), 0.3)
+
+    def _focused(
+        self, target: FreeTarget, draws: Draws, generator: torch.Generator
+    ) -> tuple[Draws, Tensor]:
+        """Draws from `target`, and the spread of its log likelihood's error over them.
+
+        An iterative form is made exact along the decoder's slopes and at earlier draws. While the
+        error is too large, the new draws join those and the chains go on.
+        """
+        marginal, drift = target.marginal, torch.zeros(1)
+        for attempt in range(1 + REFOCUSINGS):
+            if isinstance(marginal, Iterative):
+                with self.timed("local_residual"):
+                    measured = target.measured(thinned(draws.z[0], BLOCK if attempt else 32))
+                    centre = measured.mean(0)
+                    marginal.focus(torch.cat([target.data - centre, measured[1:] - centre]))
+                    if not attempt:
+                        marginal.focus(target.slopes(best_draws(draws)[0]))
+            start = draws.z.repeat_interleave(self.sampler.chains // draws.z.shape[1], 1)
+            draws = self.sample(target, generator, start)
+            with self.timed("summaries"):
+                drift = _errors(target, draws).std()[None].float()
+            if drift <= self._most_drift:
+                break
+        return draws, drift
+
+    def _evidence(
+        self,
+        target: FreeTarget,
+        draws: Draws,
+        volume: tuple[float, float],
+        generator: torch.Generator,
+    ) -> Parts:
+        """Bridge sampling, and then the step from the target's likelihood to the exact one.
+
+        That step is a lower bound, by about half the variance of their difference.
+        """
+        evidence, error = log_evidence(target, draws, generator)
+        errors = _errors(target, draws)
+        evidence = evidence + errors.mean() + target.sensor.log_normaliser - volume[0]
+        variance = volume[1] ** 2 + errors.var() / len(errors) + (errors.var() / 2).square()
+        return {"log_evidence": evidence, "log_evidence_error": (error.square() + variance).sqrt()}
+
+
+def _errors(target: FreeTarget, draws: Draws) -> Tensor:
+    """The exact log likelihood less the target's, at some of the draws."""
+    marginal = target.marginal
+    if marginal.exact:
+        return target.data.new_zeros(2).double()
+    misfit = target.data - target.measured(thinned(draws.z[0], CHECKED_DRAWS))
+    # The draws share most of their misfit. Solved apart, their differences keep their accuracy.
+    centre = misfit.mean(0, keepdim=True)
+    size = (misfit - centre).square().mean().sqrt().clamp(1e-12, 1)
+    weights = marginal.solve(torch.cat([centre, (misfit - centre) / size]))
+    weights = weights[:1] + weights[1:] * size
+    return (misfit * (marginal.precision(misfit) - weights)).sum(1, dtype=torch.float64) / 2
+
+
+def stored_bytes(pixels: int, latent_dim: int) -> int:
+    """What the results of one observation take."""
+    return (100 + min(draw_count(pixels), MOST_KEPT)) * pixels + 2**13 * latent_dim
+
+
+def require_room(count: int, pixels: int, rows: int, latent_dim: int, factored: bool) -> None:
+    """Refuse `count` observations whose results and working memory cannot fit."""
+    algebra = factored_bytes(rows) if factored else 4 * rows * (6 * latent_dim + 12 * BLOCK)
+    working = 2**29 + 20 * draw_count(pixels) * pixels + algebra + 200 * latent_dim**2
+    subject = f"{count} observations with {rows} values each, of images with {pixels} values,"
+    require_memory(working + count * stored_bytes(pixels, latent_dim), torch.device("cpu"), subject)

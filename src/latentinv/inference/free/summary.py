@@ -1,0 +1,62 @@
+"""From one observation's latent draws to its images, by perturbing and solving."""
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.free.marginal import BLOCK
+from latentinv.inference.free.target import FreeTarget
+from latentinv.inference.kept import packed
+from latentinv.inference.model import Model
+from latentinv.inference.passes import thinned
+from latentinv.inference.solver import Parts
+from latentinv.inference.summary import described
+from latentinv.tensors import spread_index
+
+DRAWN_VALUES = 2**22
+LATENTS = 256
+MOST_KEPT = 512
+
+
+def draw_count(pixels: int) -> int:
+    return min(max(DRAWN_VALUES // pixels, 256), 2048)
+
+
+def summarise(
+    model: Model,
+    target: FreeTarget,
+    offset: Tensor | float,
+    z: Tensor,
+    mode: Tensor,
+    generator: torch.Generator,
+) -> Parts:
+    """The images that a `Posterior` stores, from latents (chain, draw, latent).
+
+    x = decode(z) + `offset` + r, and the target's data have had the offset taken off. A draw of r
+    from its prior, moved by the gain on its own noisy misfit, is a draw from its posterior.
+    """
+    marginal, sensor, count = target.marginal, target.sensor, draw_count(model.pixels)
+    covariance = marginal.covariance
+    latents = thinned(z, count if covariance is None else max(LATENTS, count // 2))
+    decoded = marginal.chunked(model.decode, latents)
+    draws = decoded[torch.arange(count) * len(decoded) // count]
+    estimates = torch.stack([decoded.mean(0), model.decode(mode[None])[0]])
+
+    def condition(x: Tensor, noise: Tensor | float) -> None:
+        misfit = target.data + noise - marginal.chunked(sensor.forward, x.to(marginal.like))
+        x += marginal.chunked(marginal.gain, marginal.solve(misfit))
+
+    if covariance is not None:
+        condition(estimates, 0.0)
+        for part in draws.split(BLOCK):
+            part += marginal.chunked(lambda own: covariance.sample(len(own), generator), part)
+            condition(part, sensor.noise(len(part), generator, marginal.like))
+        # The mean is known more exactly than these draws give it.
+        draws += estimates[0] - draws.mean(0)
+    draws, estimates = draws + offset, estimates + offset
+    if model.local is not None and model.local.bounded:
+        _, level, spread = model.local.saturation
+        draws = draws.clamp(level[0] - 3 * spread[0], level[1] + 3 * spread[1])
+        estimates = estimates.clamp(*level)
+    draws, (mean, best) = model.images(draws), model.images(estimates)
+    kept = packed(draws[spread_index(count, MOST_KEPT)])
+    return described(draws) | kept | {"mean": mean, "map": best, "std": draws.std(0)}

@@ -1,0 +1,45 @@
+"""The unit in which the networks see the images."""
+
+import torch
+from torch import Tensor
+
+from latentinv.data.streamed import Images, chunks, label_of
+from latentinv.errors import InputError
+from latentinv.limits import is_large
+from latentinv.priors.vae import Affine
+from latentinv.tensors import spread_index
+
+FILLED = 0.2
+SAMPLE_VALUES = 2**23
+
+
+def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
+    """The map from the networks' unit to the user's, and whether values saturate at 0 and 1.
+
+    Images that use little of their range, as 16-bit ones often do, are scaled by their spread.
+    """
+    sample = images[spread_index(len(images), SAMPLE_VALUES // images.shape[1:].numel())]
+    if value_range is not None:
+        parts = [sample] if label_of(images) else chunks(images)
+        ends = torch.stack([torch.stack(chunk.aminmax()) for chunk in parts])
+        (low, high), (least, most) = value_range, ends.aminmax()
+        if least < low or most > high:
+            raise InputError(
+                f"the images run from {float(least):g} to {float(most):g}, "
+                f"outside their value_range {value_range}"
+            )
+        contrast = sample.flatten(1).amax(1).median() - sample.flatten(1).amin(1).median()
+        if contrast >= FILLED * (high - low):
+            low = _background(sample, low) if is_large(images.shape[1:]) else low
+            return Affine(low, high - low), True
+    spread, mean = torch.std_mean(sample)
+    return Affine(float(mean), 4 * float(spread) or 1.0), False
+
+
+def _background(sample: Tensor, low: float) -> float:
+    """A level that many values have and hardly any fall below, as air in a windowed scan."""
+    values = sample.flatten()[::7]
+    level = values.mode().values
+    shortfall = (level - values).clamp_min(0).square().mean().sqrt()
+    piled = (values == level).float().mean() > 0.2 and shortfall < 0.08 * values.std()
+    return float(level) if piled else low
