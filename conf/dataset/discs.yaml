@@ -6,6 +6,7 @@ dataset:
 model:
   latent_dim: ${by_size:64,512}
 trainer:
-  residual_steps: 600
+  max_steps: 11000
+  residual_steps: 800
   flips: true
   rotations: true

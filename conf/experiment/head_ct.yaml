@@ -2,13 +2,9 @@
 # Sparse-angle CT on 8-bit slices. Give dataset.path and dataset.test_path.
 defaults:
   - override /dataset: files
-  - override /model: conv
 
-model:
-  latent_dim: 128
-  channels: [32, 64]
 trainer:
-  batch_size: 32
+  batch_size: ${by_size:256,32}
   residual_steps: 1000
 operator:
   angles: 8

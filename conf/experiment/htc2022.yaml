@@ -12,8 +12,9 @@ noise:
   # In mm of acrylic. The smooth errors of the model come on top.
   std: 0.25
 sampler:
-  chains: 16
-  max_draws: 16
+  chains: 12
+  max_draws: 4
+  cooling: 16
 baselines: [fbp, tv]
 baseline:
   tv:

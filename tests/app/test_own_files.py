@@ -9,13 +9,13 @@ import pytest
 import torch
 from commands import QUICK, TINY, command, metrics
 from hydra import compose, initialize_config_dir
-from omegaconf import OmegaConf
 from scipy import io, sparse
 
 import latentinv as li
 from latentinv.app.cli import CONF
 from latentinv.app.launch import launch
 from latentinv.app.record import Request
+from latentinv.app.sizing import resolved
 from latentinv.keeping import save_plain
 
 X = li.data.Phantoms(size=8).images("test")[:3].double()
@@ -44,9 +44,7 @@ def run(tmp_path, home, first, monkeypatch):
 
     def run(overrides):
         with initialize_config_dir(str(CONF), version_base="1.3"):
-            values = OmegaConf.to_container(
-                compose("config", [*QUICK, *overrides.split()]), resolve=True
-            )
+            values = resolved(compose("config", [*QUICK, *overrides.split()]))
         launch(Request(values, tmp_path / "run"))
         with np.load("run/estimates.npz") as file:
             return dict(file)

@@ -100,6 +100,18 @@ def test_a_released_folder_is_only_rerun_by_its_own_config(tmp_path):
     assert record(tmp_path / "old")["format"] == 2
 
 
+def test_a_job_of_the_last_release_is_still_the_same_job(tmp_path):
+    old = shutil.copytree(Path(__file__).parents[1] / "released/run-format-2", tmp_path / "old")
+    before = record(old)
+    # Its figures are not kept here, so it runs again.
+    command(tmp_path, *OmegaConf.load(old / ".hydra/overrides.yaml"), "hydra.run.dir=old")
+    assert (record(old)["identity"], record(old)["attempts"]) == (before["identity"], 2)
+    assert (
+        metrics(old)["prior"]["hash"]
+        == metrics(Path(__file__).parents[1] / "released/run-format-2")["prior"]["hash"]
+    )
+
+
 def test_a_killed_job_is_listed_and_a_users_own_group_can_be_swept(home, first):
     (home / "sites/site").mkdir(parents=True)
     for name, count in ("slow", 2000), ("fast", 1):

@@ -121,14 +121,16 @@ def test_iteration_agrees_with_the_factor_and_is_exact_where_focused():
     def energy(weights):
         return (data * weights).sum(1)
 
-    torch.testing.assert_close(energy(free.solve(data)), energy(exact.solve(data)), rtol=1e-3, atol=0)
+    torch.testing.assert_close(
+        energy(free.solve(data)), energy(exact.solve(data)), rtol=1e-3, atol=0
+    )
     assert (energy(free.precision(data)) / energy(exact.solve(data)) - 1).abs().max() > 0.01
     free.focus(data)
     torch.testing.assert_close(
         energy(free.precision(data)), energy(exact.solve(data)), rtol=3e-3, atol=0
     )
-    volume, error = free.log_volume(stream(2))
-    assert abs(volume - exact.log_volume(stream(2))[0]) < 4 * error < 0.03 * volume
+    volume, error = free.log_volume
+    assert abs(volume - exact.log_volume[0]) < 4 * error < 0.03 * volume
 
 
 def test_the_low_rank_metric_has_the_stiff_directions(monkeypatch):
@@ -153,7 +155,9 @@ def test_a_trained_prior_stays_close_to_the_dense_form(trained, phantoms, algebr
     x, noise = phantoms.images("test")[:8], li.GaussianNoise(0.1)
     operator, sampler = li.operators.Tomography(trained.shape, 5), li.samplers.Langevin(chains=16)
     y = li.simulate(x, operator, noise)
-    dense, free = (li.invert(y, operator, noise, trained, sampler, algebra=a) for a in ("dense", algebra))
+    dense, free = (
+        li.invert(y, operator, noise, trained, sampler, algebra=a) for a in ("dense", algebra)
+    )
     assert free.converged.all()
     assert (free.mean - dense.mean).norm() < 0.5 * dense.std.norm()
     assert float(free.std.norm() / dense.std.norm()) == pytest.approx(1.05, abs=0.15)
@@ -185,7 +189,9 @@ def test_a_problem_past_the_memory_is_refused_with_its_size(monkeypatch):
     prior = li.Prior(_linear(shape, 2), 2, shape, None)
     monkeypatch.setattr(memory, "capacity", lambda _: 2**31)
     with pytest.raises(li.InputError, match=r"would need about \d\.\d GiB .* there are 2.0 GiB"):
-        li.invert(torch.zeros(100, *shape), li.operators.Identity(shape), li.GaussianNoise(1), prior)
+        li.invert(
+            torch.zeros(100, *shape), li.operators.Identity(shape), li.GaussianNoise(1), prior
+        )
     with pytest.raises(li.InputError, match="at most 8192 are supported by non-linear maps"):
         li.invert(torch.zeros(shape), li.operators.Identity(shape), li.LaplaceNoise(1), prior)
 
@@ -196,3 +202,22 @@ def test_kept_draws_lose_little():
     back = unpacked({name: part[None] for name, part in packed(draws).items()}, 0)
     assert ((back - draws).abs() <= 0.025 * draws.std(0)).all()
     assert (back[draws == 0] == 0).all()
+
+
+def test_a_wide_latent_converges_to_the_closed_form():
+    shape, latent = (1, 16, 16), 128
+    decoder = _linear(shape, latent).requires_grad_(False)
+    decoder.weight *= torch.logspace(0, -2, latent)
+    weight, prior = (
+        decoder.weight.double(),
+        li.Prior(decoder, latent, shape, torch.full((256,), 1e-3)),
+    )
+    total = weight @ weight.T + 2e-3 * torch.eye(256)
+    data = torch.distributions.MultivariateNormal(decoder.bias.double(), total)
+    y = data.sample((1,))
+    operator, noise = li.operators.Identity(shape), li.GaussianNoise(1e-3**0.5)
+    covariance = 1e-3 * torch.eye(256) - 1e-6 * total.inverse()
+    mean = y - 1e-3 * torch.linalg.solve(total, y[0] - decoder.bias)
+    for algebra in "dense", "factored":
+        post = li.invert(y.view(shape), operator, noise, prior, algebra=algebra)
+        _check(post, mean.numpy(), covariance.diagonal().sqrt().numpy(), data.log_prob(y))

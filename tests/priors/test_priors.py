@@ -9,9 +9,9 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 import latentinv as li
+from latentinv.priors.architectures import BUILT_IN
 from latentinv.priors.covariance import fit_covariance
 from latentinv.priors.local import LocalResidual, censored_log_likelihood
-from latentinv.priors.networks import BUILT_IN
 from latentinv.priors.saturation import fit_saturation
 from latentinv.priors.vae import VAE, SoftClip
 
@@ -90,7 +90,7 @@ def test_checkpoint_loads_safely_in_a_new_process(trained, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["prior.ckpt"]
     code = """
 import sys, torch, latentinv as li
-assert torch.load("prior.ckpt", weights_only=True)["format"] == 1
+assert torch.load("prior.ckpt", weights_only=True)["format"] == 2
 torch.save(li.load_prior("prior.ckpt").sample(3), "samples.pt")
 li.invert
 assert not {"pytorch_lightning", "hydra", "wandb"} & set(sys.modules)

@@ -1,4 +1,7 @@
-"""What a released version stored opens whole. `run-format-1` was written by 0.1.0."""
+"""What a released version stored opens whole.
+
+`run-format-1` was written by 0.1.0, and `run-format-2` by 0.2.0.
+"""
 
 from pathlib import Path
 
@@ -8,12 +11,15 @@ import torch
 
 import latentinv as li
 
-FOLDER = Path(__file__).with_name("run-format-1")
+each_release = pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).parent.glob("run-format-*")), ids=lambda path: path.name
+)
 
 
-def test_a_run_folder_of_format_1():
-    post = li.load_posterior(FOLDER)
-    with np.load(FOLDER / "estimates.npz") as file:
+@each_release
+def test_a_run_folder(folder):
+    post = li.load_posterior(folder)
+    with np.load(folder / "estimates.npz") as file:
         for name in "mean", "map", "std", "converged", "misfit", "log_evidence":
             np.testing.assert_array_equal(getattr(post, name), file[name])
     # New draws come from the stored operator, noise and local residuals.
@@ -22,8 +28,9 @@ def test_a_run_folder_of_format_1():
     assert float(std.sum() / post.std.sum()) == pytest.approx(1, abs=0.1)
 
 
-def test_a_checkpoint_of_format_1():
-    prior, noise = li.load_prior(FOLDER / "prior.ckpt"), li.GaussianNoise(0.01)
+@each_release
+def test_a_checkpoint(folder):
+    prior, noise = li.load_prior(folder / "prior.ckpt"), li.GaussianNoise(0.01)
     operator, x = li.operators.Identity(prior.shape), prior.examples[:1]
     post = li.invert(li.simulate(x, operator, noise), operator, noise, prior)
     assert (post.mean - x).abs().max() < 0.05

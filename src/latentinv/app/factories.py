@@ -14,7 +14,7 @@ from latentinv.app.validation import checked_choice
 from latentinv.data.arrays import flattening, in_c_order, read_array, read_batch, real
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
-from latentinv.limits import DENSE_PIXELS, check_entries
+from latentinv.limits import DENSE_PIXELS
 from latentinv.noise import GaussianNoise
 from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
@@ -104,7 +104,6 @@ def matrix(shape: Shape, path: str, key: str | None, order: str | None = None) -
             f"{path} has shape {stored.shape}, and the matrix must have {math.prod(shape)} "
             f"columns, one for each value of an image {shape}{turned}"
         )
-    check_entries(shape, stored.shape[:1])
     order = flattening(stored, order, shape, "operator.order")
     try:
         return Matrix(stored.read(sparse=True), shape, order)

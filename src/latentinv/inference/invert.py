@@ -108,8 +108,7 @@ def _solver(
         if algebra == "dense" or (algebra == "auto" and small) or not differentiable:
             check_dense(*shapes, "dense algebra, which a decoder without gradients needs too")
             return LinearSolver(model, sampler, seed, Measurements.of(y, operator, noise))
-        factored = None if algebra == "auto" else algebra == "factored"
-        return FreeSolver(model, sampler, seed, y, operator, noise, factored)
+        return FreeSolver(model, sampler, seed, y, operator, noise, algebra)
     check_dense(*shapes, GENERAL)
     if algebra not in ("auto", "dense"):
         raise InputError(f"algebra={algebra} needs a linear operator and Gaussian noise")

@@ -1,23 +1,28 @@
 """Estimating the level of white Gaussian noise from the measurements themselves.
 
 Under a Gaussian with the prior's mean and covariance, the data have the variance λ + σ² along each
-eigenvector of A Σ A'. Directions with λ well below σ² show the noise.
+eigenvector of A Σ A'. Directions with λ well below σ² show the noise. For large images, waves
+across the measurement stand in for the eigenvectors.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.inference.measurement import Measurements, check_sizes, checked
+from latentinv.inference.free.sensor import Sensor
+from latentinv.inference.measurement import Measurements, alike, check_sizes, checked, own_rows
 from latentinv.inference.model import Model
+from latentinv.limits import fits, is_large
 from latentinv.noise import GaussianNoise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, normal, stream
 
 PRIOR_DRAWS = 4096
+WAVE_DRAWS = 64
 MOST_GROUPS = 16
 SLACK = 1.25
 
@@ -37,7 +42,10 @@ def estimate_noise(y: Array, operator: ForwardMap, prior: Prior) -> NoiseLevel:
     check_sizes(operator, prior)
     if not isinstance(operator, LinearOperator):
         raise InputError("the noise level can be estimated with a linear operator only")
-    signal, squares, counts = _spectrum(Measurements.of(y, operator, GaussianNoise(1.0)), prior)
+    model = Model(prior, torch.device("cpu"))
+    small = fits(operator.shape, operator.output_shape) and not is_large(operator.shape)
+    table = torch.cat(list((_eigenvectors if small else _waves)(y, operator, model)), 1)
+    signal, squares, counts = table[:, table[0].argsort()]
 
     # The quietest directions hold at least the noise, whatever the images are.
     total, count = squares.cumsum(0), counts.cumsum(0)
@@ -58,25 +66,33 @@ def estimate_noise(y: Array, operator: ForwardMap, prior: Prior) -> NoiseLevel:
     return NoiseLevel(best if determined else bound, determined)
 
 
-def _spectrum(measurements: Measurements, prior: Prior) -> tuple[Tensor, Tensor, Tensor]:
-    """For each direction by rising λ: λ, the data's sum of squares, and its number of terms."""
-    model = Model(prior, torch.device("cpu"))
+def _eigenvectors(y: Tensor, operator: LinearOperator, model: Model) -> Iterator[Tensor]:
+    """Tables (3, direction) of λ, the data's sum of squares, and its number of terms."""
+    measurements, prior = Measurements.of(y, operator, GaussianNoise(1.0)), model.prior
     z = normal(torch.empty(0), stream(0, "noise level"), PRIOR_DRAWS, prior.latent_dim)
     x = model.decode(z).double()
     mean, covariance = x.mean(0), torch.atleast_2d(x.T.cov())
     covariance = covariance if model.covariance is None else covariance + model.covariance
-    parts = []
     for index in measurements.groups[:MOST_GROUPS]:
         problem = measurements.whitened(index, prior.units, model.device)
         values, vectors = torch.linalg.eigh(problem.matrix @ covariance @ problem.matrix.T)
         squares = ((problem.data - problem.matrix @ mean) @ vectors).square().sum(0)
-        parts.append(
-            torch.stack([values.clamp_min(0), squares, torch.full_like(values, len(index))])
-        )
+        yield torch.stack([values.clamp_min(0), squares, torch.full_like(values, len(index))])
         if problem.spare:
-            parts.append(
-                values.new_tensor([[0], [problem.leftover.sum()], [problem.spare * len(index)]])
-            )
-    table = torch.cat(parts, 1)
-    signal, squares, counts = table[:, table[0].argsort()]
-    return signal, squares, counts
+            yield values.new_tensor([[0], [problem.leftover.sum()], [problem.spare * len(index)]])
+
+
+def _waves(y: Tensor, operator: LinearOperator, model: Model) -> Iterator[Tensor]:
+    """The same tables for the Hartley transform, which is real and keeps white noise white."""
+    generator, unit = stream(0, "noise level"), GaussianNoise(1.0)
+    z = normal(torch.empty(0), generator, WAVE_DRAWS, model.prior.latent_dim)
+    x = torch.cat([model.decode(part) for part in z.split(8)]).double()
+    x = x if model.residual is None else x + model.residual.sample(len(x), generator)
+    for index in alike(y, unit, own_rows(operator))[:MOST_GROUPS]:
+        sensor = Sensor(y[index[:1]], operator.of(index[:1]), unit, model.prior.units, model.device)
+        clean = sensor.forward(x)
+        both = (torch.cat([clean, sensor.data(y[index])]) - clean.mean(0))[:, sensor.seen]
+        both = both.unflatten(1, operator.output_shape) if sensor.seen.all() else both
+        waves = torch.fft.fftn(both, dim=list(range(1, both.ndim)), norm="ortho").flatten(1)
+        signal, squares = (waves.real + waves.imag).square().split([len(x), len(index)])
+        yield torch.stack([signal.mean(0), squares.sum(0), torch.full_like(signal[0], len(index))])

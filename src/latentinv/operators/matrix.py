@@ -46,6 +46,7 @@ class Matrix(LinearOperator):
             )
         super().__init__(shape, (len(matrix), 2) if matrix.is_complex() else (len(matrix),))
         if matrix.is_complex():
+            check_entries(shape, self.output_shape)
             matrix = torch.view_as_real(matrix.to_dense()).transpose(1, 2).flatten(0, 1)
         if matrix.layout == torch.strided:
             matrix = finite_tensor(matrix, "matrix")

@@ -41,13 +41,10 @@ class View(NamedTuple):
     turns: int
     mirrored: bool
 
-    def apply(self, x: Tensor) -> Tensor:
-        """`x` is (height, width, batch)."""
-        x = x.rot90(-self.turns)
-        return x.flip(1) if self.mirrored else x
-
-    def undo(self, x: Tensor) -> Tensor:
-        return (x.flip(1) if self.mirrored else x).rot90(self.turns)
+    def sources(self, height: int, width: int) -> Tensor:
+        """The pixel of the image that each of this view's pixels shows, (pixel,)."""
+        x = torch.arange(height * width, dtype=torch.int32).view(height, width).rot90(-self.turns)
+        return (x.flip(1) if self.mirrored else x).flatten()
 
 
 class _Sparse(NamedTuple):
@@ -110,6 +107,7 @@ class Projection(LinearOperator):
             for views, own in bases.items()
             for start in range(0, len(own), size)
         ]
+        self._shuffles = {views: _shuffle(views, height, width) for views in bases}
         made = [(base, view) for own, views in self._blocks for base in own for view in views]
         places = {pair: place for place, pair in enumerate(made)}
         self._places = torch.tensor([places[pair] for pair in wanted])
@@ -120,10 +118,11 @@ class Projection(LinearOperator):
         """Of the pixels at `right` and `up` (pixel,) from the middle, at angles (angle, 1)."""
 
     def measure(self, x: Tensor) -> Tensor:
-        images, parts = x.flatten(0, 1).permute(1, 2, 0), []
+        images, parts = x.flatten(0, 1).flatten(1).T.contiguous(), []
         for matrix, views, count in self._matrices(x, transposed=False):
-            stacked = torch.cat([view.apply(images) for view in views], 2).flatten(0, 1)
-            rays = (matrix @ stacked.contiguous()).view(count, -1, len(views), images.shape[2])
+            stacked = images.index_select(0, self._shuffles[views][0].to(x.device))
+            rays = matrix @ stacked.view(len(images), -1)
+            rays = rays.view(count, -1, len(views), images.shape[1])
             parts.append(rays.permute(3, 0, 2, 1).flatten(1, 2))
         y = torch.cat(parts, 1)[:, self._places.to(x.device)]
         return self._unmirrored(y).view(-1, *self.output_shape)
@@ -134,17 +133,17 @@ class Projection(LinearOperator):
         made = y.new_zeros(len(y), sum(sizes), y.shape[2]).index_add(
             1, self._places.to(y.device), y
         )
-        total = y.new_zeros(*self.shape[1:], len(y))
+        total = y.new_zeros(math.prod(self.shape[1:]), len(y))
         for (matrix, views, count), part in zip(
             self._matrices(y, transposed=True), made.split(sizes, 1), strict=True
         ):
             rays = (
                 part.unflatten(1, (count, -1)).permute(1, 3, 2, 0).reshape(-1, len(views) * len(y))
             )
-            images = (matrix @ rays.contiguous()).view(*self.shape[1:], len(views), -1)
-            for view, own in zip(views, images.unbind(2), strict=True):
-                total += view.undo(own)
-        return total.permute(2, 0, 1).reshape(-1, *self.shape)
+            stacked = (matrix @ rays.contiguous()).view(-1, len(y))
+            places = self._shuffles[views][1].to(y.device)
+            total += nn.functional.embedding_bag(places, stacked, mode="sum")
+        return total.T.reshape(-1, *self.shape)
 
     def _unmirrored(self, y: Tensor) -> Tensor:
         return y.flip(2).where(self._mirrored.to(y.device), y)
@@ -186,6 +185,12 @@ class Projection(LinearOperator):
         pixel = torch.arange(len(up), dtype=torch.int32).repeat_interleave(count)
         count = ray.bincount(minlength=detectors * len(bases))
         return _Sparse(pixel[order], (count.cumsum(0) - count).int(), value[order])
+
+
+def _shuffle(views: Sequence[View], height: int, width: int) -> tuple[Tensor, Tensor]:
+    """The pixels (pixel * view,) that stack the `views`, and each pixel's places (pixel, view)."""
+    sources = torch.stack([view.sources(height, width) for view in views], 1)
+    return sources.flatten(), (sources.argsort(0) * len(views) + torch.arange(len(views))).int()
 
 
 def _shares(shadows: Shadows, detectors: int) -> tuple[Tensor, Tensor]:

@@ -96,7 +96,7 @@ class Pyramid(Networks):
             raise InputError(f"channels must be a list of positive numbers, got {list(channels)}")
         factors, grids = _levels((shape[1], shape[2]), latent_dim)
         widths = [
-            channels[min(level, len(channels) - 1)] if channels else _width(grid)
+            channels[min(level, len(channels) - 1)] if channels else _width(level, grid)
             for level, grid in enumerate(grids)
         ]
         # The grids cover a little more than the image where its sides do not divide.
@@ -145,5 +145,5 @@ def _levels(sides: Pair, latent_dim: int) -> tuple[list[Pair], list[Pair]]:
     return factors, grids
 
 
-def _width(grid: Pair) -> int:
-    return min(max(16 * round(64 / math.sqrt(math.prod(grid))), 16), 96)
+def _width(level: int, grid: Pair) -> int:
+    return min(max(16 * round(64 / math.sqrt(math.prod(grid))), 16), 32 * 2**level, 96)

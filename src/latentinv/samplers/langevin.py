@@ -101,7 +101,7 @@ class Langevin(Sampler[KineticState]):
         self, target: Target, z: Tensor, fresh: bool, generator: torch.Generator
     ) -> KineticState:
         """The warm-up of a wide target."""
-        ladder = self._ladder(target.blended(0.0).log_likelihood(z), fresh)
+        ladder = self._ladder(target.blended(float(not fresh)).log_likelihood(z), fresh)
         chains, curvature = cool(target, z, ladder, self.cooling, fresh, generator)
         scale = root(local_covariance(curvature))
         # A short run would not repay the search for ridges.

@@ -10,19 +10,18 @@ from torch import Tensor, nn
 from latentinv.dense import product
 from latentinv.inference.free.krylov import Product, block_solve, log_quadratic, orthonormaliser
 from latentinv.inference.free.sensor import Sensor
-from latentinv.memory import capacity, chunk_size
+from latentinv.memory import chunk_size
 from latentinv.priors.structured import Covariance
-from latentinv.tensors import normal
+from latentinv.tensors import normal, stream
 
-MOST_FACTORED = 4096
-# Past this eigenvalue of S, float32 would lose the noise beside the residual.
-SINGLE_PRECISION = 1e5
+# Past this typical size of the eigenvalues of S, float32 would lose the noise beside the residual.
+SINGLE_PRECISION = 1e4
 PROBES = 128
 BLOCK = 128
 # Of the noise, for what a solve leaves unexplained in each datum.
 SOLVED = 0.02
 # Of their length, for the directions along which `precision` is made exact.
-FOCUSED = 0.03
+FOCUSED = 0.05
 
 
 class Marginal(ABC):
@@ -39,12 +38,10 @@ class Marginal(ABC):
         self.sensor, self.covariance = sensor, covariance
         self.pixels = torch.Size(sensor.operator.shape).numel()
         self.like = torch.empty(0, dtype=torch.float32, device=sensor.device)
-        probe = normal(self.like, generator, 1, sensor.size)
-        for _ in range(4):
-            probe = self.spread(nn.functional.normalize(probe))
-        self.top = float(probe.norm())
-        """Roughly the largest eigenvalue of A C A'."""
-        self.like = self.like if self.top < SINGLE_PRECISION else self.like.double()
+        probe = nn.functional.normalize(normal(self.like, generator, 1, sensor.size))
+        self.stiffness = float(self.spread(probe).norm())
+        """Roughly the root mean square of the eigenvalues of A C A'."""
+        self.like = self.like if self.stiffness < SINGLE_PRECISION else self.like.double()
 
     def chunked(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         """Each row passes through an image, and few of those fit the processor's cache."""
@@ -61,6 +58,13 @@ class Marginal(ABC):
         """A C A' `data`."""
         return self.chunked(lambda part: self.sensor.forward(self.gain(part)), data)
 
+    def times(self, data: Tensor) -> Tensor:
+        """S `data`."""
+        root = self.sensor.root
+        return self.spread(data) + (
+            data if root is None else data @ root.to(data) @ root.T.to(data)
+        )
+
     @abstractmethod
     def precision(self, misfit: Tensor) -> Tensor:
         """S⁻¹ `misfit`, or a fixed approximation, cheap enough for every gradient."""
@@ -69,13 +73,12 @@ class Marginal(ABC):
     def blended(self, share: float) -> Product:
         """The `precision` of `share` S + (1 - `share`) s I, with s a typical eigenvalue of S."""
 
+    @abstractmethod
     def solve(self, misfit: Tensor) -> Tensor:
         """S⁻¹ `misfit`."""
-        return self.precision(misfit)
 
-    @abstractmethod
-    def log_volume(self, generator: torch.Generator) -> tuple[float, float]:
-        """log det(S) / 2, and its standard error."""
+    log_volume: tuple[float, float]
+    """log det(S) / 2, and its standard error."""
 
 
 class Factored(Marginal):
@@ -85,13 +88,25 @@ class Factored(Marginal):
         self, sensor: Sensor, covariance: Covariance | None, generator: torch.Generator
     ) -> None:
         super().__init__(sensor, covariance, generator)
-        identity = torch.eye(sensor.size, dtype=self.like.dtype, device=sensor.device)
-        total = self.spread(identity).double()
-        total += identity if sensor.root is None else sensor.root @ sensor.root.T
-        total.diagonal().mul_(1 + 4 * torch.finfo(self.like.dtype).eps)
-        root = torch.linalg.cholesky(total.lerp(total.T, 0.5))
-        self._volume = float(root.diagonal().log().sum())
-        self._inverse = torch.cholesky_inverse(root).to(self.like).contiguous()
+        # In the order that LAPACK uses, so that it works in place.
+        total = self.like.new_empty(sensor.size, sensor.size).T
+        for index in torch.arange(sensor.size, device=sensor.device).split(BLOCK):
+            total.T[index] = self.spread(nn.functional.one_hot(index, sensor.size).to(total))
+        if sensor.root is None:
+            total.diagonal().add_(1)
+        else:
+            total += sensor.root @ sensor.root.T
+        total.diagonal().mul_(1 + 4 * torch.finfo(total.dtype).eps)
+        root = torch.linalg.cholesky(total, out=total)
+        self.log_volume = float(root.diagonal().double().log().sum()), 0.0
+        self._inverse = torch.cholesky_inverse(root, out=root).T
+
+    def solve(self, misfit: Tensor) -> Tensor:
+        """The gain magnifies the rounding of a stiff inverse, so that is solved for too."""
+        weights = self.precision(misfit)
+        if self.stiffness < 100:
+            return weights
+        return weights + self.precision(misfit - self.times(weights))
 
     def precision(self, misfit: Tensor) -> Tensor:
         return product(misfit, self._inverse)
@@ -106,9 +121,6 @@ class Factored(Marginal):
         values, vectors, transposed = self._spectrum
         values = values.median().lerp(values, share)
         return lambda misfit: product(product(misfit, transposed) / values, vectors)
-
-    def log_volume(self, generator: torch.Generator) -> tuple[float, float]:
-        return self._volume, 0.0
 
 
 class Iterative(Marginal):
@@ -125,6 +137,7 @@ class Iterative(Marginal):
         self.exact, self._shape = covariance is None, sensor.operator.output_shape
         self._axes = tuple(range(1, len(self._shape) + 1))
         self._basis = self._images = self.like.new_zeros(0, sensor.size)
+        self._weight = 1.0
         if covariance is not None:
             draws = self.chunked(
                 lambda part: sensor.forward(covariance.sample(len(part), generator).to(self.like)),
@@ -138,16 +151,15 @@ class Iterative(Marginal):
         spectra = torch.fft.rfftn(data.view(-1, *self._shape), dim=self._axes) * response
         return torch.fft.irfftn(spectra, self._shape, self._axes).flatten(1)
 
-    def _times(self, data: Tensor) -> Tensor:
-        return self.spread(data) + data
-
-    def precision(self, misfit: Tensor) -> Tensor:
-        if self.covariance is None:
-            return misfit
+    def _guess(self, misfit: Tensor, weight: float = 1.0) -> Tensor:
+        """S⁻¹ within the focus, and `weight` times the stand-in's inverse on what is left."""
         along = misfit @ self._basis.T
         rest = misfit.addmm(along, self._images, alpha=-1)
-        rest = self._unit * self._filtered(rest * self._unit, 1 / self._power)
+        rest = self._unit * self._filtered(rest * self._unit, weight / self._power)
         return rest.addmm(along - rest @ self._images.T, self._basis)
+
+    def precision(self, misfit: Tensor) -> Tensor:
+        return misfit if self.covariance is None else self._guess(misfit, self._weight)
 
     def blended(self, share: float) -> Product:
         if self.covariance is None:
@@ -156,10 +168,23 @@ class Iterative(Marginal):
         response = 1 / (1 + share * (self._power - 1))
         return lambda misfit: unit * self._filtered(misfit * unit, response)
 
-    def focus(self, directions: Tensor) -> None:
-        """Make `precision` exact on the span of `directions` (count, row) too."""
+    def focus(self, directions: Tensor, tolerance: float = FOCUSED) -> None:
+        """Make `precision` exact on the span of `directions` (count, row) too.
+
+        What they had outside the focus shows how to weigh others of their kind there.
+        """
+
+        def done(x: Tensor, residual: Tensor, guess: Tensor, right: Tensor) -> Tensor:
+            return (residual * guess).sum(1) <= tolerance**2 * (x * right).sum(1)
+
         for part in directions.split(BLOCK):
-            found, images, _ = block_solve(self._times, self.precision, part, _in_focus)
+            rest = part - part @ self._basis.T @ self._images
+            # What the focus holds already would leave only rounding.
+            rest = rest[rest.norm(dim=1) > 1e-3 * part.norm(dim=1)]
+            if not len(rest):
+                continue
+            found, images, _ = block_solve(self.times, self._guess, rest, done)
+            self._weight = float((rest * found).sum() / (rest * self._guess(rest)).sum())
             basis, images = torch.cat([self._basis, found]), torch.cat([self._images, images])
             mixing = orthonormaliser(basis, images)
             self._basis, self._images = mixing @ basis, mixing @ images
@@ -169,40 +194,30 @@ class Iterative(Marginal):
             return misfit
         weights = []
         for part in misfit.split(BLOCK):
-            found, _, solved = block_solve(self._times, self.precision, part, _in_noise)
+            found, _, solved = block_solve(self.times, self._guess, part, _in_noise)
             self.solved &= solved
             weights.append(found)
         return torch.cat(weights)
 
-    def log_volume(self, generator: torch.Generator) -> tuple[float, float]:
+    @cached_property
+    def log_volume(self) -> tuple[float, float]:  # type: ignore[override]
         """That of the stand-in, and a random estimate of the rest."""
         if self.exact:
             return 0.0, 0.0
         root = self._power.rsqrt()
 
         def whitened(data: Tensor) -> Tensor:
-            spread = self._times(self._unit * self._filtered(data, root))
+            spread = self.times(self._unit * self._filtered(data, root))
             return self._filtered(spread * self._unit, root)
 
-        signs = normal(self.like, generator, 16, self.sensor.size).sign()
+        signs = normal(
+            self.like, stream(0, "volume", device=root.device), 16, self.sensor.size
+        ).sign()
         rest = log_quadratic(whitened, signs, steps=24) / 2
         mean_log = torch.fft.irfftn(self._power.log(), self._shape).flatten()[0]
         own = self.sensor.size * mean_log.double() / 2 - self._unit.double().log().sum()
         return float(own + rest.mean()), float(rest.std() / len(rest) ** 0.5)
 
 
-def _in_focus(x: Tensor, residual: Tensor, guess: Tensor, right: Tensor) -> Tensor:
-    return (residual * guess).sum(1) <= FOCUSED**2 * (x * right).sum(1)
-
-
 def _in_noise(x: Tensor, residual: Tensor, guess: Tensor, right: Tensor) -> Tensor:
     return residual.square().mean(1) <= SOLVED**2
-
-
-def factored_bytes(rows: int) -> int:
-    return 36 * rows**2
-
-
-def is_factored(rows: int, device: torch.device) -> bool:
-    """Whether forming S is cheaper than iterating, and fits with room to spare."""
-    return rows <= MOST_FACTORED and 3 * factored_bytes(rows) < capacity(device)

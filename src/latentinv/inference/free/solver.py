@@ -14,8 +14,6 @@ from latentinv.inference.free.marginal import (
     Factored,
     Iterative,
     Marginal,
-    factored_bytes,
-    is_factored,
 )
 from latentinv.inference.free.residual import matched_residual
 from latentinv.inference.free.sensor import Sensor
@@ -24,21 +22,24 @@ from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.model import Model
 from latentinv.inference.passes import thinned
 from latentinv.inference.solver import Parts, Solver, stacked
-from latentinv.memory import require_memory
+from latentinv.memory import capacity, require_memory
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.structured import Covariance
 from latentinv.samplers import Draws, Sampler
-from latentinv.samplers.base import best_draws
 from latentinv.samplers.descent import best_mode
 from latentinv.samplers.target import WIDE
 from latentinv.tensors import stream
 
+SMALL_ROWS = 4096
+MOST_ROWS = 16384
+STIFF = 100.0
 PILOT_CHAINS = 16
 PILOT_DRAWS = 4
 CHECKED_DRAWS = 32
 EXAMPLE_VALUES = 2**19
-REFOCUSINGS = 2
+REFOCUSINGS = 3
+FOCUSED_DRAWS = 64
 # For the spread of the log likelihood's error, as a share of the spread of the potential.
 DRIFT = 0.1
 
@@ -75,25 +76,38 @@ class FreeSolver(Solver):
         y: Tensor,
         operator: LinearOperator,
         noise: GaussianNoise,
-        factored: bool | None,
+        algebra: str,
     ) -> None:
         super().__init__(model, sampler, seed)
         self.y, self.operator, self.noise = y, operator, noise
-        rows = y[0].numel()
-        if factored is None:
-            factored = model.residual is not None and is_factored(rows, model.device)
-        self.form = Factored if factored or noise.full else Iterative
-        self._ready: tuple[Tensor, _GlobalCheck, tuple[float, float]] | None = None
-        require_room(len(y), model.pixels, rows, model.prior.latent_dim, self.form is Factored)
+        self.algebra = "factored" if noise.full else algebra
+        self._ready: tuple[Tensor, _GlobalCheck] | None = None
+        rows, latents = y[0].numel(), model.prior.latent_dim
+        require_room(len(y), model.pixels, rows, latents, self.algebra == "factored")
 
     @property
     def name(self) -> str:
-        return self.form.__name__
+        return self.algebra
+
+    def _marginal(
+        self, sensor: Sensor, covariance: Covariance | None, generator: torch.Generator, final: bool
+    ) -> Marginal:
+        """S is formed if it is small. A larger one is formed for the final draws, if iteration
+        would be slow and there is memory to spare."""
+        rows, auto = sensor.size, self.algebra == "auto" and covariance is not None
+        room = capacity(sensor.device) - 2**30
+        if self.algebra == "factored" or (auto and rows <= SMALL_ROWS and _bytes(rows) < room):
+            return Factored(sensor, covariance, generator)
+        free = Iterative(sensor, covariance, generator)
+        fits = rows <= MOST_ROWS and 2 * free.like.element_size() * rows**2 < room
+        if auto and final and fits and free.stiffness > STIFF:
+            return Factored(sensor, covariance, generator)
+        return free
 
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
         model = self.model
         with self.timed("setup"):
-            check, volume = self._prepared(group)
+            check = self._prepared(group)
         sensor = check.marginal.sensor
         data = sensor.data(self.y[group[rows]])
         target, final = check.target(data), model.local is None and check.marginal.exact
@@ -103,19 +117,19 @@ class FreeSolver(Solver):
         offset: Tensor | float = 0.0
         if model.local is not None:
             with self.timed("evidence"):
-                parts |= self._evidence(target, pilot, volume, generator)
+                parts |= self._evidence(target, pilot, generator)
         if not final:
             with self.timed("local_residual"):
                 covariance: Covariance | None = model.residual
                 if model.local is not None:
                     offset, covariance = matched_residual(model, thinned(pilot.z[0], 32))
                     data = data - sensor.forward(offset[None].double())
-                marginal = self.form(sensor, covariance, generator)
+                marginal = self._marginal(sensor, covariance, generator, final=True)
             target = FreeTarget(model.decode, target.dim, marginal, data)
             draws, parts["drift"] = self._focused(target, pilot, generator)
         if model.local is None:
             with self.timed("evidence"):
-                parts |= self._evidence(target, draws, volume, generator)
+                parts |= self._evidence(target, draws, generator)
         with self.timed("summaries"):
             mode = best_mode(target, draws.z, draws.potential)[0]
             parts |= stacked([summarise(model, target, offset, draws.z[0], mode, generator)])
@@ -123,16 +137,15 @@ class FreeSolver(Solver):
         parts["solved"] = torch.tensor([target.marginal.solved and steady])
         return parts | self.chains(draws, draws)
 
-    def _prepared(self, group: Tensor) -> tuple[_GlobalCheck, tuple[float, float]]:
+    def _prepared(self, group: Tensor) -> _GlobalCheck:
         if self._ready is None or self._ready[0] is not group:
             model, one = self.model, group[:1]
             parts = self.y[one], self.operator.of(one), self.noise.of(self.y, one)
             sensor = Sensor(*parts, model.prior.units, model.device)
             generator = stream(self.seed, "marginal", device=model.device)
-            marginal = self.form(sensor, model.residual, generator)
-            check = _GlobalCheck(model, marginal, self.seed)
-            self._ready = group, check, marginal.log_volume(generator)
-        return self._ready[1:]
+            marginal = self._marginal(sensor, model.residual, generator, final=False)
+            self._ready = group, _GlobalCheck(model, marginal, self.seed)
+        return self._ready[1]
 
     def _scout(self) -> Sampler[Any]:
         chains = self.sampler.chains
@@ -153,31 +166,33 @@ class FreeSolver(Solver):
     ) -> tuple[Draws, Tensor]:
         """Draws from `target`, and the spread of its log likelihood's error over them.
 
-        An iterative form is made exact along the decoder's slopes and at earlier draws. While the
-        error is too large, the new draws join those and the chains go on.
+        An iterative form is made exact at the pilot's mean misfit, along the decoder's slopes and
+        at some draws. Short runs then add their draws, until they find the error small.
         """
-        marginal, drift = target.marginal, torch.zeros(1)
+        marginal = target.marginal
         for attempt in range(1 + REFOCUSINGS):
-            if isinstance(marginal, Iterative):
-                with self.timed("local_residual"):
-                    measured = target.measured(thinned(draws.z[0], BLOCK if attempt else 32))
-                    centre = measured.mean(0)
-                    marginal.focus(torch.cat([target.data - centre, measured[1:] - centre]))
-                    if not attempt:
-                        marginal.focus(target.slopes(best_draws(draws)[0]))
-            start = draws.z.repeat_interleave(self.sampler.chains // draws.z.shape[1], 1)
-            draws = self.sample(target, generator, start)
-            with self.timed("summaries"):
-                drift = _errors(target, draws).std()[None].float()
-            if drift <= self._most_drift:
+            if not isinstance(marginal, Iterative):
                 break
-        return draws, drift
+            with self.timed("local_residual"):
+                measured = target.measured(thinned(draws.z[0], FOCUSED_DRAWS))
+                marginal.focus(target.data - measured.mean(0), tolerance=1e-3)
+                if not attempt:
+                    marginal.focus(target.slopes(draws.z[0].mean((0, 1))))
+                marginal.focus(measured[1:] - measured.mean(0))
+            if attempt < REFOCUSINGS:
+                draws = self.sample(target, generator, draws.z, self._scout())
+                with self.timed("local_residual"):
+                    if _errors(target, draws).std() <= 0.7 * self._most_drift:
+                        break
+        start = draws.z.repeat_interleave(self.sampler.chains // draws.z.shape[1], 1)
+        draws = self.sample(target, generator, start)
+        with self.timed("summaries"):
+            return draws, _errors(target, draws).std()[None].float()
 
     def _evidence(
         self,
         target: FreeTarget,
         draws: Draws,
-        volume: tuple[float, float],
         generator: torch.Generator,
     ) -> Parts:
         """Bridge sampling, and then the step from the target's likelihood to the exact one.
@@ -185,7 +200,7 @@ class FreeSolver(Solver):
         That step is a lower bound, by about half the variance of their difference.
         """
         evidence, error = log_evidence(target, draws, generator)
-        errors = _errors(target, draws)
+        errors, volume = _errors(target, draws), target.marginal.log_volume
         evidence = evidence + errors.mean() + target.sensor.log_normaliser - volume[0]
         variance = volume[1] ** 2 + errors.var() / len(errors) + (errors.var() / 2).square()
         return {"log_evidence": evidence, "log_evidence_error": (error.square() + variance).sqrt()}
@@ -205,6 +220,11 @@ def _errors(target: FreeTarget, draws: Draws) -> Tensor:
     return (misfit * (marginal.precision(misfit) - weights)).sum(1, dtype=torch.float64) / 2
 
 
+def _bytes(rows: int) -> int:
+    """What forming S takes at most, with its eigenvectors for annealing."""
+    return 40 * rows**2
+
+
 def stored_bytes(pixels: int, latent_dim: int) -> int:
     """What the results of one observation take."""
     return (100 + min(draw_count(pixels), MOST_KEPT)) * pixels + 2**13 * latent_dim
@@ -212,7 +232,7 @@ def stored_bytes(pixels: int, latent_dim: int) -> int:
 
 def require_room(count: int, pixels: int, rows: int, latent_dim: int, factored: bool) -> None:
     """Refuse `count` observations whose results and working memory cannot fit."""
-    algebra = factored_bytes(rows) if factored else 4 * rows * (6 * latent_dim + 12 * BLOCK)
+    algebra = _bytes(rows) if factored else 4 * rows * (6 * latent_dim + 12 * BLOCK)
     working = 2**29 + 20 * draw_count(pixels) * pixels + algebra + 200 * latent_dim**2
     subject = f"{count} observations with {rows} values each, of images with {pixels} values,"
     require_memory(working + count * stored_bytes(pixels, latent_dim), torch.device("cpu"), subject)

@@ -28,7 +28,7 @@ class FreeTarget(Target):
         super().__init__(len(data), dim, data.device)
         self.decode, self.marginal, self.data = decode, marginal, data.to(marginal.like)
         self.sensor, self._chunk = marginal.sensor, chunk_size(marginal.pixels, data.device)
-        self.precision = marginal.precision if power == 1 else marginal.blended(power)
+        self.precision = marginal.precision if power > 1 - 1e-6 else marginal.blended(power)
 
     def blended(self, power: float) -> "FreeTarget":
         """Annealing adds white noise, so that chains fit the coarse features first.

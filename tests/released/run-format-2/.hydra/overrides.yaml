@@ -1,0 +1,11 @@
+- dataset.size=6
+- dataset.count=300
+- model.latent_dim=2
+- model.hidden=[8]
+- trainer.max_epochs=40
+- trainer.residual_steps=20
+- observations.count=2
+- sampler.chains=4
+- sampler.max_draws=16
+- logger=none
+- baselines=[tikhonov]
