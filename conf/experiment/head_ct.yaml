@@ -6,6 +6,8 @@ defaults:
 trainer:
   batch_size: ${by_size:256,32}
   residual_steps: 1000
+sampler:
+  max_draws: 128
 operator:
   angles: 8
 noise:

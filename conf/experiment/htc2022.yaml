@@ -18,7 +18,7 @@ sampler:
 baselines: [fbp, tv]
 baseline:
   tv:
-    weight: 10.0
+    weight: 1.0
   fbp:
     filter: hann
 objective: null

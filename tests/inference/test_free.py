@@ -97,8 +97,8 @@ def test_the_local_covariance_without_a_matrix(shape):
 
 def test_the_stationary_residual_has_the_examples_variances_and_correlations():
     shape = (2, 70, 64)
-    white = torch.randn(300, *shape)
-    residuals = (white + white.roll(1, -1) + white.flip(1)) * torch.linspace(0.5, 2, 64)
+    white = torch.randn(600, *shape)
+    residuals = (white + white.roll(1, -1) + white.flip(1)) * torch.linspace(1, 2, 64)
     residuals[:, 1] = residuals[:, 1].roll(1, -2)
     draws = global_residual(fit_global(residuals), 3.0).sample(300, stream(0)).view(-1, *shape) / 3
     for statistic in (

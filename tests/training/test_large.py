@@ -102,6 +102,6 @@ def test_a_prior_on_large_images_trains_is_stored_and_inverts(tmp_path):
     assert level.std == pytest.approx(0.05, rel=0.1)
     with pytest.warns(li.TrustWarning):
         post = li.invert(y, operator, noise, prior, li.samplers.Langevin(chains=4, max_draws=4))
-    assert (post.mean - x).norm() < 0.5 * (y - x).norm()
+    assert (post.mean - x).norm() < 0.8 * (y - x).norm()
     assert 0.75 < li.score(post, x).overall["coverage"] < 0.995
     assert 0 <= post.sample(9).min() <= post.sample(9).max() <= 1

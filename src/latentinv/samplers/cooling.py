@@ -18,7 +18,7 @@ from latentinv.tensors import normal
 
 FRICTION = 0.8
 REFRESH = 4
-VISITS = 10
+VISITS = 40
 LONGEST = 0.5
 # For the sum over all directions of (step² curvature)². One direction alone is stable up to 16.
 STRAIN = 24.0
@@ -79,26 +79,42 @@ def cool(
     return chains, curvature
 
 
-def stretched(
+def corrected(
     target: Target, chains: Moving, scale: Tensor, generator: torch.Generator
 ) -> tuple[Moving, Tensor]:
-    """Lengthen the preconditioner's root `scale` along the few ridges that curvature cannot see.
+    """Correct the preconditioner's root `scale` in the few directions where it is far off.
 
-    They are the directions in which the chains spread further than so few draws would by chance.
+    The chains' spread shows ridges, and their forces show walls, that the curvature at a few
+    points misses. The geometric mean of the two accounts is exact for a Gaussian.
     """
     dim, power = scale.shape[-1], scale.new_ones(1, 1)
     for _ in range(2):
-        visited = []
-        for _ in range(VISITS):
-            chains = glide(target, chains, scale, power, 8, generator)
-            visited.append(chains.z[..., :dim])
-        z = torch.cat(visited, 1)
-        white = torch.linalg.solve(scale, (z - z.mean(1, keepdim=True)).mT)
-        axes, sizes, _ = torch.linalg.svd(white / z.shape[1] ** 0.5, full_matrices=False)
-        excess = (sizes.square() - (1 + (1.5 * dim / z.shape[1]) ** 0.5) ** 2).clamp(0, 30)
-        ridges = (scale @ axes * (excess / 2).sqrt()[:, None]).double()
-        scale = root(scale.double() @ scale.double().mT + ridges @ ridges.mT)
+        places, forces = [], []
+        for index in range(VISITS):
+            chains = glide(target, chains, scale, power, 2, generator)
+            forces.append((chains.gradient - chains.z)[..., :dim] @ scale)
+            places += [chains.z[..., :dim]] if index % 4 == 3 else []
+        z, force = torch.cat(places, 1), torch.cat(forces, 1)
+        spread = _spiked(torch.linalg.solve(scale, (z - z.mean(1, keepdim=True)).mT).mT)
+        # An unadjusted step can land deep in a wall.
+        stiffness = _spiked(force * (3 * dim**0.5 / force.norm(dim=2, keepdim=True)).clamp_max(1))
+        half = _square_root(stiffness)
+        outer = scale.double() @ half.inverse()
+        scale = root(outer @ _square_root(half @ spread @ half) @ outer.mT)
     return chains, scale
+
+
+def _spiked(white: Tensor) -> Tensor:
+    """The identity, plus what `white` (observation, point, latent) has beyond chance."""
+    _, count, dim = white.shape
+    values, axes = torch.linalg.eigh((white.mT @ white).double() / count)
+    excess = values - (1 + (1.5 * dim / count) ** 0.5) ** 2
+    return axes * (1 + excess.clamp_min(0))[:, None] @ axes.mT
+
+
+def _square_root(matrix: Tensor) -> Tensor:
+    values, axes = torch.linalg.eigh(matrix)
+    return axes * values.sqrt()[:, None] @ axes.mT
 
 
 def glide(

@@ -11,7 +11,7 @@ from latentinv.diagnostics.convergence import GROUPS
 from latentinv.errors import require_positive
 from latentinv.samplers.annealing import powers, survivors
 from latentinv.samplers.base import Record, Sampler
-from latentinv.samplers.cooling import cool, stretched
+from latentinv.samplers.cooling import cool, corrected
 from latentinv.samplers.descent import local_covariance, root
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.modes import Mixture, find_modes, jump
@@ -104,9 +104,9 @@ class Langevin(Sampler[KineticState]):
         ladder = self._ladder(target.blended(float(not fresh)).log_likelihood(z), fresh)
         chains, curvature = cool(target, z, ladder, self.cooling, fresh, generator)
         scale = root(local_covariance(curvature))
-        # A short run would not repay the search for ridges.
+        # A short run would not repay the correction.
         if self.max_draws >= 32:
-            chains, scale = stretched(target, chains, scale, generator)
+            chains, scale = corrected(target, chains, scale, generator)
         mean = chains.z[..., : target.guide.dim].mean(1, keepdim=True)
         modes = Mixture(z.new_ones(len(z), 1), mean, scale[:, None])
         step = 0.7 * chains.step.median(1).values

@@ -26,13 +26,13 @@ def block_solve(
 ) -> tuple[Tensor, Tensor, bool]:
     """X with X M = `right`, then X M itself, and whether all rows became `done`.
 
-    `guess` is roughly the inverse of M, and `done` gets X, the residuals, their guesses and
-    `right`. All rows share one search space, so that each large eigenvalue is paid for once.
+    `guess` is roughly the inverse of M, and `done` gets X, the residuals and `right`. All
+    rows share one search space, so that each large eigenvalue is paid for once.
     """
     x, residual = torch.zeros_like(right), right.clone()
-    directions = guessed = guess(residual)
+    directions = guess(residual)
     for _ in range(MOST_STEPS):
-        if done(x, residual, guessed, right).all():
+        if done(x, residual, right).all():
             return x, right - residual, True
         images = times(directions)
         mixing = orthonormaliser(directions, images)

@@ -174,8 +174,9 @@ class Iterative(Marginal):
         What they had outside the focus shows how to weigh others of their kind there.
         """
 
-        def done(x: Tensor, residual: Tensor, guess: Tensor, right: Tensor) -> Tensor:
-            return (residual * guess).sum(1) <= tolerance**2 * (x * right).sum(1)
+        def done(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
+            """S is at least the identity, so this bounds the error of x'right."""
+            return residual.square().sum(1) <= tolerance**2 * (x * right).sum(1)
 
         for part in directions.split(BLOCK):
             rest = part - part @ self._basis.T @ self._images
@@ -219,5 +220,5 @@ class Iterative(Marginal):
         return float(own + rest.mean()), float(rest.std() / len(rest) ** 0.5)
 
 
-def _in_noise(x: Tensor, residual: Tensor, guess: Tensor, right: Tensor) -> Tensor:
+def _in_noise(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
     return residual.square().mean(1) <= SOLVED**2
