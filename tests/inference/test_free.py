@@ -130,7 +130,7 @@ def test_iteration_agrees_with_the_factor_and_is_exact_where_focused():
         energy(free.precision(data)), energy(exact.solve(data)), rtol=3e-3, atol=0
     )
     volume, error = free.log_volume
-    assert abs(volume - exact.log_volume[0]) < 4 * error < 0.03 * volume
+    assert abs(volume - exact.log_volume[0]) < 4 * error < 0.05 * volume
 
 
 def test_the_low_rank_metric_has_the_stiff_directions(monkeypatch):

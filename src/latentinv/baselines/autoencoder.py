@@ -1,5 +1,6 @@
 """The best fit to the data over the latent of a plain autoencoder."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,8 @@ from latentinv.samplers.descent import best_mode
 
 STARTS = 12
 BLOCK = 32
+# A metric decodes an image for every latent.
+BLOCK_VALUES = 2**23
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,10 @@ def autoencoder(problem: Problem, trained: Autoencoder) -> Estimate:
         problem.gather(nearest)["z"],
         trained.codes.new_empty(len(problem.y), trained.codes.shape[1]),
     )
+    size = min(max(BLOCK_VALUES // (math.prod(problem.shape) * best.shape[1]), 1), BLOCK)
     for group in problem.groups:
         noise = problem.noise.of(problem.y, group[:1])
-        for index in group.split(BLOCK):
+        for index in group.split(size):
             y, operator = problem.y[index].float().nan_to_num(0), problem.operator.of(group[:1])
             likelihood = Likelihood(y, operator, noise, Affine(0, 1))
             target = LatentTarget(likelihood, decode, best.shape[1], log_weight=_no_prior)
