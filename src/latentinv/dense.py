@@ -1,6 +1,8 @@
 """Products with constant matrices, which are most of a sampler's work."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +17,23 @@ def fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Keep CUDA from rounding float32 to TF32, which would bias slopes and the Metropolis test."""
+    if not torch.cuda.is_available():
+        yield
+        return
+    switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
+    before = [switch.allow_tf32 for switch in switches]
+    try:
+        for switch in switches:
+            switch.allow_tf32 = False
+        yield
+    finally:
+        for switch, allowed in zip(switches, before, strict=True):
+            switch.allow_tf32 = allowed
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -27,6 +27,7 @@ GEOMETRY = (410.66, 553.74, 0.2, 0.148322)
         ("dataset.size=64 model.hidden=[64]", "MLP", 256),
         ("dataset=files dataset.path=large.npy", "Pyramid", 16),
         ("dataset=files dataset.path=small.npy", "MLP", 256),
+        ("checkpoint=large.ckpt", "Pyramid", 16),
         ("dataset=files dataset.path=absent.npy", "MLP", 256),
     ],
 )
@@ -34,6 +35,7 @@ def test_defaults_follow_the_size_of_the_images(overrides, networks, batch, tmp_
     monkeypatch.chdir(tmp_path)
     np.save("large.npy", np.zeros((30, 70, 60)))
     np.save("small.npy", np.zeros((30, 20, 60)))
+    torch.save({"format": 2, "vae": {}, "shape": (1, 70, 60)}, "large.ckpt")
     with initialize_config_dir(str(CONF), version_base="1.3"):
         values = resolved(compose("config", overrides.split()))
     assert values["model"]["_target_"].rpartition(".")[2] == networks
@@ -58,6 +60,8 @@ def scans(tmp_path_factory):
     )
     for name, truth in zip(("01a_full", "01b"), enlarged(discs, 512) > 0.5, strict=True):
         io.savemat(folder / f"htc2022_{name}_recon_fbp_seg.mat", {"reconFullFbpSeg": truth.numpy()})
+    for number in range(9):
+        (folder / f"htc2022_{number}_recon_fbp_seg.png").touch()
     return folder, discs
 
 

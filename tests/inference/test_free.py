@@ -12,8 +12,10 @@ from latentinv.dense import Decoder
 from latentinv.inference.free import target as free_target
 from latentinv.inference.free.marginal import Factored, Iterative
 from latentinv.inference.free.sensor import Sensor
+from latentinv.inference.free.solver import _GlobalCheck
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.kept import packed, unpacked
+from latentinv.inference.model import Model
 from latentinv.priors.covariance import fit_global, global_residual
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.structured import Explicit
@@ -221,3 +223,50 @@ def test_a_wide_latent_converges_to_the_closed_form():
     for algebra in "dense", "factored":
         post = li.invert(y.view(shape), operator, noise, prior, algebra=algebra)
         _check(post, mean.numpy(), covariance.diagonal().sqrt().numpy(), data.log_prob(y))
+
+
+class _Buffered(li.operators.LinearOperator):
+    def __init__(self, shape):
+        super().__init__(shape, (9,))
+        self.rows = nn.Buffer(torch.randn(9, int(np.prod(shape))))
+
+    def measure(self, x):
+        return x.flatten(1) @ self.rows.T
+
+
+@pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
+@pytest.mark.parametrize("algebra", FORMS)
+@pytest.mark.parametrize("kind", ["PCN", "TemperedPCN", "MALA"])
+def test_other_samplers_and_a_users_operator(trained, phantoms, algebra, kind):
+    x, operator, noise = (
+        phantoms.images("test")[:1],
+        _Buffered(trained.shape),
+        li.GaussianNoise(0.1),
+    )
+    sampler = getattr(li.samplers, kind)(chains=4, max_draws=4)
+    post = li.invert(
+        li.simulate(x, operator, noise), operator, noise, trained, sampler, algebra=algebra
+    )
+    assert (operator(post.mean) - operator(x)).abs().max() < 0.8
+
+
+def test_the_fit_check_without_examples_is_chi_squared_under_iteration():
+    shape, pixels = (1, 256, 256), 2**16
+    decoder, variances = _linear(shape, 2, 0.01).requires_grad_(False), 0.1 + torch.rand(pixels)
+    misfit = torch.randn(pixels)
+    y = (decoder.bias + misfit * (variances + 0.01).sqrt()).view(shape)
+    operator, prior = li.operators.Identity(shape), li.Prior(decoder, 2, shape, variances)
+    sensor = Sensor(y[None], operator, li.GaussianNoise(0.1), prior.units, CPU)
+    model = Model(prior, CPU)
+    check = _GlobalCheck(model, Iterative(sensor, model.residual, stream(0)), seed=0)
+    found = check._misfit(sensor.data(y[None]), torch.zeros(1, 2))
+    assert abs(found - misfit.square().sum()) < 0.1 * (2 * pixels) ** 0.5
+
+
+def test_nearly_singular_noise_keeps_its_volume():
+    lag = torch.arange(200.0).double()
+    covariance = (-((lag - lag[:, None]) / 6).square()).exp() + 1e-7 * torch.eye(200)
+    operator, noise = li.operators.Identity((1, 1, 200)), li.GaussianNoise(covariance=covariance)
+    sensor = Sensor(torch.zeros(1, 1, 1, 200), operator, noise, Affine(0, 1), CPU)
+    volume, _ = Factored(sensor, None, stream(0)).log_volume
+    assert volume == pytest.approx(float(covariance.logdet()) / 2, abs=0.01)

@@ -75,7 +75,7 @@ def test_a_grey_background_is_the_floor_unless_much_lies_below_it():
 
 
 def test_large_generated_images_do_not_depend_on_the_order_of_reading():
-    first, second = (li.data.Discs(size=64, count=40).images("train") for _ in range(2))
+    first, second = (li.data.Discs(size=96, count=40).images("train") for _ in range(2))
     order = torch.randperm(40)
     assert (first[order] == second[:][order]).all()
     solid = first[:].mean((1, 2, 3))

@@ -23,6 +23,7 @@ from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
 from latentinv.errors import InputError
 from latentinv.inference.scoring import simulate
+from latentinv.limits import check_dense
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.trained import TrainedPrior, load_prior
@@ -153,6 +154,12 @@ class Job:
         if isinstance(self.operator, LinearOperator) and isinstance(self.noise, GaussianNoise):
             return self.operator, self.noise
         raise InputError("this experiment needs a linear operator and Gaussian noise")
+
+    @property
+    def small_linear_gaussian(self) -> tuple[LinearOperator, GaussianNoise]:
+        """The same, for a study that needs the operator's matrix."""
+        check_dense(self.shape, self.operator.output_shape, "this experiment")
+        return self.linear_gaussian
 
     @cached_property
     def options(self) -> dict[str, Any]:

@@ -196,6 +196,8 @@ class Sampler(Choice, targets="samplers.PCN samplers.TemperedPCN"):
     max_draws: Annotated[int, Field(ge=4)]
     step_size: Positive | None
     anneal: bool
+    # An experiment may set it for the default sampler.
+    cooling: Count = Field(8, exclude=True)
 
 
 class Langevin(Sampler, targets="samplers.Langevin samplers.ULA samplers.MALA samplers.HMC"):

@@ -13,10 +13,13 @@ PYRAMID = "latentinv.priors.pyramid.Pyramid"
 _large = ContextVar("large", default=False)
 
 
+def _by_size(small: Any, large: Any) -> Any:
+    """Launchers pickle the resolvers, so this is no lambda."""
+    return large if _large.get() else small
+
+
 def register() -> None:
-    OmegaConf.register_new_resolver(
-        "by_size", lambda small, large: large if _large.get() else small, replace=True
-    )
+    OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
 
 
 def resolved(cfg: DictConfig) -> dict[str, Any]:
@@ -43,13 +46,18 @@ def _has_large_images(values: dict[str, Any]) -> bool:
     from latentinv.app.validation import validate
 
     try:
-        dataset = validate(values).dataset
+        config = validate(values)
+        if config.checkpoint:
+            from latentinv.priors.trained import stored_shape
+
+            return is_large(stored_shape(config.checkpoint))
+        dataset = config.dataset
         if (
             isinstance(size := dataset.arguments.get("size"), int)
             and dataset.target in dataset.known
         ):
             return is_large((1, size, size))
-        if not dataset.target or dataset.target.endswith("MNIST"):
+        if dataset.target.endswith("MNIST"):
             return False
         from latentinv.app.cache import remembered
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from latentinv.data.base import DataSet
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import require_positive
-from latentinv.limits import check_pixels, is_large
+from latentinv.limits import DENSE_PIXELS, check_pixels
 from latentinv.tensors import stream
 
 MOST_IMAGES = 30_000
@@ -18,8 +18,8 @@ MOST_BYTES = 2**29
 class Generated(DataSet):
     """`count` training images in [0, 1], and 2,000 each for validation and testing.
 
-    Every split has its own fixed random stream. Large images have 256 grey levels, are drawn when
-    first asked for, and by default are as many as half a gibibyte holds.
+    Every split has its own fixed random stream. Images of over 8,192 pixels have 256 grey levels,
+    are drawn when first asked for, and by default are as many as half a gibibyte holds.
     """
 
     value_range = (0.0, 1.0)
@@ -39,10 +39,12 @@ class Generated(DataSet):
         """The images (image, 1, size, size) for lots (image, *self.lots)."""
 
     def images(self, split: str) -> Images:
-        count, shape = self.count if split == "train" else 2000, (1, self.size, self.size)
+        count = self.count if split == "train" else 2000
         lots = torch.rand(count, *self.lots, generator=stream(0, self.name, split))
-        if not is_large(shape):
-            return torch.cat([self.draw(part) for part in lots.split(1000)])
+        if self.size**2 <= DENSE_PIXELS:
+            return torch.cat(
+                [self.draw(part) for part in lots.split(max(2**18 // self.size**2, 1))]
+            )
         label = f"{self.name} {self.size} {split} {count}"
         return Streamed(_OnDemand(self, lots), torch.arange(count), label)
 

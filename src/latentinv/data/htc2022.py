@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from latentinv.data.arrays import read_array
-from latentinv.data.formats import listed
 from latentinv.errors import InputError
 from latentinv.noise import GaussianNoise
 from latentinv.operators import FanBeam
@@ -98,7 +97,7 @@ def _files(path: str | Path, segmentations: bool) -> list[Path]:
     path = Path(path).expanduser()
     if not path.is_dir():
         return [path]
-    files = [file for file in listed(path, nested=False) if file.suffix.lower() == ".mat"]
+    files = sorted(path.glob("[!.]*.[mM][aA][tT]"))
     wanted = [f for f in files if ("_seg" in f.stem if segmentations else "_recon" not in f.stem)]
     if not wanted:
         raise InputError(f"{path} holds no {'segmentation' if segmentations else 'scan'} (.mat)")

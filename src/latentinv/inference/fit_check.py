@@ -25,7 +25,9 @@ class FitCheck(ABC):
     """The check for measurements of `size` values, against at most so many `examples`."""
 
     def __init__(self, model: Model, size: int, seed: int, examples: int | None) -> None:
-        self.model, self.size, self.seed, self.examples = model, size, seed, examples
+        self.model, self.size, self.seed = model, size, seed
+        self._examples = [part[:examples] for part in model.prior.unit_examples() or ()]
+        self.has_examples = bool(self._examples) and len(self._examples[0]) >= FEWEST_EXAMPLES
 
     @abstractmethod
     def target(self, y: Tensor) -> Target:
@@ -42,7 +44,7 @@ class FitCheck(ABC):
     def p_value(self, y: Tensor, draws: Draws, leftover: Tensor | float) -> Tensor:
         """How often a measurement of a real image fits as badly, (observation,)."""
         statistic = self._statistic(y, best_draws(draws)) + leftover
-        if self._reference is None:
+        if not self.has_examples:
             return model_p_value(statistic, self.size)
         return empirical_p_value(statistic, self._reference)
 
@@ -51,12 +53,9 @@ class FitCheck(ABC):
         return self._misfit(y, z) + z.square().sum(1)
 
     @cached_property
-    def _reference(self) -> Tensor | None:
+    def _reference(self) -> Tensor:
         """The sorted statistic of the prior's examples."""
-        examples = self.model.prior.unit_examples()
-        if examples is None or len(examples[0]) < FEWEST_EXAMPLES:
-            return None
-        images, z = (part[: self.examples].to(self.model.device) for part in examples)
+        images, z = (part.to(self.model.device) for part in self._examples)
         y, leftover = self._simulate(images, stream(self.seed, "fit", device=z.device))
         return (self._statistic(y, z) + leftover).sort().values
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.dense import full_float32
 from latentinv.errors import InputError
 from latentinv.inference.free.solver import FreeSolver
 from latentinv.inference.general import GeneralSolver
@@ -68,7 +69,7 @@ def invert(
     solver = _solver(y, operator, noise, model, sampler, seed, algebra)
     home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)
     stored: Parts = {}
-    with progress_bar("Inverting", len(y), progress, "image") as bar:
+    with full_float32(), progress_bar("Inverting", len(y), progress, "image") as bar:
         for group in alike(y, noise, own_rows(operator)):
             for rows in torch.arange(len(group)).split(solver.size):
                 index = group[rows]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, described
+from latentinv.limits import check_entries
 from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
 
 
@@ -102,7 +103,7 @@ class LinearOperator(ForwardMap):
     def forward(self, x: Array) -> Tensor:
         x = as_tensor(x)
         if not x.requires_grad or (
-            type(self).back_project is LinearOperator.back_project and self._in_torch
+            type(self).back_project is LinearOperator.back_project and self.in_torch
         ):
             return super().forward(x)
         return _batched(
@@ -114,16 +115,18 @@ class LinearOperator(ForwardMap):
 
         By default it comes from autograd, or from the matrix if `measure` is not in torch.
         """
-        if self._in_torch:
+        if self.in_torch:
             with torch.enable_grad():
                 x = y.new_zeros(len(y), *self.shape, requires_grad=True)
                 return torch.autograd.grad(self.measure(x).reshape(y.shape), x, y)[0]
         if self._transposed is None:
+            check_entries(self.shape, self.output_shape)
             self._transposed = self.dense()
         return y.flatten(1) @ self._transposed.to(y)
 
     @cached_property
-    def _in_torch(self) -> bool:
+    def in_torch(self) -> bool:
+        """Whether autograd can follow `measure`."""
         return _differentiable(self)
 
     def adjoint(self, y: Array) -> Tensor:

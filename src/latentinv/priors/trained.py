@@ -153,11 +153,21 @@ def _architecture(name: str) -> type[Networks]:
     return found
 
 
-def load_prior(path: str | Path) -> TrainedPrior:
-    """Open a `prior.ckpt`."""
-    content = load_plain(Path(path), "checkpoint", FORMAT)
+def _content(path: str | Path) -> dict[str, Any]:
+    content = load_plain(Path(path).expanduser(), "checkpoint", FORMAT)
     if "vae" not in content:
         raise InputError(f"{path} is not a latentinv checkpoint")
+    return content
+
+
+def stored_shape(path: str | Path) -> tuple[int, ...]:
+    """That of a checkpoint's images."""
+    return _content(path)["shape"]
+
+
+def load_prior(path: str | Path) -> TrainedPrior:
+    """Open a `prior.ckpt`."""
+    content = _content(path)
     shape, bounded = content["shape"], content["bounded"]
     architecture = _architecture(content["architecture"])
     with torch.random.fork_rng(devices=[]):

@@ -73,7 +73,7 @@ class PCN(Sampler[LadderState]):
 
     def _rungs(self, log_likelihood: Tensor, dim: int) -> Tensor:
         """The likelihood powers (observation, rung), given its values at draws from the prior."""
-        return torch.ones_like(log_likelihood[:, :1])
+        return torch.ones_like(log_likelihood[:, :1], dtype=torch.float32)
 
     def warm_up(
         self, target: Target, generator: torch.Generator, start: Tensor | None

@@ -1,11 +1,14 @@
 """A plain autoencoder with the prior's networks, for the baseline of that name."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from latentinv.baselines import Autoencoder
 from latentinv.data.streamed import Images
 from latentinv.keeping import Keeper
+from latentinv.priors.latent import StandardCodes
 from latentinv.priors.vae import VAE, Terms
 from latentinv.training.networks import Means, Recipe
 from latentinv.training.residual import encoded
@@ -16,6 +19,10 @@ CODES = 2000
 
 class _Plain(VAE):
     """No noise in the latent, and no prior on it."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.codes = StandardCodes()
 
     def terms(self, x: Tensor, white: Tensor) -> Terms:
         error = nn.functional.mse_loss(self.link(self.field(self.encode(x)[0])), x)

@@ -13,6 +13,7 @@ from latentinv.app.schema import Measured
 from latentinv.data.htc2022 import SIDE, Scan, model_error, read_scans, read_segmentations
 from latentinv.diagnostics.segmentation import enlarged, mcc, otsu, reliability
 from latentinv.errors import InputError
+from latentinv.inference.free.solver import require_room
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
@@ -34,9 +35,13 @@ DRAWS = 256
 def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
     """With a `span`, each scan gives an arc of so many degrees from each of `starts`."""
     scans, truths = _inputs(job, span, starts)
-    std, prior = job.config.noise.arguments.get("std"), job.prior
+    std = job.config.noise.arguments.get("std")
     if not isinstance(std, float | int):
         raise InputError("experiment=htc2022 needs noise=white, with noise.std in mm")
+    for scan in scans:
+        values = scan.reduced(job.shape[1], views(scan))[0].numel()
+        require_room(len(scans), math.prod(job.shape), values, 1, factored=True)
+    prior = job.prior
     if prior.shape != (1, prior.shape[1], prior.shape[1]) or prior.value_range != (0, 1):
         raise InputError("experiment=htc2022 needs a prior on square images in [0, 1], as discs")
     size, posteriors, others = prior.shape[1], [], []

@@ -95,7 +95,8 @@ def _checked_part(job: Job) -> range:
         raise InputError("noise.std=auto needs a linear operator")
     given_gaussian(job)
     part = shard_range(count, wanted.shard, wanted.shards)
-    rows, latents = y[0].numel(), job.config.model.latent_dim
+    rows = y[0].numel()
+    latents = job.prior.latent_dim if job.config.checkpoint else job.config.model.latent_dim
     matrices, draws = 8 * pixels * (pixels + rows), 200 * pixels + 2**18
     if is_large(job.shape):
         require_room(len(part), pixels, rows, latents, factored=False)

@@ -54,7 +54,7 @@ class _Counted(Target):
 @torch.no_grad()
 def run(job: Job, evaluations: int) -> dict[str, Any]:
     """Each sampler gets `evaluations` for each observation, warm-up included."""
-    (operator, noise), seed = job.linear_gaussian, job.config.seed
+    (operator, noise), seed = job.small_linear_gaussian, job.config.seed
     y, matrix = simulate(job.truth, operator, noise, seed), operator.dense()
     each = [Measurements(y[i], matrix, noise.of(y, i)) for i in torch.arange(len(y)).split(1)]
     target, chains = latent_posteriors(job.prior, each), job.options["sampler"].chains

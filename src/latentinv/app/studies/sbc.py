@@ -14,7 +14,7 @@ LEVEL = 0.01
 
 def run(job: Job, assumed_noise: float) -> dict[str, Any]:
     """`assumed_noise` scales the noise level that the inversion is told."""
-    (operator, noise), options = job.linear_gaussian, job.options
+    (operator, noise), options = job.small_linear_gaussian, job.options
     count = job.simulated.count
     ranks, posterior = sbc_ranks(
         operator,

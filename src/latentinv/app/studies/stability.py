@@ -29,7 +29,7 @@ class _Banana(nn.Module):
 @torch.no_grad()
 def run(job: Job, sizes: list[float]) -> dict[str, Any]:
     """Each θ of `sizes` is the norm of a change in the measurement, in units of the noise."""
-    truth, (operator, noise) = job.truth[:1].double(), job.linear_gaussian
+    truth, (operator, noise) = job.truth[:1].double(), job.small_linear_gaussian
     y, matrix = simulate(truth, operator, noise, job.config.seed).flatten(1), operator.dense()
     generator, root = (
         stream(job.config.seed, "stability"),

@@ -14,7 +14,7 @@ from latentinv.memory import chunk_size
 from latentinv.priors.structured import Covariance
 from latentinv.tensors import normal, stream
 
-# Past this typical size of the eigenvalues of S, float32 would lose the noise beside the residual.
+# Past this ratio of a typical eigenvalue of S to its least, float32 would lose the latter.
 SINGLE_PRECISION = 1e4
 PROBES = 128
 BLOCK = 128
@@ -41,7 +41,9 @@ class Marginal(ABC):
         probe = nn.functional.normalize(normal(self.like, generator, 1, sensor.size))
         self.stiffness = float(self.spread(probe).norm())
         """Roughly the root mean square of the eigenvalues of A C A'."""
-        self.like = self.like if self.stiffness < SINGLE_PRECISION else self.like.double()
+        least = 1.0 if sensor.root is None else float(sensor.root.diagonal().min()) ** 2
+        if (1 + self.stiffness) / least > SINGLE_PRECISION:
+            self.like = self.like.double()
 
     def chunked(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         """Each row passes through an image, and few of those fit the processor's cache."""

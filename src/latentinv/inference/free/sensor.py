@@ -27,25 +27,36 @@ class Sensor:
         units: Affine,
         device: torch.device,
     ) -> None:
-        self.operator, self.device = copy.deepcopy(operator).to(device), device
+        self.operator, self.device = operator, device
+        # An operator that is written in NumPy stays on the CPU.
+        self._place = device if device.type == "cpu" or operator.in_torch else torch.device("cpu")
+        self._copies: dict[torch.dtype, LinearOperator] = {}
         self.seen, factor = ~y.flatten().isnan().to(device), noise.factor(y.shape).to(device)
         std = factor.norm(dim=1) if noise.full else factor[0]
         self.root = factor / std[:, None] if noise.full else None
         self._weight, self._gain = self.seen / std, self.seen / std * units.scale
-        self._dark = self.operator(std.new_full(operator.shape, units.offset)).flatten()
+        self._dark = self._measured(std.new_full((1, *operator.shape), units.offset))
         self.size = len(std)
         self.log_normaliser = float(GaussianNoise(1).log_normaliser(std[self.seen][None]))
+
+    def _like(self, values: Tensor) -> LinearOperator:
+        if values.dtype not in self._copies:
+            self._copies[values.dtype] = copy.deepcopy(self.operator).to(self._place, values.dtype)
+        return self._copies[values.dtype]
+
+    def _measured(self, images: Tensor) -> Tensor:
+        return self._like(images)(images.to(self._place)).flatten(1).to(images)
 
     def data(self, y: Tensor) -> Tensor:
         """Measurements (observation, *output_shape) as data (observation, row), in float64."""
         return (y.to(self._dark).flatten(1).nan_to_num(0) - self._dark) * self._weight
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.operator(x.unflatten(1, self.operator.shape)).flatten(1) * self._gain.to(x)
+        return self._measured(x.unflatten(1, self.operator.shape)) * self._gain.to(x)
 
     def back(self, data: Tensor) -> Tensor:
         weighted = (data * self._gain.to(data)).unflatten(1, self.operator.output_shape)
-        return self.operator.adjoint(weighted).flatten(1)
+        return self._like(data).adjoint(weighted.to(self._place)).flatten(1).to(data)
 
     def noise(self, count: int, generator: torch.Generator, like: Tensor) -> Tensor:
         white = normal(like, generator, count, self.size) * self.seen

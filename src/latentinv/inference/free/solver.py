@@ -54,7 +54,10 @@ class _GlobalCheck(FitCheck):
         return FreeTarget(self.model.decode, self.model.prior.latent_dim, self.marginal, y)
 
     def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
-        return -2 * self.target(y).log_likelihood(z[:, None])[:, 0]
+        marginal, misfit = self.marginal, y.to(self.marginal.like) - self.target(y).measured(z)
+        # Examples calibrate any statistic, but only the exact one is chi-squared.
+        weights = marginal.precision(misfit) if self.has_examples else marginal.solve(misfit)
+        return (misfit * weights).sum(1, dtype=torch.float64)
 
     def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         sensor, like = self.marginal.sensor, self.marginal.like
@@ -222,7 +225,7 @@ def _errors(target: FreeTarget, draws: Draws) -> Tensor:
 
 def _bytes(rows: int) -> int:
     """What forming S takes at most, with its eigenvectors for annealing."""
-    return 40 * rows**2
+    return 48 * rows**2
 
 
 def stored_bytes(pixels: int, latent_dim: int) -> int:
