@@ -1,6 +1,6 @@
 _target_: latentinv.samplers.MALA
 chains: ${by_size:32,16}
-max_draws: ${by_size:2048,384}
+max_draws: ${by_size:2048,1024}
 step_size: null
 anneal: true
 cooling: 8

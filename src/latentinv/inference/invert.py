@@ -30,7 +30,7 @@ from latentinv.tensors import Array, inference_device
 
 ALGEBRAS = ("auto", "dense", "factored", "iterative")
 GENERAL = "non-linear maps and noise that is not Gaussian"
-LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 384}
+LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
 
 
 class TrustWarning(UserWarning):

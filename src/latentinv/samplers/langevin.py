@@ -11,7 +11,7 @@ from latentinv.diagnostics.convergence import GROUPS
 from latentinv.errors import require_positive
 from latentinv.samplers.annealing import powers, survivors
 from latentinv.samplers.base import Record, Sampler
-from latentinv.samplers.cooling import cool, corrected
+from latentinv.samplers.cooling import Moving, cool, corrected
 from latentinv.samplers.descent import local_covariance, root
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.modes import Mixture, find_modes, jump
@@ -103,12 +103,16 @@ class Langevin(Sampler[KineticState]):
         """The warm-up of a wide target."""
         ladder = self._ladder(target.blended(float(not fresh)).log_likelihood(z), fresh)
         chains, curvature = cool(target, z, ladder, self.cooling, fresh, generator)
-        scale = root(local_covariance(curvature))
+        return self._polished(target, chains, root(local_covariance(curvature)), generator)
+
+    def _polished(
+        self, target: Target, chains: Moving, scale: Tensor, generator: torch.Generator
+    ) -> KineticState:
         # A short run would not repay the correction.
         if self.max_draws >= 32:
             chains, scale = corrected(target, chains, scale, generator)
         mean = chains.z[..., : target.guide.dim].mean(1, keepdim=True)
-        modes = Mixture(z.new_ones(len(z), 1), mean, scale[:, None])
+        modes = Mixture(mean.new_ones(len(mean), 1), mean, scale[:, None])
         step = 0.7 * chains.step.median(1).values
         state = self._state(target, chains.z, scale, step, modes, generator)
         return self._stepped(self._tune(target, state, min(self.max_draws, 8), generator)[0])
@@ -121,6 +125,9 @@ class Langevin(Sampler[KineticState]):
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
     ) -> KineticState:
+        if target.wide:
+            chains = Moving.at(target, state.point.z, generator)
+            return self._polished(target, chains, state.scale, generator)
         dim = target.guide.dim
         # A light mode that was found before stays known, even while no chain is in it.
         seen = torch.cat([state.point.z[..., :dim], state.modes.mean], 1)

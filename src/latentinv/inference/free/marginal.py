@@ -155,10 +155,12 @@ class Iterative(Marginal):
 
     def _guess(self, misfit: Tensor, weight: float = 1.0) -> Tensor:
         """S⁻¹ within the focus, and `weight` times the stand-in's inverse on what is left."""
-        along = misfit @ self._basis.T
-        rest = misfit.addmm(along, self._images, alpha=-1)
-        rest = self._unit * self._filtered(rest * self._unit, weight / self._power)
-        return rest.addmm(along - rest @ self._images.T, self._basis)
+        if not len(self._basis):
+            return self._unit * self._filtered(misfit * self._unit, 1 / self._power)
+        along = product(misfit, self._basis)
+        rest = (misfit - product(along, self._transposed[1])) * self._unit
+        rest = self._unit * self._filtered(rest, weight / self._power)
+        return rest + product(along - product(rest, self._images), self._transposed[0])
 
     def precision(self, misfit: Tensor) -> Tensor:
         return misfit if self.covariance is None else self._guess(misfit, self._weight)
@@ -191,6 +193,7 @@ class Iterative(Marginal):
             basis, images = torch.cat([self._basis, found]), torch.cat([self._images, images])
             mixing = orthonormaliser(basis, images)
             self._basis, self._images = mixing @ basis, mixing @ images
+            self._transposed = self._basis.T.contiguous(), self._images.T.contiguous()
 
     def solve(self, misfit: Tensor) -> Tensor:
         if self.exact:

@@ -235,7 +235,7 @@ def stored_bytes(pixels: int, latent_dim: int) -> int:
 
 def require_room(count: int, pixels: int, rows: int, latent_dim: int, factored: bool) -> None:
     """Refuse `count` observations whose results and working memory cannot fit."""
-    algebra = _bytes(rows) if factored else 4 * rows * (6 * latent_dim + 12 * BLOCK)
+    algebra = _bytes(rows) if factored else 4 * rows * (8 * latent_dim + 24 * BLOCK)
     working = 2**29 + 20 * draw_count(pixels) * pixels + algebra + 200 * latent_dim**2
     subject = f"{count} observations with {rows} values each, of images with {pixels} values,"
     require_memory(working + count * stored_bytes(pixels, latent_dim), torch.device("cpu"), subject)

@@ -27,7 +27,9 @@ class FreeTarget(Target):
     ) -> None:
         super().__init__(len(data), dim, data.device)
         self.decode, self.marginal, self.data = decode, marginal, data.to(marginal.like)
-        self.sensor, self._chunk = marginal.sensor, chunk_size(marginal.pixels, data.device)
+        # Each chunk reads all of a large S⁻¹, so it may outgrow the processor's cache.
+        snug, roomy = (chunk_size(max(marginal.pixels // n, 1), data.device) for n in (1, 8))
+        self.sensor, self._chunk = marginal.sensor, max(snug, min(roomy, 16))
         self.precision = marginal.precision if power > 1 - 1e-6 else marginal.blended(power)
 
     def blended(self, power: float) -> "FreeTarget":
