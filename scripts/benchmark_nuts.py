@@ -67,8 +67,9 @@ def main():
     prior = li.load_prior(args.checkpoint).with_covariance("global")
     operator, noise = suite(prior.shape)["blur"]
     y = li.simulate(images(args.dataset, args.root, "test")[: args.count], operator, noise)
-    model = Model(prior, Measurements(y, operator.dense(), noise), torch.device("cpu"))
-    problem = GlobalPass(model, next(model.groups()), seed=0)
+    model = Model(prior, torch.device("cpu"))
+    group = model.group(Measurements.of(y, operator, noise), torch.arange(len(y)))
+    problem = GlobalPass(model, group, seed=0)
     target = problem.target(problem.group.problem.data)
     data = jnp.asarray(target.data.float().numpy())
     log_density = jax_log_density(prior, problem.rows)

@@ -32,6 +32,7 @@ def main():
     arguments.add_argument("--priors", nargs="+", choices=kinds, default=kinds)
     arguments.add_argument("--noise-factor", type=float, default=1.0)
     arguments.add_argument("--unseen", action="store_true", help=unseen.__doc__)
+    arguments.add_argument("--algebra", default="auto")
     arguments.add_argument("--split", choices=["test", "validation"], default="test")
     args = arguments.parse_args()
     prior = li.load_prior(args.checkpoint)
@@ -43,7 +44,7 @@ def main():
         chosen = prior.with_covariance(None if kind == "manifold" else kind)
         for name, problem in problems.items():
             start = time.perf_counter()
-            post = solve(x, *problem, chosen)
+            post = solve(x, *problem, chosen, algebra=args.algebra)
             seconds, found = time.perf_counter() - start, li.score(post, x).overall
             scores = [format(found[key], style) for key, style in columns.items()]
             counts = f"{post.converged.sum()}/{len(x)}", int(post.misfit.sum())

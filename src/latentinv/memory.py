@@ -40,7 +40,7 @@ def require_memory(size: int, device: torch.device, subject: str) -> None:
 
 def chunk_size(values: int, device: torch.device) -> int:
     """How many items of so many values to work on at once."""
-    return max((2**19 if device.type == "cpu" else capacity(device) // 2**10) // values, 1)
+    return max((capacity(device) // 2**10 if device.type == "cuda" else 2**19) // values, 1)
 
 
 @cache

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,23 @@ class View(NamedTuple):
         """The pixel of the image that each of this view's pixels shows, (pixel,)."""
         x = torch.arange(height * width, dtype=torch.int32).view(height, width).rot90(-self.turns)
         return (x.flip(1) if self.mirrored else x).flatten()
+
+
+class _Stack(nn.Module):
+    """Flat images (pixel, batch) in several `views`, side by side: (pixel, view * batch)."""
+
+    def __init__(self, views: Sequence[View], height: int, width: int) -> None:
+        super().__init__()
+        sources = torch.stack([view.sources(height, width) for view in views], 1)
+        self.sources = nn.Buffer(sources.flatten())
+        self.places = nn.Buffer((sources.argsort(0) * len(views) + torch.arange(len(views))).int())
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.index_select(0, self.sources.to(images.device)).view(len(images), -1)
+
+    def transposed(self, stacked: Tensor) -> Tensor:
+        places = self.places.to(stacked.device)
+        return nn.functional.embedding_bag(places, stacked.view(places.numel(), -1), mode="sum")
 
 
 class _Sparse(NamedTuple):
@@ -107,11 +124,11 @@ class Projection(LinearOperator):
             for views, own in bases.items()
             for start in range(0, len(own), size)
         ]
-        self._shuffles = {views: _shuffle(views, height, width) for views in bases}
+        self._stacks = nn.ModuleDict({str(views): _Stack(views, height, width) for views in bases})
         made = [(base, view) for own, views in self._blocks for base in own for view in views]
         places = {pair: place for place, pair in enumerate(made)}
-        self._places = torch.tensor([places[pair] for pair in wanted])
-        self._mirrored = torch.tensor([view.mirrored for _, view in wanted])[:, None]
+        self._places = nn.Buffer(torch.tensor([places[pair] for pair in wanted]))
+        self._mirrored = nn.Buffer(torch.tensor([view.mirrored for _, view in wanted])[:, None])
 
     @abstractmethod
     def shadows(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Shadows:
@@ -120,8 +137,7 @@ class Projection(LinearOperator):
     def measure(self, x: Tensor) -> Tensor:
         images, parts = x.flatten(0, 1).flatten(1).T.contiguous(), []
         for matrix, views, count in self._matrices(x, transposed=False):
-            stacked = images.index_select(0, self._shuffles[views][0].to(x.device))
-            rays = matrix @ stacked.view(len(images), -1)
+            rays = matrix @ self._stack(views)(images)
             rays = rays.view(count, -1, len(views), images.shape[1])
             parts.append(rays.permute(3, 0, 2, 1).flatten(1, 2))
         y = torch.cat(parts, 1)[:, self._places.to(x.device)]
@@ -140,10 +156,11 @@ class Projection(LinearOperator):
             rays = (
                 part.unflatten(1, (count, -1)).permute(1, 3, 2, 0).reshape(-1, len(views) * len(y))
             )
-            stacked = (matrix @ rays.contiguous()).view(-1, len(y))
-            places = self._shuffles[views][1].to(y.device)
-            total += nn.functional.embedding_bag(places, stacked, mode="sum")
+            total += self._stack(views).transposed(matrix @ rays.contiguous())
         return total.T.reshape(-1, *self.shape)
+
+    def _stack(self, views: tuple[View, ...]) -> _Stack:
+        return cast(_Stack, self._stacks[str(views)])
 
     def _unmirrored(self, y: Tensor) -> Tensor:
         return y.flip(2).where(self._mirrored.to(y.device), y)
@@ -185,12 +202,6 @@ class Projection(LinearOperator):
         pixel = torch.arange(len(up), dtype=torch.int32).repeat_interleave(count)
         count = ray.bincount(minlength=detectors * len(bases))
         return _Sparse(pixel[order], (count.cumsum(0) - count).int(), value[order])
-
-
-def _shuffle(views: Sequence[View], height: int, width: int) -> tuple[Tensor, Tensor]:
-    """The pixels (pixel * view,) that stack the `views`, and each pixel's places (pixel, view)."""
-    sources = torch.stack([view.sources(height, width) for view in views], 1)
-    return sources.flatten(), (sources.argsort(0) * len(views) + torch.arange(len(views))).int()
 
 
 def _shares(shadows: Shadows, detectors: int) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,66 @@
+"""Trajectories on another device. Meta tensors have no values, so reading one back fails."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import latentinv as li
+from latentinv.dense import Decoder
+from latentinv.inference.free.target import FreeTarget
+from latentinv.inference.target import WhitenedTarget
+from latentinv.priors.pyramid import Pyramid
+from latentinv.samplers.cooling import Moving, glide
+from latentinv.samplers.kinetic import trajectory
+from latentinv.samplers.target import Point
+
+META, SHAPE, LATENT = torch.device("meta"), (1, 16, 16), 8
+
+
+def _target(form):
+    decode = Decoder(Pyramid(SHAPE, LATENT).decoder, META)
+    if form == "dense":
+        rows, data = torch.empty(2, 9, 256, device=META), torch.empty(2, 9, device=META)
+        return WhitenedTarget(decode, LATENT, rows, data)
+    operator = form.to(META)
+    sensor = SimpleNamespace(
+        forward=lambda x: operator(x.view(-1, *SHAPE)).flatten(1),
+        back=lambda y: operator.adjoint(y.view(-1, *operator.output_shape)).flatten(1),
+    )
+    data = torch.empty(2, torch.Size(operator.output_shape).numel(), device=META)
+    marginal = SimpleNamespace(sensor=sensor, like=data, pixels=256, precision=lambda e: e)
+    return FreeTarget(decode, LATENT, marginal, data)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "dense",
+        li.operators.Tomography(SHAPE, 5),
+        li.operators.Blur(SHAPE, 1.0),
+        li.operators.Subsampling(SHAPE),
+    ],
+    ids=lambda form: type(form).__name__,
+)
+@torch.no_grad()
+def test_a_trajectory_never_leaves_its_device(form):
+    target, generator = _target(form), torch.Generator()
+    z, scale = torch.empty(2, 4, LATENT, device=META), torch.empty(2, LATENT, LATENT, device=META)
+    start = Point.at(target, z)
+    point, chance = trajectory(target, start, scale, z[..., 0], 3, 0.3, generator, rough=True)
+    chains = glide(target, Moving.at(target, z, generator), scale, z[:, :1, 0], 2, generator)
+    assert point.z.device == chance.device == chains.z.device == META
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("algebra", ["factored", "iterative"])
+def test_matrix_free_algebra_on_cuda_agrees_with_the_cpu(trained, phantoms, algebra):
+    operator, noise = li.operators.Tomography(trained.shape, 5), li.GaussianNoise(0.1)
+    y = li.simulate(phantoms.images("test")[:2], operator, noise)
+    here, there = (
+        li.invert(y, operator, noise, trained, accelerator=name, algebra=algebra)
+        for name in ("cpu", "gpu")
+    )
+    assert there.converged.all()
+    assert (there.mean - here.mean).norm() < 0.25 * here.std.norm()
