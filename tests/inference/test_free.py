@@ -10,9 +10,9 @@ import latentinv as li
 from latentinv import memory
 from latentinv.dense import Decoder
 from latentinv.inference.free import target as free_target
+from latentinv.inference.free.check import GlobalCheck
 from latentinv.inference.free.marginal import Factored, Iterative
 from latentinv.inference.free.sensor import Sensor
-from latentinv.inference.free.solver import _GlobalCheck
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.kept import packed, unpacked
 from latentinv.inference.model import Model
@@ -258,7 +258,7 @@ def test_the_fit_check_without_examples_is_chi_squared_under_iteration():
     operator, prior = li.operators.Identity(shape), li.Prior(decoder, 2, shape, variances)
     sensor = Sensor(y[None], operator, li.GaussianNoise(0.1), prior.units, CPU)
     model = Model(prior, CPU)
-    check = _GlobalCheck(model, Iterative(sensor, model.residual, stream(0)), seed=0)
+    check = GlobalCheck(model, Iterative(sensor, model.residual, stream(0)), seed=0)
     found = check._misfit(sensor.data(y[None]), torch.zeros(1, 2))
     assert abs(found - misfit.square().sum()) < 0.1 * (2 * pixels) ** 0.5
 

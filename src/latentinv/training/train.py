@@ -98,12 +98,7 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     module = recipe.trained(VAE)
     vae, held_out = module.vae, data.held_out.to(device)
     if isinstance(vae.codes, CorrelatedCodes):
-        some = torch.arange(min(len(data.training), 16 * settings.latent_dim)).split(32)
-        parts = (turned(data.training[own], settings.flips, settings.rotations) for own in some)
-        with torch.random.fork_rng():
-            torch.manual_seed(settings.seed)
-            codes = zip(*(encoded(vae, part.to(device)) for part in parts), strict=True)
-            vae.codes.refit(*map(torch.cat, codes))
+        _refit_codes(vae, vae.codes, recipe)
     generator = stream(settings.seed, "residual", device=device)
     encoding = Encoding(*encoded(vae, held_out), vae.field, vae.link, vae.bounded, vae.redundancy)
     with torch.random.fork_rng():
@@ -139,3 +134,14 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     )
     local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, means))
     return prior
+
+
+def _refit_codes(vae: VAE, codes: CorrelatedCodes, recipe: Recipe) -> None:
+    """On training images, turned as they were in training."""
+    settings, images = recipe.settings, recipe.data.training
+    some = torch.arange(min(len(images), 16 * settings.latent_dim)).split(32)
+    parts = (turned(images[own], settings.flips, settings.rotations) for own in some)
+    with torch.random.fork_rng():
+        torch.manual_seed(settings.seed)
+        found = zip(*(encoded(vae, part.to(recipe.device)) for part in parts), strict=True)
+        codes.refit(*map(torch.cat, found))

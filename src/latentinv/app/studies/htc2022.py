@@ -13,7 +13,7 @@ from latentinv.app.schema import Measured
 from latentinv.data.htc2022 import SIDE, Scan, model_error, read_scans, read_segmentations
 from latentinv.diagnostics.segmentation import enlarged, mcc, otsu, reliability
 from latentinv.errors import InputError
-from latentinv.inference.free.solver import require_room
+from latentinv.inference.free.room import require_room
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
@@ -45,15 +45,12 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
     if prior.shape != (1, prior.shape[1], prior.shape[1]) or prior.value_range != (0, 1):
         raise InputError("experiment=htc2022 needs a prior on square images in [0, 1], as discs")
     size, posteriors, others = prior.shape[1], [], []
+    options: dict[str, Any] = job.options | {"progress": False, "algebra": "factored"}
     with progress_bar("Inverting", len(scans), True, "scan") as bar:
         for number, scan in enumerate(scans):
             y, operator = scan.reduced(size, views(scan))
-            options: dict[str, Any] = job.options | {
-                "progress": False,
-                "resume": job.unfinished / str(number),
-            }
-            options |= {"algebra": "factored"}
-            found = invert(y, operator, model_error(y, operator, std), prior, **options)
+            noise, resume = model_error(y, operator, std), job.unfinished / str(number)
+            found = invert(y, operator, noise, prior, resume=resume, **options)
             posteriors.append(dataclasses.replace(found, names=(scan.name,)))
             others.append(_baselines(job, scan, size, std))
             bar.update()
@@ -71,10 +68,7 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
         metrics["baselines"] = {name: _scored(own) for name, own in scores.items()}
         ours = _scored(list(map(mcc, probability > 0.5, truths)))
         metrics["observations"] |= ours["observations"]
-        metrics["mcc"], metrics["htc2022"] = (
-            ours["mcc"],
-            reliability(probability, torch.stack(truths)),
-        )
+        metrics |= {"mcc": ours["mcc"], "htc2022": reliability(probability, torch.stack(truths))}
     for page, start in enumerate(range(0, len(scans), ROWS)):
         rows = slice(start, start + ROWS)
         shown = {name: images[rows] for name, images in baselines.items()}

@@ -13,7 +13,7 @@ from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.atomic import require_space
 from latentinv.errors import InputError
-from latentinv.inference.free.solver import require_room, stored_bytes
+from latentinv.inference.free.room import require_room, stored_bytes
 from latentinv.inference.invert import GENERAL, invert
 from latentinv.inference.noise_level import estimate_noise
 from latentinv.inference.posterior import Posterior

@@ -8,21 +8,16 @@ import torch
 from torch import Tensor
 
 from latentinv.inference.evidence import log_evidence
-from latentinv.inference.fit_check import FitCheck
-from latentinv.inference.free.marginal import (
-    BLOCK,
-    Factored,
-    Iterative,
-    Marginal,
-)
+from latentinv.inference.free.check import GlobalCheck
+from latentinv.inference.free.marginal import Iterative
 from latentinv.inference.free.residual import matched_residual
+from latentinv.inference.free.room import chosen_marginal, require_room
 from latentinv.inference.free.sensor import Sensor
-from latentinv.inference.free.summary import MOST_KEPT, draw_count, summarise
+from latentinv.inference.free.summary import summarise
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.model import Model
 from latentinv.inference.passes import thinned
 from latentinv.inference.solver import Parts, Solver, stacked
-from latentinv.memory import capacity, require_memory
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.structured import Covariance
@@ -31,38 +26,13 @@ from latentinv.samplers.descent import best_mode
 from latentinv.samplers.target import WIDE
 from latentinv.tensors import stream
 
-SMALL_ROWS = 4096
-MOST_ROWS = 16384
-STIFF = 100.0
 PILOT_CHAINS = 16
 PILOT_DRAWS = 4
 CHECKED_DRAWS = 32
-EXAMPLE_VALUES = 2**19
 REFOCUSINGS = 3
 FOCUSED_DRAWS = 64
 # For the spread of the log likelihood's error, as a share of the spread of the potential.
 DRIFT = 0.1
-
-
-class _GlobalCheck(FitCheck):
-    def __init__(self, model: Model, marginal: Marginal, seed: int) -> None:
-        examples = max(EXAMPLE_VALUES // model.pixels, 24)
-        super().__init__(model, int(marginal.sensor.seen.sum()), seed, examples)
-        self.marginal = marginal
-
-    def target(self, y: Tensor) -> FreeTarget:
-        return FreeTarget(self.model.decode, self.model.prior.latent_dim, self.marginal, y)
-
-    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
-        marginal, misfit = self.marginal, y.to(self.marginal.like) - self.target(y).measured(z)
-        # Examples calibrate any statistic, but only the exact one is chi-squared.
-        weights = marginal.precision(misfit) if self.has_examples else marginal.solve(misfit)
-        return (misfit * weights).sum(1, dtype=torch.float64)
-
-    def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        sensor, like = self.marginal.sensor, self.marginal.like
-        clean = self.marginal.chunked(sensor.forward, images.to(like))
-        return clean + sensor.noise(len(images), generator, like), like.new_zeros(())
 
 
 class FreeSolver(Solver):
@@ -84,28 +54,13 @@ class FreeSolver(Solver):
         super().__init__(model, sampler, seed)
         self.y, self.operator, self.noise = y, operator, noise
         self.algebra = "factored" if noise.full else algebra
-        self._ready: tuple[Tensor, _GlobalCheck] | None = None
+        self._ready: tuple[Tensor, GlobalCheck] | None = None
         rows, latents = y[0].numel(), model.prior.latent_dim
         require_room(len(y), model.pixels, rows, latents, self.algebra == "factored")
 
     @property
     def name(self) -> str:
         return self.algebra
-
-    def _marginal(
-        self, sensor: Sensor, covariance: Covariance | None, generator: torch.Generator, final: bool
-    ) -> Marginal:
-        """S is formed if it is small. A larger one is formed for the final draws, if iteration
-        would be slow and there is memory to spare."""
-        rows, auto = sensor.size, self.algebra == "auto" and covariance is not None
-        room = capacity(sensor.device) - 2**30
-        if self.algebra == "factored" or (auto and rows <= SMALL_ROWS and _bytes(rows) < room):
-            return Factored(sensor, covariance, generator)
-        free = Iterative(sensor, covariance, generator)
-        fits = rows <= MOST_ROWS and 2 * free.like.element_size() * rows**2 < room
-        if auto and final and fits and free.stiffness > STIFF:
-            return Factored(sensor, covariance, generator)
-        return free
 
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
         model = self.model
@@ -127,7 +82,7 @@ class FreeSolver(Solver):
                 if model.local is not None:
                     offset, covariance = matched_residual(model, thinned(pilot.z[0], 32))
                     data = data - sensor.forward(offset[None].double())
-                marginal = self._marginal(sensor, covariance, generator, final=True)
+                marginal = chosen_marginal(self.algebra, sensor, covariance, generator, final=True)
             target = FreeTarget(model.decode, target.dim, marginal, data)
             draws, parts["drift"] = self._focused(target, pilot, generator)
         if model.local is None:
@@ -140,14 +95,14 @@ class FreeSolver(Solver):
         parts["solved"] = torch.tensor([target.marginal.solved and steady])
         return parts | self.chains(draws, draws)
 
-    def _prepared(self, group: Tensor) -> _GlobalCheck:
+    def _prepared(self, group: Tensor) -> GlobalCheck:
         if self._ready is None or self._ready[0] is not group:
             model, one = self.model, group[:1]
             parts = self.y[one], self.operator.of(one), self.noise.of(self.y, one)
             sensor = Sensor(*parts, model.prior.units, model.device)
             generator = stream(self.seed, "marginal", device=model.device)
-            marginal = self._marginal(sensor, model.residual, generator, final=False)
-            self._ready = group, _GlobalCheck(model, marginal, self.seed)
+            marginal = chosen_marginal(self.algebra, sensor, model.residual, generator, final=False)
+            self._ready = group, GlobalCheck(model, marginal, self.seed)
         return self._ready[1]
 
     def _scout(self) -> Sampler[Any]:
@@ -192,12 +147,7 @@ class FreeSolver(Solver):
         with self.timed("summaries"):
             return draws, _errors(target, draws).std()[None].float()
 
-    def _evidence(
-        self,
-        target: FreeTarget,
-        draws: Draws,
-        generator: torch.Generator,
-    ) -> Parts:
+    def _evidence(self, target: FreeTarget, draws: Draws, generator: torch.Generator) -> Parts:
         """Bridge sampling, and then the step from the target's likelihood to the exact one.
 
         That step is a lower bound, by about half the variance of their difference.
@@ -221,21 +171,3 @@ def _errors(target: FreeTarget, draws: Draws) -> Tensor:
     weights = marginal.solve(torch.cat([centre, (misfit - centre) / size]))
     weights = weights[:1] + weights[1:] * size
     return (misfit * (marginal.precision(misfit) - weights)).sum(1, dtype=torch.float64) / 2
-
-
-def _bytes(rows: int) -> int:
-    """What forming S takes at most, with its eigenvectors for annealing."""
-    return 48 * rows**2
-
-
-def stored_bytes(pixels: int, latent_dim: int) -> int:
-    """What the results of one observation take."""
-    return (100 + min(draw_count(pixels), MOST_KEPT)) * pixels + 2**13 * latent_dim
-
-
-def require_room(count: int, pixels: int, rows: int, latent_dim: int, factored: bool) -> None:
-    """Refuse `count` observations whose results and working memory cannot fit."""
-    algebra = _bytes(rows) if factored else 4 * rows * (8 * latent_dim + 24 * BLOCK)
-    working = 2**29 + 20 * draw_count(pixels) * pixels + algebra + 200 * latent_dim**2
-    subject = f"{count} observations with {rows} values each, of images with {pixels} values,"
-    require_memory(working + count * stored_bytes(pixels, latent_dim), torch.device("cpu"), subject)

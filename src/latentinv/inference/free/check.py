@@ -1,0 +1,32 @@
+"""The check for a wrong prior, through the operator."""
+
+import torch
+from torch import Tensor
+
+from latentinv.inference.fit_check import FitCheck
+from latentinv.inference.free.marginal import Marginal
+from latentinv.inference.free.target import FreeTarget
+from latentinv.inference.model import Model
+
+EXAMPLE_VALUES = 2**19
+
+
+class GlobalCheck(FitCheck):
+    def __init__(self, model: Model, marginal: Marginal, seed: int) -> None:
+        examples = max(EXAMPLE_VALUES // model.pixels, 24)
+        super().__init__(model, int(marginal.sensor.seen.sum()), seed, examples)
+        self.marginal = marginal
+
+    def target(self, y: Tensor) -> FreeTarget:
+        return FreeTarget(self.model.decode, self.model.prior.latent_dim, self.marginal, y)
+
+    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
+        marginal, misfit = self.marginal, y.to(self.marginal.like) - self.target(y).measured(z)
+        # Examples calibrate any statistic, but only the exact one is chi-squared.
+        weights = marginal.precision(misfit) if self.has_examples else marginal.solve(misfit)
+        return (misfit * weights).sum(1, dtype=torch.float64)
+
+    def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        sensor, like = self.marginal.sensor, self.marginal.like
+        clean = self.marginal.chunked(sensor.forward, images.to(like))
+        return clean + sensor.noise(len(images), generator, like), like.new_zeros(())
