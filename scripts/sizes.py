@@ -1,7 +1,6 @@
 """Time and peak memory of one inversion of a phantom, at several sizes, through the command.
 
-Each size's prior is trained first, or found in the cache, and is not timed. Further arguments are
-overrides for the training.
+Each size's prior is trained first, or found in the cache, and is not timed.
 """
 
 import argparse
@@ -36,11 +35,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=int, default=[32, 64, 128, 256])
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    args, training = parser.parse_known_args()
+    parser.add_argument("--training", nargs="+", default=[], help="overrides for the training")
+    args = parser.parse_args()
     header("size", "problem", "seconds", "GiB", "converged", "PSNR", "coverage")
     for size in args.sizes:
         with tempfile.TemporaryDirectory() as home:
-            common = [f"dataset.size={size}", *training]
+            common = [f"dataset.size={size}", *args.training]
             run("latentinv-train", common, Path(home, "prior"))
             common += [
                 f"checkpoint={home}/prior/prior.ckpt",
