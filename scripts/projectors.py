@@ -5,8 +5,8 @@ import time
 import astra
 import numpy as np
 import torch
+from bench.scaling import seconds
 from problems import header, row
-from scaling import seconds
 
 import latentinv as li
 

@@ -3,13 +3,15 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 LARGE = 2**16
+USUAL_BATCH = 256
+# Sizes that vary are padded to multiples of this, which keeps oneDNN's store of kernels small.
+PADDING = 16
 
 
 def fast_bfloat16(device: torch.device) -> bool:
@@ -36,18 +38,54 @@ def full_float32() -> Iterator[None]:
             switch.allow_tf32 = allowed
 
 
-def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias` in the precision of `weight`, without a gradient.
+def _onednn(weight: Tensor) -> bool:
+    """On AMD processors oneDNN runs float32 at over twice the rate of torch's default BLAS."""
+    return weight.is_cpu and weight.dtype != torch.float64 and torch.backends.mkldnn.is_available()
 
-    On AMD processors oneDNN runs float32 at over twice the rate of torch's default BLAS. It keeps
-    a kernel for every shape that it sees, so this is not for shapes that change all the time.
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if _onednn(x):
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` in the precision of `weight`, without a gradient.
+
+    oneDNN keeps a kernel for every shape that it sees, so this is not for shapes that change all
+    the time.
     """
-    cast = x.to(weight.dtype)
-    if x.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        result = torch.ops.mkldnn._linear_pointwise(cast.contiguous(), weight, bias, "none", [], "")
-    else:
-        result = nn.functional.linear(cast, weight, bias)
-    return result.to(x.dtype)
+    return _linear(x.to(weight.dtype).contiguous(), weight, None).to(x.dtype)
+
+
+class Constant:
+    """A `product` with one `weight` many times over, which takes and gives `dtype`.
+
+    `weight` is (output, input), or (observation, output, input) for inputs (observation, ...).
+    """
+
+    def __init__(self, weight: Tensor, dtype: torch.dtype, bias: Tensor | None = None) -> None:
+        self.dtype, self._bias = dtype, None if bias is None else bias.to(dtype)
+        weights = weight.reshape(-1, *weight.shape[-2:]).to(dtype).contiguous()
+        self._weights: Tensor | list[Tensor] = weights
+        if _onednn(weights):
+            # oneDNN would otherwise rearrange them at every call.
+            pack = torch.ops.mkldnn._reorder_linear_weight
+            self._weights = [pack(own, USUAL_BATCH) for own in weights]
+
+    def subset(self, index: Tensor) -> "Constant":
+        other, own = copy.copy(self), self._weights
+        if len(own) > 1:
+            other._weights = own[index] if isinstance(own, Tensor) else [own[i] for i in index]
+        return other
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x, weights = x.to(self.dtype).contiguous(), self._weights
+        if len(weights) == 1:
+            return _linear(x, weights[0], self._bias)
+        if isinstance(weights, Tensor):
+            return x @ weights.mT
+        return torch.stack([_linear(*pair, None) for pair in zip(x, weights, strict=True)])
 
 
 def square_root(covariance: Tensor) -> Tensor:
@@ -57,83 +95,3 @@ def square_root(covariance: Tensor) -> Tensor:
         return factor
     values, vectors = torch.linalg.eigh(covariance)
     return vectors * values.clamp_min(0).sqrt()
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: "FrozenLinear") -> Tensor:
-        ctx.layer = layer
-        return product(x, layer.matrix, layer.shift)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return product(gradient, ctx.layer.transposed), None
-
-
-class FrozenLinear(nn.Linear):
-    """A linear layer that multiplies in `dtype`, and is differentiable in its input alone."""
-
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
-        super().__init__(layer.in_features, layer.out_features, device="meta")
-        self.weight, self.bias = layer.weight, layer.bias
-        self.matrix = layer.weight.to(dtype).contiguous()
-        self.transposed = self.matrix.T.contiguous()
-        self.shift = None if layer.bias is None else layer.bias.to(dtype)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return _Product.apply(x.reshape(-1, self.in_features), self).view(*x.shape[:-1], -1)
-
-
-class Spatial(nn.Sequential):
-    """Layers that work on channels-last images, in whatever type their convolutions give."""
-
-
-class _RoughConvolution(nn.Module):
-    """Wide convolutions run in bfloat16. A narrow one has too few inputs to average errors out."""
-
-    def __init__(self, layer: nn.Conv2d) -> None:
-        super().__init__()
-        self.layer = layer.to(torch.bfloat16 if layer.in_channels >= 16 else torch.float32)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layer(x.to(self.layer.weight.dtype))
-
-
-def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:
-    """A float32 copy of `module` for inference. If `rough`, large layers multiply in bfloat16."""
-    # Weight normalisation caches tensors with a graph, which deepcopy refuses.
-    cached = [v for part in module.modules() for v in vars(part).values() if isinstance(v, Tensor)]
-    holder = nn.Sequential(copy.deepcopy(module, {id(v): v.detach().clone() for v in cached})).to(
-        device, torch.float32
-    )
-    holder.eval().requires_grad_(False)
-    spatial = [part for part in holder.modules() if isinstance(part, Spatial)]
-    for network in spatial:
-        for parent in list(network.to(memory_format=torch.channels_last).modules()):  # type: ignore[call-overload]
-            for name, child in parent.named_children() if rough else ():
-                if isinstance(child, nn.Conv2d):
-                    setattr(parent, name, _RoughConvolution(child))
-    for parent in list(holder.modules()):
-        for name, child in parent.named_children():
-            if type(child) is nn.Linear and not (child._forward_hooks or child._forward_pre_hooks):
-                coarse = rough and child.weight.numel() >= LARGE
-                setattr(
-                    parent, name, FrozenLinear(child, torch.bfloat16 if coarse else torch.float32)
-                )
-    return holder[0]
-
-
-class Decoder:
-    """A frozen map from (..., latent) to (..., pixel), with a `rough` twin where that is faster."""
-
-    def __init__(self, module: nn.Module, device: torch.device, rough: bool = False) -> None:
-        self.module = frozen(module, device, rough)
-        self._source = module if not rough and fast_bfloat16(device) else None
-        self._device = device
-
-    @cached_property
-    def rough(self) -> "Decoder | None":
-        return None if self._source is None else Decoder(self._source, self._device, rough=True)
-
-    def __call__(self, z: Tensor) -> Tensor:
-        return self.module(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], -1)

@@ -6,13 +6,14 @@ import pytest
 import torch
 
 import latentinv as li
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.target import WhitenedTarget
 from latentinv.priors.pyramid import Pyramid
 from latentinv.samplers.cooling import Moving, glide
 from latentinv.samplers.kinetic import trajectory
-from latentinv.samplers.target import Point
+from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.target import Place
 
 META, SHAPE, LATENT = torch.device("meta"), (1, 16, 16), 8
 
@@ -21,7 +22,7 @@ def _target(form):
     decode = Decoder(Pyramid(SHAPE, LATENT).decoder, META)
     if form == "dense":
         rows, data = torch.empty(2, 9, 256, device=META), torch.empty(2, 9, device=META)
-        return WhitenedTarget(decode, LATENT, rows, data)
+        return WhitenedTarget(decode, LATENT, rows, data, rows[:, :1])
     operator = form.to(META)
     sensor = SimpleNamespace(
         forward=lambda x: operator(x.view(-1, *SHAPE)).flatten(1),
@@ -46,9 +47,9 @@ def _target(form):
 def test_a_trajectory_never_leaves_its_device(form):
     target, generator = _target(form), torch.Generator()
     z, scale = torch.empty(2, 4, LATENT, device=META), torch.empty(2, LATENT, LATENT, device=META)
-    start = Point.at(target, z)
-    point, chance = trajectory(target, start, scale, z[..., 0], 3, 0.3, generator, rough=True)
-    chains = glide(target, Moving.at(target, z, generator), scale, z[:, :1, 0], 2, generator)
+    start, modes = Place.at(target, z), Mixture(z[:, :2, 0], z[:, :2], torch.stack([scale] * 2, 1))
+    point, chance = trajectory(target, start, modes, z[..., 0], [2, 3], 0.3, generator, rough=True)
+    chains = glide(target, Moving.at(target, z, True, generator), scale, z[:, :1, 0], 2, generator)
     assert point.z.device == chance.device == chains.z.device == META
 
 

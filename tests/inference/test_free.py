@@ -8,7 +8,7 @@ from torch import nn
 
 import latentinv as li
 from latentinv import memory
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.inference.free import target as free_target
 from latentinv.inference.free.check import GlobalCheck
 from latentinv.inference.free.marginal import Factored, Iterative

@@ -5,10 +5,11 @@ import torch
 from torch import nn
 
 import latentinv as li
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.diagnostics.ranks import uniformity
+from latentinv.inference.features import NEGLIGIBLE, Features
 from latentinv.inference.sbc import sbc_ranks
-from latentinv.inference.target import NEGLIGIBLE, WhitenedTarget, informative_rows
+from latentinv.priors.vae import SoftClip
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 SHAPE = (1, 12, 12)
@@ -90,15 +91,17 @@ def test_calibration_without_a_truth_uses_the_priors_examples(trained):
         li.calibrate(IDENTITY, li.GaussianNoise(0.05), trained.without_examples())
 
 
-def test_dropped_rows_barely_change_the_likelihood_and_gradients_are_right():
+@pytest.mark.parametrize("end", [nn.Identity(), nn.Sigmoid(), SoftClip(), nn.Softsign()], ids=type)
+def test_dropped_rows_barely_change_the_likelihood_and_gradients_are_right(end):
     matrix = li.operators.Blur((1, 20, 20), sigma=2.0).dense() / 0.025
-    decoder = nn.Sequential(nn.Linear(4, 256), nn.SiLU(), nn.Linear(256, 400))
+    decoder = nn.Sequential(nn.Linear(4, 256), nn.SiLU(), nn.Linear(256, 400), end)
     z = torch.randn(1, 50, 4, requires_grad=True)
     images = decoder(z)[0].double()
     y = matrix @ images[0].detach() + torch.randn(400)
-    reach = float(images.detach().var(0).sum().sqrt())
-    rows, data = informative_rows(matrix.T @ matrix, y[None] @ matrix, reach)
-    target = WhitenedTarget(Decoder(decoder, torch.device("cpu")), 4, rows[None], data)
+    probes = z[0].detach()
+    features = Features(Decoder(decoder, torch.device("cpu"), probes), probes)
+    rows, data, origin = features.informative(matrix.T @ matrix, y @ matrix)
+    target = features.target([rows], [data - origin])
     value, gradient = target.value_and_gradient(z)
     exact = -(y - images @ matrix.T).square().sum(1) / 2
     assert len(rows) < 250

@@ -1,6 +1,7 @@
 """What a released version stored opens whole.
 
-`run-format-1` was written by 0.1.0, and `run-format-2` by 0.2.0.
+`run-format-1` was written by 0.1.0 and `run-format-2` by 0.2.0. `run-format-3`, with convolutional
+networks and no dense algebra, is by 0.3.0.
 """
 
 from pathlib import Path

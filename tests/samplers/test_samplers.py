@@ -6,7 +6,10 @@ import torch
 from latentinv.errors import InputError
 from latentinv.samplers import HMC, MALA, PCN, ULA, Langevin, Target, TemperedPCN
 from latentinv.samplers.kinetic import trajectory
-from latentinv.samplers.target import Point
+from latentinv.samplers.matching import matched
+from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.overdamped import euler
+from latentinv.samplers.target import Place, Point
 from latentinv.tensors import stream
 
 
@@ -34,20 +37,68 @@ def narrow(z):
     return -1.5 * (z - 1).square().sum(-1)
 
 
-@pytest.mark.parametrize(
-    ("steps", "friction", "rough"), [(1, 0, False), (4, 0, False), (4, 0.5, False), (3, 0.5, True)]
-)
-def test_large_steps_leave_exact_draws_exact(steps, friction, rough):
-    count, target, generator = 40_000, Crooked(narrow, 2), stream(0)
-    point = Point.at(target, 0.75 + 0.5 * torch.randn(1, count, 2), rough)
-    scale, step = torch.tensor([[[1.0, 0], [0.4, 0.7]]]), torch.full((1, count), 0.8)
+ASKEW = torch.tensor([[1.0, 0], [0.4, 0.7]])
+# Gaussians that fit badly: one, and two that overlap, so that chains keep changing between them.
+FRAMES = {
+    "one": Mixture(torch.ones(2, 1), torch.zeros(2, 1, 2), ASKEW.expand(2, 1, 2, 2)),
+    "two": Mixture(
+        torch.tensor([[0.3, 0.7]] * 2),
+        torch.tensor([[[0.3, 0.5], [1.2, 1.0]]] * 2),
+        torch.stack([ASKEW, 0.4 * torch.eye(2)]).expand(2, 2, 2, 2),
+    ),
+}
+
+
+def assert_still_exact(z, chance):
+    count = z.shape[1]
+    assert 0.2 < chance.mean() < 0.9
+    assert (z.mean(1) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(count)
+    assert (z.var(1) - 0.25).abs().max() < 4 * 0.25 * math.sqrt(2 / count)
+
+
+@pytest.mark.parametrize("frames", FRAMES)
+@pytest.mark.parametrize(("friction", "rough"), [(0, False), (0.5, False), (0.5, True)])
+def test_large_steps_leave_exact_draws_exact(frames, friction, rough):
+    target, generator, step = Crooked(narrow, 2, 2), stream(0), torch.full((2, 20_000), 0.8)
+    place = Place.at(target, 0.75 + 0.5 * torch.randn(2, 20_000, 2))
     for _ in range(10):
-        point, chance = trajectory(
-            target, point, scale, step, steps, friction, generator, rough=rough
+        place, chance = trajectory(
+            target, place, FRAMES[frames], step, [2, 4], friction, generator, rough
         )
-    assert 0.2 < chance.mean() < 0.85
-    assert (point.z.mean(1) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(count)
-    assert (point.z.var(1) - 0.25).abs().max() < 4 * 0.25 * math.sqrt(2 / count)
+    assert_still_exact(place.z, chance)
+
+
+def test_large_euler_steps_leave_exact_draws_exact():
+    target, generator, step = Copies(narrow, 2), stream(0), torch.full((1, 40_000), 0.8)
+    point = Point.at(target, 0.75 + 0.5 * torch.randn(1, 40_000, 2))
+    for _ in range(10):
+        point, chance = euler(target, point, ASKEW[None], step, True, generator)
+    assert_still_exact(point.z, chance)
+
+
+def test_a_gaussian_is_matched_from_few_points_that_lie_elsewhere():
+    z = 0.3 * torch.randn(2, 6, 2)
+    found = matched(FRAMES["one"], z, (0.75 - z) / 0.5**2, trust=0)
+    torch.testing.assert_close(found.scale[0, 0], 0.5 * torch.eye(2), atol=0.05, rtol=0)
+    torch.testing.assert_close(found.mean[0, 0], torch.full((2,), 0.75), atol=0.25, rtol=0)
+
+
+def test_a_gaussian_posterior_costs_two_gradients_for_an_all_but_independent_draw():
+    calls = []
+
+    class Counted(Copies):
+        def gradient(self, z, rough):
+            calls.append(z.shape[1])
+            return super().gradient(z, rough)
+
+    widths = torch.logspace(-2, 0, 32)
+    target, sampler = Counted(lambda z: -((z - 1) / widths).square().sum(-1) / 2, 32), Langevin()
+    sampler.warm_up(target, stream(0), None)
+    warm_up = sum(calls)
+    draws = sampler.run(target, stream(0))
+    assert warm_up < 5000
+    assert sum(calls) - 2 * warm_up == 2 * 2048
+    assert draws.ess > 1000
 
 
 @pytest.mark.parametrize("sampler", [Langevin(), HMC(), MALA(), PCN(), TemperedPCN()], ids=type)

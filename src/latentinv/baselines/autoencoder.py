@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.priors.vae import Affine
 from latentinv.samplers.descent import best_mode

@@ -1,10 +1,10 @@
 """The image given the latent and the measurement, when the residual is clipped to [0, 1]."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.special import ndtr
 
-from latentinv.dense import square_root
+from latentinv.dense import PADDING, product, square_root
 from latentinv.inference.censoring import Cavity, Sites, Tilted
 from latentinv.inference.conditional import Conditional, Moments
 from latentinv.inference.propagation import Joint, inverse
@@ -98,11 +98,16 @@ class CensoredConditional(Conditional):
         freedom = RESTORING_FREEDOM * spread.square()
         gram = self.matrix * freedom @ self.matrix.T
         gram.diagonal().add_(1)
-        solve, matrix = inverse(gram).float(), self.matrix.float()
-        back = (self.matrix * freedom).float()
+        spare = -len(freedom) % PADDING
+
+        def padded(values: Tensor) -> Tensor:
+            return nn.functional.pad(values.float(), (0, spare))
+
+        solve, matrix = inverse(gram).float().contiguous(), padded(self.matrix)
+        back = padded(self.matrix * freedom).T.contiguous()
         free, moved = (draws > self.saturation.edge[0]) & (draws < self.saturation.edge[1]), draws
         force = matrix.new_zeros(len(draws), len(matrix))
         for _ in range(RESTORING_STEPS):
-            force += ((moved - gaussian).float() @ matrix.T - force) @ solve
-            moved = (draws - free * (force @ back)).clamp(0, 1)
+            force += product(product(padded(moved - gaussian), matrix) - force, solve)
+            moved = (draws - free * product(force, back)[:, : len(freedom)]).clamp(0, 1)
         return moved

@@ -1,6 +1,7 @@
 """The image given the latent and the measurement, when the residual is Gaussian."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -39,6 +40,7 @@ class Marginalised:
         # With A R = U diag(s) V', S and the conditional covariance need no subtraction, which
         # keeps them right however small the noise is.
         left, values, right = torch.linalg.svd(matrix @ root)
+        self.manifold = covariance is None
         self.rank, axes = len(values), root @ right.T
         inflation = (1 + values.square()).sqrt()
         self.log_volume = float(inflation.log().sum())
@@ -48,6 +50,13 @@ class Marginalised:
         self.gain = (axes[:, : self.rank] * values / inflation).T
         axes[:, : self.rank] /= inflation
         self.root, self.variance = axes.float().contiguous(), axes.square().sum(1)
+
+    @cached_property
+    def kept(self) -> Tensor:
+        """How much of a change of the decoded image reaches the conditional mean."""
+        matrix = -self.gain.T @ self.rows[: self.rank]
+        matrix.diagonal().add_(1)
+        return matrix.float()
 
     def misfit(self, y: Tensor, decoded: Tensor) -> Tensor:
         """The whitened residual (..., row) of `y` (..., row) at `decoded` (..., pixel)."""
@@ -66,13 +75,18 @@ class GaussianConditional(Conditional):
         self.system, self.y, self.offset = system, y, offset
 
     def mean(self, decoded: Tensor) -> Tensor:
-        system, shifted = self.system, decoded.double() + self.offset
-        return shifted + system.misfit(self.y, shifted)[:, : system.rank] @ system.gain
+        """Around their own mean, images differ little enough for float32."""
+        system, centre = self.system, decoded.mean(0, keepdim=True)
+        if system.manifold:
+            return decoded.double() + self.offset
+        shifted = centre.double() + self.offset
+        shifted = shifted + system.misfit(self.y, shifted)[:, : system.rank] @ system.gain
+        return shifted + product(decoded - centre, system.kept)
 
     def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
         system, mean = self.system, self.mean(decoded)
         white = normal(system.root, generator, repeats, len(mean), system.root.shape[1])
-        draws = (mean + product(white, system.root)).flatten(0, 1)
+        draws = (mean + product(white, system.root)).flatten(0, 1) if repeats else mean[:0]
         return Moments(mean, system.variance.expand_as(mean), draws)
 
     def information(self) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,8 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import effective_size
 from latentinv.samplers.base import Draws
 from latentinv.samplers.descent import local_covariance
-from latentinv.samplers.modes import Mixture, find_modes
+from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.modes import find_modes
 from latentinv.samplers.target import Target, potential
 from latentinv.tensors import normal
 
@@ -33,7 +34,7 @@ def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tu
         leading = fitted[..., :dim].flatten(1, 2)
         proposal = modes.refit(leading, 4 * dim) if target.wide else modes.refit(leading, 1)
         proposal = proposal if target.wide else proposal.refit(leading, dim)
-        fresh = proposal.sample(2 * heights[0].numel(), generator)
+        fresh = proposal.sample(heights[0].numel(), generator)
         if dim < target.dim:
             further = normal(fresh, generator, *fresh.shape[:2], target.dim - dim)
             fresh = torch.cat([fresh, further], -1)

@@ -51,7 +51,7 @@ class GeneralSolver(Solver):
     ) -> None:
         super().__init__(model, sampler, seed)
         pixels = math.prod(model.prior.shape)
-        self.size = block_size(2**23 // pixels**2, MOST_IN_BLOCK)
+        self.size = block_size(2**23 // pixels**2, MOST_IN_BLOCK, model.device)
         self.kept = max(KEPT_VALUES // pixels, 256)
         self.y, self.operator, self.noise = y, operator, noise
         self._group: Tensor | None = None
@@ -82,9 +82,10 @@ class GeneralSolver(Solver):
         target = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=weight)
         draws = self.sample(target, generator)
         found = self._evidence(target, likelihood, draws, generator)
-        with self.timed("summaries"):
+        with self.timed("map"):
             peaked = LatentTarget(likelihood, model.decode, prior.latent_dim, log_weight=height)
             mode = best_mode(peaked, draws.z, draws.potential)
+        with self.timed("summaries"):
             images = [self._summary(model.decode(z.flatten(0, 1))) for z in draws.z]
         with self.timed("fit_check"):
             if isinstance(prior, DensityPrior):
@@ -119,10 +120,11 @@ class GeneralSolver(Solver):
             start = pilot.z[:, :, -4:]
             w = normal(start, generator, *start.shape[:3], target.dim - dim)
         draws = self.sample(target, generator, start=torch.cat([start, w], -1))
-        with self.timed("summaries"):
+        with self.timed("map"):
             modes = best_mode(guide, draws.z[..., :dim], draws.potential)
             pairs = zip(conditionals, modes, strict=True)
             parts["map"] = torch.stack([conditional_mean(model, *one, generator) for one in pairs])
+        with self.timed("summaries"):
             x = target.images(draws.z.flatten(1, 2))[0]
             parts |= stacked([self._summary(own) for own in x])
         if model.local is None:

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from latentinv.dense import Decoder, square_root
+from latentinv.decoding import Decoder
+from latentinv.dense import square_root
 from latentinv.inference.censored import CensoredConditional
 from latentinv.inference.conditional import Conditional
 from latentinv.inference.likelihood import Likelihood

@@ -14,6 +14,7 @@ from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import summarise
 from latentinv.samplers import Sampler
 from latentinv.samplers.descent import best_mode
+from latentinv.threads import each
 
 MOST_IN_BLOCK = 16
 
@@ -24,9 +25,8 @@ class LinearSolver(Solver):
     ) -> None:
         super().__init__(model, sampler, seed)
         pixels = math.prod(model.prior.shape)
-        self.size = block_size(
-            2**24 // pixels**2 if model.local else 2**17 // pixels, MOST_IN_BLOCK
-        )
+        room = 2**24 // pixels**2 if model.local else 2**17 // pixels
+        self.size = block_size(room, MOST_IN_BLOCK, model.device)
         self.measurements = measurements
         self._ready: tuple[Tensor, GlobalPass] | None = None
 
@@ -54,8 +54,12 @@ class LinearSolver(Solver):
                 localities, conditionals, target = local_pass(model, members, pilot, generator)
             parts |= stacked([vars(locality) for locality in localities])
             draws = self.sample(target, generator, start=pilot.z)
-        with self.timed("summaries"):
+        with self.timed("map"):
             modes = best_mode(target, draws.z, draws.potential)
-            each = zip(conditionals, draws.z, modes, strict=True)
-            parts |= stacked([summarise(model, *one, generator) for one in each])
+        with self.timed("summaries"):
+
+            def summary(number: int, own: torch.Generator) -> Parts:
+                return summarise(model, conditionals[number], draws.z[number], modes[number], own)
+
+            parts |= stacked(each(summary, range(len(rows)), generator))
         return parts | self.chains(draws, pilot)

@@ -18,6 +18,7 @@ NETWORK_DRAWS = 64
 # departure is this small beside the noise.
 UNLIKELY = 1e-4
 UNNOTICED = 0.01
+FAINT = 0.01
 # Pixels that are all but known would otherwise count as exact, and lend that certainty to others
 # when noise is low. This is a share of the residual's typical size.
 SITE_FLOOR = 0.06
@@ -56,8 +57,7 @@ class Locality:
         if not local.bounded:
             return GaussianConditional(Marginalised(matrix, covariance), y, offset)
         return CensoredConditional(
-            matrix[:, active],
-            y - matrix @ resting,
+            *_of_active(matrix, y, active, resting),
             offset,
             scales.square().sum(0).double(),
             active,
@@ -69,6 +69,16 @@ class Locality:
 
 def _covariance(local: LocalResidual, scales: Tensor, active: Tensor) -> Tensor:
     return local.covariance(scales[:, active].double(), active.nonzero()[:, 0])
+
+
+def _of_active(matrix: Tensor, y: Tensor, active: Tensor, resting: Tensor) -> tuple[Tensor, Tensor]:
+    """The measurement of the active pixels, without the rows too faint to tell anything of them.
+
+    The rows are orthogonal, and the pixels lie within [0, 1].
+    """
+    sizes = matrix.norm(dim=1)
+    telling = (sizes > FAINT) | (sizes == sizes.max())
+    return matrix[telling][:, active], (y - matrix @ resting)[telling]
 
 
 def localise(
@@ -97,8 +107,7 @@ def localise(
         centres = centres[:, active]
         mean, covariance = _latent_part(z.double(), centres)
         found, settled = propagate(
-            matrix[:, active],
-            y - matrix @ resting,
+            *_of_active(matrix, y, active, resting),
             mean,
             covariance + _covariance(local, scales, active),
             guess=(centres.mean(0), centres.var(0) + spread[active].square()),

@@ -9,10 +9,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.errors import InputError
 from latentinv.inference.censored import CensoredConditional
 from latentinv.inference.conditional import GaussianConditional, Marginalised
+from latentinv.inference.features import Features
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements, Whitened
 from latentinv.priors.prior import Prior
@@ -33,12 +34,12 @@ class Model:
 
     def __init__(self, prior: Prior, device: torch.device) -> None:
         self.prior, self.device, self.pixels = prior, device, math.prod(prior.shape)
-        self.decode = Decoder(prior.unit_decoder(), device)
-        self.field = self.decode if prior.local is None else Decoder(prior.unit_field(), device)
-        """What the final conditional sees: with the local residual, the unclipped decoder."""
-        self.local = None if prior.local is None else copy.deepcopy(prior.local).to(device)
         like = torch.empty(0, dtype=torch.float32, device=device)
         z = normal(like, stream(0, "reach", device=device), 64, prior.latent_dim)
+        self.decode = Decoder(prior.unit_decoder(), device, z)
+        self.field = self.decode if prior.local is None else Decoder(prior.unit_field(), device, z)
+        """What the final conditional sees: with the local residual, the unclipped decoder."""
+        self.local = None if prior.local is None else copy.deepcopy(prior.local).to(device)
         decoded, pixels = self.decode.module(z[:2]), self.pixels
         squeezed = [
             [side for side in shape if side > 1] for shape in (decoded.shape[1:], prior.shape)
@@ -51,9 +52,12 @@ class Model:
         self._probes = z
 
     @cached_property
-    def reach(self) -> float:
-        """How far decoded images lie from their mean, as a Euclidean distance."""
-        return float(self.field(self._probes).nan_to_num(0, 0, 0).var(0).sum().sqrt())
+    def decoded_features(self) -> Features:
+        return Features(self.decode, self._probes)
+
+    @cached_property
+    def field_features(self) -> Features:
+        return Features(self.field, self._probes)
 
     @cached_property
     def differentiable(self) -> bool:

@@ -9,10 +9,11 @@ from latentinv.inference.fit_check import FitCheck
 from latentinv.inference.localise import Locality, localise
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Group, Model
-from latentinv.inference.target import WhitenedTarget, informative_rows
+from latentinv.inference.target import WhitenedTarget
 from latentinv.priors.prior import Prior
 from latentinv.samplers.base import Draws
 from latentinv.tensors import normal, spread_index
+from latentinv.threads import each
 
 LOCALISING_DRAWS = 512
 CHECKED_DRAWS = 128
@@ -31,16 +32,17 @@ class GlobalPass(FitCheck):
         """At most `examples` of the prior's examples show how well a measurement should fit."""
         super().__init__(model, len(group.problem.matrix) + group.problem.spare, seed, examples)
         self.group = group
-        rows = group.system.rows
+        features, rows = model.decoded_features, group.system.rows
         slopes = group.system.whiten.T @ rows
-        self.rows, self._reading = informative_rows(rows.T @ rows, slopes, model.reach)
+        self.rows, self._reading, self._origin = features.informative(rows.T @ rows, slopes)
+
+    def data(self, y: Tensor) -> Tensor:
+        """What the `rows` are compared with, for whitened measurements (observation, row)."""
+        return y @ self._reading - self._origin
 
     def target(self, y: Tensor) -> WhitenedTarget:
         """The posteriors for whitened measurements `y` (observation, row)."""
-        model = self.model
-        return WhitenedTarget(
-            model.decode, model.prior.latent_dim, self.rows[None], y @ self._reading
-        )
+        return self.model.decoded_features.target([self.rows], list(self.data(y)))
 
     def evidence(
         self, rows: Tensor, target: WhitenedTarget, draws: Draws, generator: torch.Generator
@@ -72,15 +74,14 @@ class GlobalPass(FitCheck):
 
 def own_targets(model: Model, passes: list[GlobalPass]) -> WhitenedTarget:
     """One batch from passes that have a single observation each."""
-    singles = [first.target(first.group.problem.data) for first in passes]
-    rows, data = [one.rows[0] for one in singles], [one.data[0] for one in singles]
-    return WhitenedTarget.padded(model.decode, model.prior.latent_dim, rows, data)
+    data = [first.data(first.group.problem.data)[0] for first in passes]
+    return model.decoded_features.target([first.rows for first in passes], data)
 
 
-def latent_posteriors(prior: Prior, each: list[Measurements]) -> WhitenedTarget:
+def latent_posteriors(prior: Prior, singles: list[Measurements]) -> WhitenedTarget:
     """The posteriors of z for single observations, under the global residual or none."""
     model = Model(prior, torch.device("cpu"))
-    groups = (model.group(own, torch.arange(1)) for own in each)
+    groups = (model.group(own, torch.arange(1)) for own in singles)
     return own_targets(model, [GlobalPass(model, group, seed=0) for group in groups])
 
 
@@ -91,20 +92,20 @@ def local_pass(
 
     `members` has each observation's group and its row there.
     """
-    assert model.local is not None
-    localities, conditionals, matrices, data = [], [], [], []
-    for (group, row), own in zip(members, pilot.z, strict=True):
-        z, y = thinned(own, LOCALISING_DRAWS), group.problem.data[row]
-        decoded = model.decode(thinned(own, 32))
-        seen = GaussianConditional(group.system, y).moments(decoded, 1, generator)
-        locality = localise(model.local, group.problem.matrix, y, z, model.field(z), seen)
+    local, features = model.local, model.field_features
+    assert local is not None
+
+    def one(number: int, own: torch.Generator) -> tuple[Locality, Conditional, Tensor, Tensor]:
+        (group, row), chains = members[number], pilot.z[number]
+        z, y = thinned(chains, LOCALISING_DRAWS), group.problem.data[row]
+        decoded = model.decode(thinned(chains, 32))
+        seen = GaussianConditional(group.system, y).moments(decoded, 0, own)
+        locality = localise(local, group.problem.matrix, y, z, model.field(z), seen)
         conditional = model.conditional(group, row, locality)
-        kept, values = informative_rows(*conditional.information(), model.reach)
-        matrix = z.new_zeros(len(kept), len(locality.active))
-        matrix[:, locality.active] = kept.float()
-        localities.append(locality)
-        conditionals.append(conditional)
-        matrices.append(matrix)
-        data.append(values)
-    target = WhitenedTarget.padded(model.field, pilot.z.shape[-1], matrices, data)
-    return localities, list(conditionals), target
+        rows, data, origin = features.informative(*conditional.information(), locality.active)
+        return locality, conditional, rows, data - origin
+
+    localities, conditionals, rows, data = zip(
+        *each(one, range(len(members)), generator), strict=True
+    )
+    return list(localities), list(conditionals), features.target(rows, data)

@@ -1,6 +1,7 @@
 """The folder in which an inversion keeps its finished blocks and its running chains."""
 
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,16 @@ def prepare(
     clean = operator(x.expand(len(y), *x.shape[1:])).to(y).nan_to_num(0, 0, 0)
     probes = [y.nan_to_num(0), x, clean, noise.log_kernel(y.nan_to_num(0), clean)]
     probes += [] if model.residual is None else [model.residual.times(model.decode(z)).cpu()]
-    names = repr((solver.sampler, solver.seed, bool(model.local), model.device.type, solver.name))
+    names = repr(
+        (
+            version("latentinv"),
+            solver.sampler,
+            solver.seed,
+            bool(model.local),
+            model.device.type,
+            solver.name,
+        )
+    )
     mark: dict[str, Any] = {"names": names, "probes": probes}
     home = folder / "inversion-state"
     keeper = Keeper(home / "problem.pt")

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from latentinv.inference.model import Model
 from latentinv.keeping import Keeper
+from latentinv.memory import capacity
 from latentinv.samplers import Draws, Sampler, Target
 from latentinv.tensors import stream
 
@@ -22,7 +23,7 @@ Parts: TypeAlias = dict[str, Tensor]
 
 
 class Solver(ABC):
-    """Inverts `size` observations at a time. That depends on the prior alone, so results repeat."""
+    """Inverts `size` observations at a time. That depends on the prior and the device alone."""
 
     size: int
 
@@ -89,8 +90,13 @@ class Solver(ABC):
         }
 
 
-def block_size(room: int, most: int) -> int:
-    """A power of two, so that shards can start where blocks do."""
+def block_size(room: int, most: int, device: torch.device) -> int:
+    """A power of two, so that shards can start where blocks do.
+
+    `room` observations fit in about 2 GiB. A GPU needs many more than `most` to be kept busy.
+    """
+    if device.type == "cuda":
+        room, most = room * capacity(device) // 2**32, 8 * most
     return min(2 ** (max(room, 1).bit_length() - 1), most)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,7 +30,10 @@ def image_moments(
 
 def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
     """(level, 2, ...): the lower and upper bounds from `values` (draw, ...)."""
-    ordered = values.movedim(0, -1).contiguous().sort().values.movedim(-1, 0)
+    rows = values.movedim(0, -1).contiguous()
+    # NumPy's sort is vectorised, and over ten times as fast as torch's on a CPU.
+    rows = torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
+    ordered = rows.movedim(-1, 0)
     tails = values.new_tensor([[(1 - level) / 2, (1 + level) / 2] for level in levels])
     # This plotting position makes the expected coverage exact.
     place = (tails * (len(values) + 1) - 1).clamp(0, len(values) - 1)

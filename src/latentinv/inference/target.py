@@ -1,114 +1,80 @@
 """The posterior over the latent, once the residual is integrated out."""
 
-from functools import cached_property
+import copy
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from latentinv.dense import LARGE, Decoder, product
+from latentinv.decoding import Decoder
+from latentinv.dense import LARGE, Constant
 from latentinv.samplers.target import Target, probes
-
-NEGLIGIBLE = 0.05
-
-
-class _Misfit:
-    """b - W f(z), with products in `dtype`."""
-
-    def __init__(self, decode: Decoder, rows: Tensor, data: Tensor, dtype: torch.dtype) -> None:
-        # Measuring f from an image that already fits the strong rows keeps the products small,
-        # and their rounding with them. The rows are orthogonal.
-        self.origin = (data / (rows.square().sum(-1) + 10))[:, None] @ rows
-        self.data = (data[:, None] - self.origin @ rows.mT).float()
-        self.origin, self.decode = self.origin.float(), decode
-        self.rows = rows.to(dtype).contiguous()
-        self.columns = self.rows.mT.contiguous() if len(rows) == 1 else self.rows.mT
-
-    def at(self, decoded: Tensor) -> Tensor:
-        return self.data - _apply(self.rows, decoded - self.origin)
-
-    def with_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            z = z.detach().requires_grad_()
-            decoded = self.decode(z)
-        misfit = self.at(decoded.detach())
-        pull = _apply(self.columns, misfit)
-        if not decoded.requires_grad:
-            # A decoder outside autograd still needs slopes for its modes, whatever the sampler.
-            return misfit, (self.slopes(z.detach()) @ pull[..., None])[..., 0]
-        return misfit, torch.autograd.grad(decoded, z, pull)[0]
-
-    @torch.no_grad()
-    def slopes(self, z: Tensor) -> Tensor:
-        """The decoder's Jacobian by finite differences: (observation, chain, latent, pixel)."""
-        points, step = probes(z)
-        decoded = self.decode(points)
-        return (decoded[:, :, 1:] - decoded[:, :, :1]) / step
 
 
 class WhitenedTarget(Target):
-    """The log likelihood -|b - W f(z)|² / 2, with W and b from `informative_rows`.
+    """The log likelihood -|b - W f(z)|² / 2.
 
-    `rows` is W, (observation, row, pixel), with one entry if the observations share it, and
-    `data` is b, (observation, row). `decode` is f.
+    `rows` is W, (observation, row, feature), with one entry if the observations share it. `data`
+    is b, (observation, row), and `decode` is f. Products are taken from features `origin`
+    (observation, 1, feature) that nearly fit, which keeps them small and their rounding with them.
     """
 
-    def __init__(self, decode: Decoder, dim: int, rows: Tensor, data: Tensor) -> None:
+    def __init__(
+        self, decode: Decoder, dim: int, rows: Tensor, data: Tensor, origin: Tensor
+    ) -> None:
         super().__init__(len(data), dim, data.device)
-        self.decode, self.rows, self.data = decode, rows, data.to(rows)
-        self.exact = _Misfit(decode, rows, self.data, torch.float32)
-
-    @classmethod
-    def padded(
-        cls, decode: Decoder, dim: int, rows: list[Tensor], data: list[Tensor]
-    ) -> "WhitenedTarget":
-        """The batch of observations that each have their own W and b."""
-        return cls(decode, dim, *(pad_sequence(part, batch_first=True) for part in (rows, data)))
+        origin = origin.bfloat16().to(rows)
+        gap = data[:, None] - origin @ rows.mT
+        self.decode, self._origin, self._gap = decode, origin.float(), gap.float()
+        force, rows = gap @ rows, rows.float()
+        self._exact = [Constant(part, torch.float32) for part in (rows, rows.mT)]
+        coarse = decode.rough is not None and rows[0].numel() >= LARGE // 2
+        dtype = torch.bfloat16 if coarse else torch.float32
+        # With many rows, one product with W'W is less work than two with W.
+        square = 2 * rows.shape[1] > rows.shape[2]
+        parts = [rows.mT @ rows] if square else [rows, rows.mT]
+        self._rough = [Constant(part, dtype) for part in parts]
+        self._aim = (force if square else gap).to(dtype)
 
     def subset(self, index: Tensor) -> "WhitenedTarget":
-        rows = self.rows if len(self.rows) == 1 else self.rows[index]
-        return WhitenedTarget(self.decode, self.dim, rows, self.data[index])
+        other = copy.copy(self)
+        Target.__init__(other, len(index), self.dim, self.device)
+        other._origin, other._gap = self._origin[index], self._gap[index]
+        other._aim = self._aim[index]
+        other._exact = [part.subset(index) for part in self._exact]
+        other._rough = [part.subset(index) for part in self._rough]
+        return other
+
+    def _misfit(self, decoded: Tensor) -> Tensor:
+        return self._gap - self._exact[0](decoded - self._origin)
 
     @torch.no_grad()
     def log_likelihood(self, z: Tensor) -> Tensor:
-        return self.exact.at(self.decode(z)).square().sum(-1) / -2
+        return self._misfit(self.decode(z)).square_().sum(-1) / -2
 
     def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        misfit, gradient = self.exact.with_gradient(z)
-        return misfit.square().sum(-1) / -2, gradient
+        decoded, pull = self.decode.pulled(z)
+        misfit = self._misfit(decoded)
+        force, value = self._exact[1](misfit), misfit.square_().sum(-1) / -2
+        # A decoder outside autograd still needs slopes for its modes, whatever the sampler.
+        return value, pull(force) if pull else (self._slopes(z) @ force[..., None])[..., 0]
 
     def rough_gradient(self, z: Tensor) -> Tensor:
-        return self._rough.with_gradient(z)[1]
+        decoded, pull = (self.decode.rough or self.decode).pulled(z)
+        if pull is None:
+            return self.value_and_gradient(z)[1]
+        first, *second = self._rough
+        force = self._aim - first(decoded - self._origin.to(decoded.dtype))
+        return pull(second[0](force) if second else force)
 
     @torch.no_grad()
+    def _slopes(self, z: Tensor) -> Tensor:
+        """The decoder's Jacobian by finite differences: (observation, chain, latent, feature)."""
+        points, step = probes(z)
+        decoded = self.decode(points)
+        return (decoded[:, :, 1:] - decoded[:, :, :1]).div_(step)
+
     def metric(self, z: Tensor) -> Tensor:
         """The Gauss-Newton matrix."""
-        slopes = self.exact.slopes(z)
-        jacobian = _apply(self.exact.rows, slopes.flatten(1, 2)).unflatten(1, slopes.shape[1:3])
-        return jacobian.double() @ jacobian.double().mT
-
-    @cached_property
-    def _rough(self) -> _Misfit:
-        if self.decode.rough is None or self.rows[0].numel() < LARGE // 2:
-            return self.exact
-        return _Misfit(self.decode.rough, self.rows, self.data, torch.bfloat16)
-
-
-def informative_rows(curvature: Tensor, slope: Tensor, reach: float) -> tuple[Tensor, Tensor]:
-    """W and b for the log likelihood slope'f - f' curvature f / 2, without the rows that idle.
-
-    `slope` is (..., pixel). A row is dropped if moving f by `reach`, the size of the whole prior,
-    would change its whitened misfit by less than `NEGLIGIBLE`.
-    """
-    values, vectors = torch.linalg.eigh(curvature)
-    kept = (values * reach**2 > NEGLIGIBLE**2) & (values > 1e-14 * values[-1])
-    if not kept.any():
-        return torch.zeros_like(curvature[:1]), torch.zeros_like(slope[..., :1])
-    scale, axes = values[kept].sqrt(), vectors[:, kept]
-    return (axes * scale).T, slope @ axes / scale
-
-
-def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:
-    if len(matrices) == 1:
-        return product(vectors, matrices[0])
-    return (vectors.to(matrices) @ matrices.mT).to(vectors)
+        slopes = self._slopes(z)
+        jacobian = self._exact[0](slopes.flatten(1, 2)).unflatten(1, slopes.shape[1:3]).double()
+        return jacobian @ jacobian.mT

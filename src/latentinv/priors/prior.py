@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.errors import InputError, require_positive
 from latentinv.priors.covariance import checked_residual
 from latentinv.priors.local import LocalResidual

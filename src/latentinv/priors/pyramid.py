@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from latentinv.dense import Spatial
+from latentinv.decoding import Spatial
 from latentinv.errors import InputError
 from latentinv.priors.networks import Networks
 from latentinv.tensors import Shape

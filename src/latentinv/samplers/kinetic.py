@@ -1,56 +1,114 @@
-"""Kinetic Langevin trajectories with a Metropolis test (MALT, arXiv 2202.13230)."""
+"""Kinetic Langevin trajectories with a Metropolis test (MALT, arXiv 2202.13230).
+
+The motion in a Gaussian that fits the posterior is a rotation, and is made exactly. Only the rest
+of the force is integrated, so steps can be as long as the fit is good.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from latentinv.samplers.target import Point, Target, metropolis, mixed
-from latentinv.tensors import normal
+from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.target import Place, Target, metropolis, mixed
+from latentinv.tensors import normal, uniform
+
+
+class _Frames:
+    """Each chain's Gaussian: that of a mode near it, picked at random."""
+
+    def __init__(self, modes: Mixture, z: Tensor, generator: torch.Generator) -> None:
+        self.modes, self.dim = modes, modes.mean.shape[-1]
+        self.label: Tensor | None = None
+        if modes.weight.shape[1] > 1:
+            odds = self._odds(z)
+            lots = odds - uniform(odds, generator).clamp_min(1e-30).log().neg().log()
+            self.label = lots.argmax(1, keepdim=True)
+            self._before = odds.gather(1, self.label)
+        centre = self._own(modes.mean[:, :, None].expand(-1, -1, z.shape[1], -1))
+        self.centre = torch.nn.functional.pad(centre, (0, z.shape[-1] - self.dim))
+
+    def _odds(self, z: Tensor) -> Tensor:
+        """Softer than the modes' shares, so that chains can cross where two of them meet."""
+        joint = self.modes.log_joint(z[..., : self.dim])
+        return (joint / max(self.dim / 2, 1) ** 0.5).log_softmax(1)
+
+    def _own(self, every: Tensor) -> Tensor:
+        """Each chain's part of (observation, mode, chain, latent)."""
+        return (every if self.label is None else every.take_along_dim(self.label[..., None], 1))[
+            :, 0
+        ]
+
+    def whitened(self, z: Tensor) -> Tensor:
+        return torch.cat(
+            [self._own(self.modes.whitened(z[..., : self.dim])), z[..., self.dim :]], -1
+        )
+
+    def times(self, vectors: Tensor, matrices: Tensor) -> Tensor:
+        if self.label is None:
+            return mixed(vectors, matrices[:, 0])
+        return self._own(mixed(vectors[:, None].expand(-1, matrices.shape[1], -1, -1), matrices))
+
+    def change_of_odds(self, z: Tensor) -> Tensor | float:
+        """The log of how much likelier the same picks would be from `z`."""
+        if self.label is None:
+            return 0.0
+        return (self._odds(z).gather(1, self.label) - self._before)[:, 0]
+
+
+class _Rotation:
+    def __init__(self, angle: Tensor) -> None:
+        self.cos, self.sin = angle.cos(), angle.sin()
+
+    def __call__(self, w: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
+        return (
+            (w * self.cos).addcmul_(velocity, self.sin),
+            (velocity * self.cos).addcmul_(w, self.sin, value=-1),
+        )
 
 
 def trajectory(
     target: Target,
-    start: Point,
-    scale: Tensor,
+    start: Place,
+    modes: Mixture,
     step: Tensor,
-    steps: int,
+    steps: Sequence[int],
     friction: float,
     generator: torch.Generator,
-    power: Tensor | None = None,
-    adjusted: bool = True,
     rough: bool = False,
-) -> tuple[Point, Tensor]:
-    """Take leapfrog steps, refreshing part of the velocity between them, and test the end.
+) -> tuple[Place, Tensor]:
+    """Take each observation's `steps` of rotation, kick and rotation, and test the end.
 
-    One step is MALA and no friction is HMC. `scale` (observation, latent, latent) is a root of
-    the preconditioner, `step` is (observation, chain), and `power` (observation, 1) tempers the
-    likelihood. If `rough`, every gradient is the rough one, that of `start` included. Returns the
-    new point and the probability of acceptance (observation, chain).
+    Part of the velocity is refreshed between steps, and with no friction this is HMC. `step` is
+    (observation, chain). Returns the new place, and the probability of acceptance as far as the
+    step decides it.
     """
-    power = start.z.new_ones(1, 1) if power is None else power
-    step = step[..., None]
-    memory = (-friction * step).exp()
-    refresh = (1 - memory.square()).sqrt()
-
-    def kick(z: Tensor, gradient: Tensor) -> Tensor:
-        return mixed(power[..., None] * gradient - z, scale) * (step / 2)
-
-    z, impulse = start.z, kick(start.z, start.gradient)
-    velocity = normal(start.z, generator)
-    work = torch.zeros_like(velocity)
-    for index in range(steps):
-        if index and friction:
-            velocity = torch.addcmul(memory * velocity, refresh, normal(velocity, generator))
-        # Only the leapfrog's change in kinetic energy counts: the refresh is exact.
-        work.addcmul_(velocity, velocity, value=-1)
-        velocity = velocity + impulse
-        z = z + mixed(step * velocity, scale.mT)
-        if rough and index < steps - 1:
-            impulse = kick(z, target.rough_gradient(z))
-        else:
-            point = Point.at(target, z, rough)
-            impulse = kick(z, point.gradient)
-        velocity = velocity + impulse
-        work.addcmul_(velocity, velocity)
-    error = point.potential(power) - start.potential(power) + work.sum(-1) / 2
-    accept, probability = metropolis(-error, generator)
-    return point.where(accept if adjusted else error < torch.inf, start), probability
+    frames, scale = _Frames(modes, start.z, generator), modes.scale
+    w, velocity = frames.whitened(start.z), normal(start.z, generator)
+    # Twice the change of energy. Rotations and refreshes keep the Gaussian, and add nothing.
+    work = w.square()
+    for first, last in pairwise([0, *sorted(set(steps))]):
+        # Observations that have arrived go on with steps of zero, and need no gradients.
+        own, index, h = target, None, step[..., None]
+        if first:
+            own, index = target.part([number for number, n in enumerate(steps) if n > first])
+            h = torch.zeros_like(h).index_copy_(0, index, h[index])
+        turn, memory = _Rotation(h / 2), (-friction * h).exp()
+        refresh = (1 - memory.square()).sqrt()
+        for number in range(first, last):
+            if number and friction:
+                velocity.mul_(memory).addcmul_(refresh, normal(velocity, generator))
+            w, velocity = turn(w, velocity)
+            z = frames.times(w, scale.mT).add_(frames.centre)
+            if index is None:
+                force = own.gradient(z, rough) - z
+            else:
+                force = z.neg().index_add_(0, index, own.gradient(z[index], rough))
+            kick = frames.times(force, scale).add_(w).mul_(h)
+            work.addcmul_(kick, kick.add(velocity, alpha=2))
+            w, velocity = turn(w, velocity.add_(kick))
+    end = Place.at(target, frames.times(w, scale.mT).add_(frames.centre))
+    error = end.potential() - start.potential() + work.addcmul_(w, w, value=-1).sum(-1) / 2
+    accept, _ = metropolis(frames.change_of_odds(end.z) - error, generator)
+    return end.where(accept, start), error.neg().clamp_max(0).exp().nan_to_num(0).float()

@@ -1,68 +1,14 @@
-"""Separated modes: finding them, fitting a Gaussian to each, and jumping between them."""
-
-import math
-from dataclasses import dataclass
+"""Separated modes: finding them, and jumping between them."""
 
 import torch
 from torch import Tensor
 
 from latentinv.samplers.descent import descend, local_covariance, root
-from latentinv.samplers.target import Batch, Point, Target, metropolis, potential, take
-from latentinv.tensors import normal
+from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.target import Place, Point, Target, metropolis, potential, take
 
 MOST_MODES = 8
 MOST_SCOUTS = 32
-
-
-@dataclass(frozen=True)
-class Mixture(Batch):
-    """Gaussians (observation, mode, ...). Modes that only pad the batch have weight zero."""
-
-    weight: Tensor
-    mean: Tensor
-    scale: Tensor
-
-    def log_joint(self, z: Tensor) -> Tensor:
-        """log p(mode, z) as (observation, mode, point), for `z` (observation, point, latent)."""
-        offsets = z[:, None] - self.mean[:, :, None]
-        white = torch.linalg.solve_triangular(self.scale.mT, offsets, upper=True, left=False)
-        volume = (self.scale.diagonal(dim1=2, dim2=3) * math.sqrt(2 * math.pi)).log().sum(-1)
-        return (self.weight.log() - volume)[..., None] - white.square().sum(-1) / 2
-
-    def log_density(self, z: Tensor) -> Tensor:
-        return self.log_joint(z).logsumexp(1)
-
-    def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        """(observation, count, latent)."""
-        mode = torch.multinomial(self.weight, count, replacement=True, generator=generator)
-        white = normal(self.mean, generator, len(mode), 1, count, self.mean.shape[-1])
-        every = self.mean[:, :, None] + white @ self.scale.mT
-        return every.take_along_dim(mode[:, None, :, None], 1)[:, 0]
-
-    def refit(self, z: Tensor, trust: float) -> "Mixture":
-        """Fit each mode to its share of `z` (observation, point, latent).
-
-        The present Gaussian counts as `trust` points, which steadies a mode that has few.
-        """
-        share = self.log_joint(z).softmax(1).nan_to_num(0).double()
-        count = share.sum(-1, keepdim=True)
-        mean = (share @ z.double() + self.mean) / (count + 1)
-        offsets = z[:, None] - mean[:, :, None]
-        present = self.scale.double() @ self.scale.double().mT
-        scatter = (offsets * share[..., None]).mT @ offsets + trust * present
-        weight = (count[..., 0] + 1) * (self.weight > 0)
-        scale = root(scatter / (count + trust)[..., None])
-        return Mixture((weight / weight.sum(1, keepdim=True)).float(), mean.float(), scale)
-
-    def levelled(self) -> "Mixture":
-        """The same modes with equal weights."""
-        real = (self.weight > 0).to(self.weight)
-        return Mixture(real / real.sum(1, keepdim=True), self.mean, self.scale)
-
-    def within(self) -> Tensor:
-        """The covariance inside a mode, averaged over modes: (observation, latent, latent)."""
-        scale = self.scale.double()
-        return (self.weight[..., None, None] * (scale @ scale.mT)).sum(1)
 
 
 def scouts(z: Tensor, covariance: Tensor) -> Tensor:
@@ -85,8 +31,8 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     gets one Gaussian for all.
     """
     if target.wide:
-        return Mixture(z.new_ones(len(z), 1), z.mean(1, keepdim=True), root(covariance)[:, None])
-    point = descend(target, Point.at(target, scouts(z, covariance)), covariance, steps=16)
+        return Mixture.single(z, root(covariance))
+    point = descend(target, Point.at(target, scouts(z, covariance)), covariance, steps=10)
     point = point.take(point.potential().argsort(1))
     height = point.potential()
     free = height < height[:, :1] + 2 * target.dim + 20
@@ -106,16 +52,21 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     scale = root(local_covariance(target.metric(tops.z)))
     mass = scale.diagonal(dim1=2, dim2=3).log().sum(-1) - tops.potential()
     kept = torch.stack(real, 1) & ~(mass < mass.amax(1, keepdim=True) - 15 - target.dim / 4)
-    return Mixture(kept.float(), tops.z, scale).levelled()
+    order = (~kept).int().argsort(stable=True)[:, : int(kept.sum(1).max())]
+    parts = kept / kept.sum(1, keepdim=True), tops.z, scale
+    return Mixture(*(take(part, order) for part in parts))
 
 
-def jump(
-    target: Target, point: Point, modes: Mixture, generator: torch.Generator, rough: bool
-) -> Point:
+def jump(target: Target, place: Place, modes: Mixture, generator: torch.Generator) -> Place:
     """An independence Metropolis step, which gives each mode its true weight."""
-    fresh = modes.sample(point.z.shape[1], generator)
+    if modes.weight.shape[1] == 1:
+        return place
+    own, index = target.part((modes.weight > 0).sum(1).gt(1).nonzero()[:, 0].tolist())
+    modes, start = modes.subset(index), place.subset(index)
+    fresh = modes.sample(start.z.shape[1], generator)
     size = fresh.shape[-1]
-    trial = Point.at(target, torch.cat([fresh, point.z[..., size:]], -1), rough)
-    here, there = modes.log_density(torch.cat([point.z[..., :size], fresh], 1)).chunk(2, 1)
-    accept, _ = metropolis(point.potential() + here - trial.potential() - there, generator)
-    return trial.where(accept, point)
+    trial = Place.at(own, torch.cat([fresh, start.z[..., size:]], -1))
+    here, there = modes.log_density(torch.cat([start.z[..., :size], fresh], 1)).chunk(2, 1)
+    accept, _ = metropolis(start.potential() + here - trial.potential() - there, generator)
+    pairs = zip(vars(place).values(), vars(trial.where(accept, start)).values(), strict=True)
+    return Place(*(old.index_copy(0, index, new) for old, new in pairs))

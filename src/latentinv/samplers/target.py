@@ -1,7 +1,7 @@
 """A batch of posteriors, and the chains that move in them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -12,6 +12,7 @@ from latentinv.tensors import normal, uniform
 
 PROBE = 2**-7
 WIDE = 96
+MOST_PARTS = 12
 
 
 class Target(ABC):
@@ -22,6 +23,7 @@ class Target(ABC):
 
     def __init__(self, observations: int, dim: int, device: torch.device | str = "cpu") -> None:
         self.observations, self.dim, self.device = observations, dim, torch.device(device)
+        self._parts: dict[tuple[int, ...], tuple[Target, Tensor]] = {}
 
     @abstractmethod
     def log_likelihood(self, z: Tensor) -> Tensor:
@@ -30,6 +32,15 @@ class Target(ABC):
     @abstractmethod
     def subset(self, index: Tensor) -> "Target":
         """The posteriors of the observations at `index`."""
+
+    def part(self, numbers: Sequence[int]) -> tuple["Target", Tensor]:
+        """A `subset` that is asked for over and over, and its index."""
+        if (key := tuple(numbers)) not in self._parts:
+            if len(self._parts) == MOST_PARTS:
+                self._parts.clear()
+            index = torch.tensor(key, device=self.device)
+            self._parts[key] = self.subset(index), index
+        return self._parts[key]
 
     @property
     def guide(self) -> "Target":
@@ -60,6 +71,14 @@ class Target(ABC):
         Where it proves close, it steers trajectories. The Metropolis test removes its error.
         """
         return self.value_and_gradient(z)[1]
+
+    def gradient(self, z: Tensor, rough: bool) -> Tensor:
+        return self.rough_gradient(z) if rough else self.value_and_gradient(z)[1]
+
+    def roughness(self, z: Tensor, scale: Tensor) -> Tensor:
+        """The rough gradient's typical squared error (observation,), whitened by a root `scale`."""
+        error = mixed(self.rough_gradient(z) - self.value_and_gradient(z)[1], scale)
+        return error.square().sum(2).nanmedian(1).values
 
     def metric(self, z: Tensor) -> Tensor:
         """The likelihood's curvature, positive semidefinite: (observation, chain, latent, latent).
@@ -136,29 +155,34 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Point(Batch):
-    """Where the chains are, with the log likelihood and its gradient there."""
+class Place(Batch):
+    """Where the chains are, with the log likelihood there."""
 
     z: Tensor
     log_likelihood: Tensor
+
+    @classmethod
+    def at(cls, target: Target, z: Tensor) -> Self:
+        return cls(z, target.log_likelihood(z))
+
+    def potential(self) -> Tensor:
+        return potential(self.z, self.log_likelihood)
+
+    def take(self, index: Tensor) -> Self:
+        return type(self)(*(take(part, index) for part in vars(self).values()))
+
+    def where(self, keep: Tensor, other: Self) -> Self:
+        """This place for the chains marked in `keep`, and `other` for the rest."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*(a.where(keep[..., None] if a.ndim > 2 else keep, b) for a, b in pairs))
+
+
+@dataclass(frozen=True)
+class Point(Place):
+    """A place, with the log likelihood's gradient too."""
+
     gradient: Tensor
 
     @classmethod
-    def at(cls, target: Target, z: Tensor, rough: bool = False) -> "Point":
-        if rough:
-            return cls(z, target.log_likelihood(z), target.rough_gradient(z))
+    def at(cls, target: Target, z: Tensor) -> Self:
         return cls(z, *target.value_and_gradient(z))
-
-    def potential(self, power: Tensor | float = 1.0) -> Tensor:
-        return potential(self.z, self.log_likelihood, power)
-
-    def take(self, index: Tensor) -> "Point":
-        return Point(*(take(part, index) for part in (self.z, self.log_likelihood, self.gradient)))
-
-    def where(self, keep: Tensor, other: "Point") -> "Point":
-        """This point for the chains marked in `keep`, and `other` for the rest."""
-        return Point(
-            self.z.where(keep[..., None], other.z),
-            self.log_likelihood.where(keep, other.log_likelihood),
-            self.gradient.where(keep[..., None], other.gradient),
-        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.errors import InputError
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.model import Model

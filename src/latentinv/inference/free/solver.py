@@ -65,7 +65,7 @@ class FreeSolver(Solver):
     def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
         model = self.model
         with self.timed("setup"):
-            check = self._prepared(group)
+            check = self.prepared(group)
         sensor = check.marginal.sensor
         data = sensor.data(self.y[group[rows]])
         target, final = check.target(data), model.local is None and check.marginal.exact
@@ -88,14 +88,15 @@ class FreeSolver(Solver):
         if model.local is None:
             with self.timed("evidence"):
                 parts |= self._evidence(target, draws, generator)
-        with self.timed("summaries"):
+        with self.timed("map"):
             mode = best_mode(target, draws.z, draws.potential)[0]
+        with self.timed("summaries"):
             parts |= stacked([summarise(model, target, offset, draws.z[0], mode, generator)])
         steady = float(parts.get("drift", 0)) <= self._most_drift
         parts["solved"] = torch.tensor([target.marginal.solved and steady])
         return parts | self.chains(draws, draws)
 
-    def _prepared(self, group: Tensor) -> GlobalCheck:
+    def prepared(self, group: Tensor) -> GlobalCheck:
         if self._ready is None or self._ready[0] is not group:
             model, one = self.model, group[:1]
             parts = self.y[one], self.operator.of(one), self.noise.of(self.y, one)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from latentinv.dense import Decoder
+from latentinv.decoding import Decoder
 from latentinv.inference.free.marginal import Marginal
 from latentinv.memory import chunk_size
 from latentinv.samplers.target import PROBE, Target
@@ -66,13 +66,11 @@ class FreeTarget(Target):
         return self._each(value, z)[0]
 
     def _pulled(self, decode: Decoder, z: Tensor, data: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            z = z.detach().requires_grad_()
-            decoded = decode(z)
-        misfit = data - self.sensor.forward(decoded.detach().to(data))
+        decoded, pull = decode.pulled(z)
+        assert pull is not None
+        misfit = data - self.sensor.forward(decoded.to(data))
         weights = self.precision(misfit)
-        pull = self.sensor.back(weights).to(decoded)
-        return _value(misfit, weights), torch.autograd.grad(decoded, z, pull)[0]
+        return _value(misfit, weights), pull(self.sensor.back(weights).to(decoded))
 
     def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = self._each(lambda *own: self._pulled(self.decode, *own), z)

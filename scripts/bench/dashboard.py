@@ -1,8 +1,8 @@
-"""Time and size of the dashboard for many runs, made from one by changing its arrays."""
+"""The time to build the dashboard for many runs, made from one by changing its arrays."""
 
-import argparse
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +14,7 @@ from latentinv.results.nested import read_json, read_yaml, write_json
 
 
 def copy_run(source, target, number):
-    """No two copies share an image or a figure, which would flatter the page's size."""
+    """No two copies share an image or a figure, which would flatter the page."""
     rng = np.random.default_rng(number)
     shutil.copytree(source / ".hydra", target / ".hydra")
     config = read_yaml(source / ".hydra/config.yaml")
@@ -40,20 +40,10 @@ def copy_run(source, target, number):
     write_json(read_json(source / "run.json") | {"files": {}}, target / "run.json")
 
 
-def main():
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("run", type=Path)
-    arguments.add_argument("--count", type=int, default=500)
-    arguments.add_argument("--out", type=Path, help="keep the page here")
-    args = arguments.parse_args()
+def build_seconds(run, count):
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(args.count):
-            copy_run(args.run, Path(folder, str(number)), number)
-        start, out = time.perf_counter(), args.out or Path(folder)
-        subprocess.run(["latentinv-compare", folder, "--out", out], check=True, capture_output=True)
-        size = (out / "index.html").stat().st_size / 1e6
-        print(f"{args.count} runs: {time.perf_counter() - start:.1f} s, {size:.1f} MB")
-
-
-if __name__ == "__main__":
-    main()
+        for number in range(count):
+            copy_run(run, Path(folder, str(number)), number)
+        start, command = time.perf_counter(), Path(sys.executable).with_name("latentinv-compare")
+        subprocess.run([command, folder, "--out", folder], check=True, capture_output=True)
+        return time.perf_counter() - start

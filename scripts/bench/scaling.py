@@ -107,6 +107,7 @@ def table(titles, small, large):
         row(name, f"{1000 * one:.1f}", f"{1000 * ten:.0f}", f"{ten / one:.0f}")
 
 
-if __name__ == "__main__":
+def main():
     table(["Reading (ms)", "1,000 images", "10,000"], readers(1000), readers(10_000))
+    print()
     table(["Set-up, forward and gradient (ms)", "28 × 28", "89 × 89"], operators(28), operators(89))

@@ -1,0 +1,125 @@
+"""The posteriors that all samplers get, and the score of their draws."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import torch
+
+from latentinv.decoding import Decoder
+from latentinv.decoding.frozen import copied
+from latentinv.diagnostics.convergence import converged, effective_size, nested_rhat
+from latentinv.inference.conditional import Marginalised
+from latentinv.inference.features import Features
+from latentinv.inference.measurement import Measurements
+from latentinv.inference.model import Model
+from latentinv.limits import is_large
+from latentinv.samplers import Langevin
+from latentinv.tensors import stream
+
+CPU = torch.device("cpu")
+
+
+@dataclass
+class Plain:
+    """log p(z | y) = -(|data - rows decoder(z)|² + |z|²) / 2, with `data` (observation, row)."""
+
+    decoder: torch.nn.Module
+    rows: torch.Tensor
+    data: torch.Tensor
+    dim: int
+
+    @classmethod
+    def of(cls, y, operator, noise, prior):
+        """With the residual integrated out, and without the rows that our sampler drops."""
+        model = Model(prior, CPU)
+        problem = Measurements.of(y, operator, noise).whitened(
+            torch.arange(len(y)), prior.units, CPU
+        )
+        covariance = model.residual and model.residual.times(torch.eye(model.pixels).double())
+        system = Marginalised(problem.matrix, covariance)
+        decoder, dim = copied(prior.unit_decoder(), CPU), prior.latent_dim
+        rows, data = system.rows, problem.data @ system.whiten.T
+        if not is_large(prior.shape):
+            probes = torch.randn(64, dim, generator=torch.Generator().manual_seed(0))
+            features = Features(Decoder(decoder, CPU), probes)
+            rows, data, _ = features.informative(rows.T @ rows, data @ rows)
+        return cls(decoder, rows.float().contiguous(), data.float(), dim)
+
+    def measured(self, z):
+        return self.decoder(z).flatten(1) @ self.rows.T
+
+    def potential(self, z, index):
+        """(point,), for latents (point, latent) of one observation."""
+        misfit = self.data[index] - self.measured(z)
+        return (misfit.square().sum(1) + z.square().sum(1)) / 2
+
+    @torch.enable_grad()
+    def starts(self, index, count=16, steps=200):
+        """The four best of some optimised draws from the prior, as an expert would start."""
+        z = torch.randn(count, self.dim, generator=torch.Generator().manual_seed(index))
+        optimiser = torch.optim.Adam([z.requires_grad_()], 0.2)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        for _ in range(steps):
+            optimiser.zero_grad()
+            (height := self.potential(z, index)).sum().backward()
+            optimiser.step()
+            schedule.step()
+        return z.detach()[height.argsort()[:4]]
+
+
+def timed(run, index, starts, patience):
+    """A peer's draws (observation, chain, draw, latent), its seconds and whether it converged.
+
+    It stops as our sampler does, with 2,048 draws or more, or after `patience` seconds for each
+    observation. The test is not on its clock, and leaves out the potential.
+    """
+    rounds, draws, seconds = run(index, starts), [], 0.0
+    while True:
+        start = time.perf_counter()
+        draws.append(next(rounds))
+        seconds += time.perf_counter() - start
+        z = torch.cat(draws, 2)
+        fine = z.shape[1] > 1 and z[0, ..., 0].numel() >= 2048
+        fine = fine and bool(converged(nested_rhat(z).amax(1), effective_size(z).amin(1)).all())
+        if fine or seconds > patience * len(index):
+            return z, seconds, fine
+
+
+def long_run(target, chains, draws):
+    """Draws (observation, chain, draw, latent) of our kernel, after a warm-up of their own."""
+    sampler, generator = Langevin(chains=chains, cooling=16), stream(1, "reference")
+    state, z = sampler.warm_up(target, generator, None), None
+    for count in draws // 8, draws // 8, draws:
+        state, records = state if z is None else sampler.retune(target, state, z, generator), []
+        for _ in range(count):
+            state, record = sampler.draw(target, state, generator)
+            records.append(record.z)
+        z = torch.stack(records, 2)
+    return z
+
+
+@dataclass
+class Reference:
+    """The moments of one observation's long run, and the squared error that it has itself."""
+
+    mean: torch.Tensor
+    variance: torch.Tensor
+    fourth: torch.Tensor
+    errors: torch.Tensor
+
+    @classmethod
+    def of(cls, z):
+        z = z.double()
+        mean = z.mean((0, 1))
+        squares = (z - mean).square()
+        errors = torch.stack([(1 / effective_size(q[None])).mean() for q in (z, squares)])
+        return cls(mean, squares.mean((0, 1)), squares.var((0, 1)), errors)
+
+    def effective_size(self, z):
+        """How many independent draws would miss the means, or the variances, as far as `z` does."""
+        variance, mean = torch.var_mean(z.double().flatten(0, 1), 0)
+        means = ((mean - self.mean).square() / self.variance).mean()
+        variances = ((variance - self.variance).square() / self.fourth).mean()
+        found = torch.stack([means, variances]).nan_to_num(math.inf)
+        return float(1 / (found - self.errors).maximum(found / 2).max())

@@ -1,0 +1,78 @@
+"""Every speed target, measured in one run. The output is the Markdown of docs/benchmarks.md."""
+
+import argparse
+import platform
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from bench import features, kernels, sampling
+from bench.own import LATENT, own_decoder
+from problems import header, images, row
+
+import latentinv as li
+from latentinv.memory import retain_freed_memory
+
+PARTS = {
+    "sampling": sampling.measure,
+    "runs": features.runs,
+    "gradients": kernels.gradients,
+    "training": kernels.training,
+    "tomography": kernels.tomography,
+    "start_up": features.start_up,
+    "readers": features.readers_and_operators,
+}
+
+
+class Inputs:
+    def __init__(self, args):
+        self.args, self.work, self.deepinv = args, args.work, args.deepinv
+        self.work.mkdir(parents=True, exist_ok=True)
+        self.prior, self.digits = li.load_prior(args.checkpoint), images("mnist", args.root, "test")
+        self.head = args.head and li.load_prior(args.head)
+
+    def training_digits(self):
+        return images("mnist", self.args.root, "train")
+
+    @cached_property
+    def own(self):
+        decoder = own_decoder(self.work / "own.pt", self.training_digits)
+        return li.Prior(decoder, LATENT, self.prior.shape, residual=None)
+
+    @cached_property
+    def slices(self):
+        path = self.args.slices
+        return li.data.Files(path, test_path=path, key="images").images("test")
+
+
+def absolute(text):
+    return Path(text).absolute()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=absolute, help="the default MNIST prior")
+    parser.add_argument("--root", type=absolute, default="outputs/data/mnist")
+    parser.add_argument("--head", type=absolute, help="the prior of experiment=head_ct")
+    parser.add_argument("--slices", type=absolute, help="its test.npz")
+    parser.add_argument("--deepinv", help="a Python that has deepinv, scipy and psutil")
+    parser.add_argument(
+        "--work", type=Path, default="outputs/benchmark", help="keeps the references; one per prior"
+    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args()
+    retain_freed_memory()
+    inputs = Inputs(args)
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "jax", "blackjax"))
+    print(f"{torch.get_num_threads()} threads on {platform.machine()}, with {versions}.")
+    with torch.no_grad():
+        targets = [line for name in args.only for line in PARTS[name](inputs)]
+    print("\n### Targets\n")
+    header("What", "Against", "Target", "Measured")
+    for line in targets:
+        row(*line)
+
+
+if __name__ == "__main__":
+    main()

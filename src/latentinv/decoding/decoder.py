@@ -1,0 +1,92 @@
+"""The decoder as inference calls it."""
+
+import copy
+import threading
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from latentinv.decoding.frozen import copied, frozen
+from latentinv.decoding.perceptron import Linear, Perceptron, Pull
+from latentinv.decoding.reading import read
+from latentinv.dense import fast_bfloat16
+
+
+class _Pulled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, perceptron: Perceptron) -> Tensor:
+        decoded, ctx.pull = perceptron.pulled(z)
+        # The output would otherwise hold a reference to itself, through its own graph.
+        return decoded.to(torch.float32, copy=True)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.pull(gradient), None
+
+
+class Decoder:
+    """A frozen map from (..., latent) to (..., pixel), with a `rough` twin where that is faster.
+
+    Given some latents `probes` (batch, latent), a module that is a perceptron runs as one.
+    """
+
+    def __init__(
+        self, module: nn.Module, device: torch.device, probes: Tensor | None = None
+    ) -> None:
+        self.module, self._source, self._device = frozen(module, device), module, device
+        layers = None if probes is None else read(copied(module, device), probes)
+        self.perceptron = None if layers is None else Perceptron(layers, rough=False)
+        # A user's module need not be safe in threads.
+        self._turn = threading.Lock()
+
+    def _twin(self, **changes: Any) -> "Decoder":
+        twin = copy.copy(self)
+        vars(twin).pop("rough", None)
+        vars(twin).update(changes)
+        return twin
+
+    @cached_property
+    def rough(self) -> "Decoder | None":
+        if not fast_bfloat16(self._device):
+            return None
+        if self.perceptron:
+            return self._twin(perceptron=Perceptron(self.perceptron.layers, rough=True))
+        return self._twin(module=frozen(self._source, self._device, rough=True))
+
+    def split(self) -> tuple["Decoder", Linear | None]:
+        """The map to the last hidden layer and the linear one from there, if it ends in one that
+        does not narrow. Otherwise, itself and None."""
+        if not (self.perceptron and self.perceptron.layers):
+            return self, None
+        *body, head = self.perceptron.layers
+        if isinstance(head, Linear) and head.weight.shape[-1] <= len(head.bias):
+            return self._twin(perceptron=Perceptron(body, rough=False)), head
+        return self, None
+
+    def __call__(self, z: Tensor) -> Tensor:
+        flat = z.reshape(-1, z.shape[-1])
+        if self.perceptron is None:
+            with self._turn:
+                decoded = self.module(flat)
+        elif z.requires_grad and torch.is_grad_enabled():
+            decoded = _Pulled.apply(flat, self.perceptron)
+        else:
+            decoded = self.perceptron(flat).float()
+        return decoded.reshape(*z.shape[:-1], -1)
+
+    def pulled(self, z: Tensor) -> tuple[Tensor, Pull | None]:
+        """The decoded images, and the way back for a gradient unless the module has none.
+
+        The images of a rough twin may be in bfloat16.
+        """
+        if self.perceptron:
+            flat, pull = self.perceptron.pulled(z.detach().reshape(-1, z.shape[-1]))
+            return flat.view(*z.shape[:-1], -1), lambda g: pull(g.reshape(flat.shape)).view_as(z)
+        with torch.enable_grad():
+            z = z.detach().requires_grad_()
+            decoded = self(z)
+        if not decoded.requires_grad:
+            return decoded, None
+        return decoded.detach(), lambda g: torch.autograd.grad(decoded, z, g.to(decoded))[0]
