@@ -43,7 +43,7 @@ class Inputs:
     @cached_property
     def slices(self):
         path = self.args.slices
-        return li.data.Files(path, test_path=path, key="images").images("test")
+        return li.data.Files(path, test_path=path).images("test")
 
 
 def absolute(text):

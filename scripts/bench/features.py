@@ -79,7 +79,7 @@ def runs(inputs):
             overrides += [f"dataset.{key}='{args.slices}'" for key in ("path", "test_path")]
             overrides += ["operator.angles=12", "baselines=[tikhonov,fbp,gaussian]"]
             found["Command, head"] = _through_command(folder, "head", overrides)
-            problem = inputs.slices[:1], li.operators.Tomography(inputs.head.shape, 12), 0.25
+            problem = inputs.slices[:1], li.operators.Tomography(inputs.head.shape, 12), 63.75
             sampler = li.samplers.Langevin(chains=16, max_draws=128)
             found["Python, head"] = _through_python(inputs.head, *problem, sampler=sampler)
         pages = [build_seconds(Path(folder, "run0"), count) for count in (10, 500)]

@@ -60,7 +60,7 @@ def _digits(name, prior, problem, x, field, work):
 
 def _head(prior, x, work):
     """Slices are inverted one at a time, so their number does not change the rate."""
-    problem = li.operators.Tomography(prior.shape, 8), li.GaussianNoise(0.25)
+    problem = li.operators.Tomography(prior.shape, 8), li.GaussianNoise(63.75)
     y, sampler = li.simulate(x[:1], *problem), li.samplers.Langevin(chains=16, max_draws=256)
     check = FreeSolver(Model(prior, CPU), sampler, 0, y, *problem, "auto").prepared(torch.arange(1))
     target = check.target(check.marginal.sensor.data(y))

@@ -23,9 +23,15 @@ def test_a_run_folder(folder):
     with np.load(folder / "estimates.npz") as file:
         for name in "mean", "map", "std", "converged", "misfit", "log_evidence":
             np.testing.assert_array_equal(getattr(post, name), file[name])
-    # New draws come from the stored operator, noise and local residuals.
+    # New draws come from the stored operator, noise and local residuals, or from those kept.
     std, mean = torch.std_mean(post.sample(4096), 1)
-    assert ((mean - post.mean).abs() < 0.2 * post.std + 2e-3).all()
+    if post.measurements is None:
+        for kept, stored in zip(
+            post.interval(0.5, of=lambda x: x), post.interval(0.5), strict=True
+        ):
+            assert ((kept - stored).abs() < 0.3 * post.std + 2e-3).all()
+    else:
+        assert ((mean - post.mean).abs() < 0.2 * post.std + 2e-3).all()
     assert float(std.sum() / post.std.sum()) == pytest.approx(1, abs=0.1)
 
 

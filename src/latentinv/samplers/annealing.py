@@ -22,15 +22,15 @@ def powers(log_likelihood: Tensor, ratio: float, most: int) -> Tensor:
     return (depth[:, None] * torch.linspace(-1, 0, stages).to(depth)).exp().float()
 
 
-def survivors(potential: Tensor, dim: int, generator: torch.Generator) -> Tensor:
-    """For each chain, itself or, if it is hopelessly behind, another of its group to copy.
+def survivors(potential: Tensor, margin: float, generator: torch.Generator) -> Tensor:
+    """For each chain, itself or, if it is over `margin` behind, another of its group to copy.
 
     Resampling by weight would soon leave one ancestor in a group of eight, and lose light modes
     with it. Groups never mix, so that they cannot come to agree by descent.
     """
     grouped = potential.unflatten(1, (GROUPS, -1))
     size = grouped.shape[-1]
-    alive = grouped <= grouped.amin(-1, keepdim=True) + dim + 10
+    alive = grouped <= grouped.amin(-1, keepdim=True) + margin
     lots = uniform(grouped, generator, *grouped.shape, size) + alive[..., None, :]
     own = torch.arange(potential.shape[1], device=potential.device).view(GROUPS, size)
     return own.where(alive, own[:, :1] + lots.argmax(-1)).flatten(1)

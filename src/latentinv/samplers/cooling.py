@@ -65,7 +65,7 @@ def cool(
 
     def pruned(own: Target, power: Tensor) -> Moving:
         height = potential(chains.z, own.log_likelihood(chains.z), power)
-        return chains.take(survivors(height, target.dim, generator))
+        return chains.take(survivors(height, target.dim + 10, generator))
 
     for stage, power in enumerate(ladder):
         own, due = target.blended(float(power.mean())), stage % REFRESH == 0
@@ -95,7 +95,8 @@ def glide(
 ) -> Moving:
     """BAOAB steps with the preconditioner's root `scale`, at the likelihood's `power`."""
     z, velocity, gradient, step, rough = vars(chains).values()
-    force, fastest = mixed(power[..., None] * gradient - z, scale), 1.3 * z.shape[-1] ** 0.5
+    force, usual = mixed(power[..., None] * gradient - z, scale), z.shape[-1] ** 0.5
+    fastest = max(1.3 * usual, usual + 2)
     for _ in range(steps):
         velocity = velocity + step * force
         velocity = velocity * (fastest / velocity.norm(dim=-1, keepdim=True)).clamp_max(1)

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.special import ndtri
 
 from latentinv.errors import require_positive
-from latentinv.samplers.annealing import powers
+from latentinv.samplers.annealing import powers, survivors
 from latentinv.samplers.base import Record, Sampler
 from latentinv.samplers.cooling import Moving, cool, glide
 from latentinv.samplers.descent import local_covariance, root
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.matching import corrected, matched
 from latentinv.samplers.mixture import Mixture
-from latentinv.samplers.modes import find_modes, jump
+from latentinv.samplers.modes import find_modes, jump, strays
 from latentinv.samplers.target import Batch, Place, Target
 from latentinv.tensors import spread_index, uniform
 
@@ -25,6 +25,7 @@ MOST_STEPS = 24
 COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 36, 54, 72)
 MOST_RETUNES = 12
 MATCHED_DRAWS = 16
+JUMPS = 4
 # The variance that rough gradients may add to the energy error of a trajectory.
 ROUGHNESS = 0.3
 
@@ -72,27 +73,58 @@ class Langevin(Sampler[KineticState]):
     def warm_up(
         self, target: Target, generator: torch.Generator, start: Tensor | None
     ) -> KineticState:
-        fresh = start is None
-        z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
-        ladder = z.new_ones(4, len(z), 1)
-        if fresh:
-            ladder = powers(target.blended(0.0).log_likelihood(z), ratio=1.4, most=80).T[..., None]
-        steps = self.cooling if target.wide else math.ceil(self.cooling * 3 / 8)
-        ladder = ladder if self.anneal else torch.ones_like(ladder)
-        chains, curvature = cool(target, z, ladder, steps, fresh, generator)
-        covariance = local_covariance(curvature)
+        chains, covariance = self._cooled(target, start, 1, generator)
         if target.wide:
             return self._polished(target, chains, root(covariance), generator)
-        seen = chains.z if start is None else torch.cat([chains.z, start.flatten(1, 2)], 1)
-        modes = find_modes(target.guide, seen[..., : target.guide.dim], covariance)
+        power = chains.z.new_ones(target.observations, 1)
         visits, scale = [chains], root(covariance)
         for _ in range(3):
-            visits.append(glide(target, visits[-1], scale, ladder[-1], 2, generator))
+            visits.append(glide(target, visits[-1], scale, power, 2, generator))
+        known = chains.z[:, :0] if start is None else start.flatten(1, 2)
+        place, modes = self._gathered(target, visits[-1].z, known, covariance, generator)
         z = torch.cat([visit.z for visit in visits], 1)
         force = torch.cat([visit.gradient for visit in visits], 1) - z
         modes = matched(modes, z, force, trust=target.guide.dim / 2)
-        place, step = Place.at(target, visits[-1].z), torch.full_like(ladder[-1], 0.5)
-        return self._fitted(target, place, modes, step, generator)
+        return self._fitted(target, place, modes, 0.5 * power, generator)
+
+    def _cooled(
+        self, target: Target, start: Tensor | None, slowness: int, generator: torch.Generator
+    ) -> tuple[Moving, Tensor]:
+        """Chains near the posterior, and a first guess at its covariance."""
+        z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
+        ladder = z.new_ones(4, len(z), 1)
+        if start is None:
+            ladder = powers(target.blended(0.0).log_likelihood(z), ratio=1.4, most=80).T[..., None]
+        ladder = ladder if self.anneal else torch.ones_like(ladder)
+        steps = slowness * (self.cooling if target.wide else math.ceil(self.cooling * 3 / 8))
+        chains, curvature = cool(target, z, ladder, steps, start is None, generator)
+        return chains, local_covariance(curvature)
+
+    def _gathered(
+        self,
+        target: Target,
+        z: Tensor,
+        known: Tensor,
+        covariance: Tensor,
+        generator: torch.Generator,
+    ) -> tuple[Place, Mixture]:
+        """The modes of the chains `z` and of further `known` points, with the chains inside them.
+
+        A stray follows a chain of its own group. A group of strays searches again, more slowly:
+        only groups that find a mode each for itself can vouch for it.
+        """
+        dim = target.guide.dim
+        for slowness in 4, 12, 0:
+            seen = torch.cat([z[..., :dim], known[..., :dim]], 1)
+            place, modes = Place.at(target, z), find_modes(target.guide, seen, covariance)
+            place = place.take(survivors(strays(place, modes).float(), 0, generator))
+            lost = strays(place, modes)
+            if not (slowness and self.anneal and lost.any()):
+                break
+            own, index = target.part(lost.any(1).nonzero()[:, 0].tolist())
+            again = self._cooled(own, None, slowness, generator)[0].z
+            z = place.z.index_copy(0, index, again.where(lost[index, :, None], place.z[index]))
+        return place, modes
 
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
@@ -102,18 +134,18 @@ class Langevin(Sampler[KineticState]):
             return self._polished(target, chains, state.modes.scale[:, 0], generator)
         dim = target.guide.dim
         # A light mode that was found before stays known, even while no chain is in it.
-        seen = torch.cat([state.place.z[..., :dim], state.modes.mean], 1)
-        modes = find_modes(target.guide, seen, state.modes.within())
+        known, covariance = state.modes.mean, state.modes.within()
+        place, modes = self._gathered(target, state.place.z, known, covariance, generator)
         z = z[:, :, spread_index(z.shape[2], MATCHED_DRAWS)].flatten(1, 2)
         force = target.gradient(z, state.rough) - z
         for _ in range(3):
             modes = matched(modes, z, force, trust=dim / 2)
-        return self._fitted(target, state.place, modes, state.step, generator, trust=z.shape[1])
+        return self._fitted(target, place, modes, state.step, generator, trust=z.shape[1])
 
     def draw(
         self, target: Target, state: KineticState, generator: torch.Generator
     ) -> tuple[KineticState, Record]:
-        place, chance, _ = self._move(target, state, generator, self.adjusted)
+        place, chance, _ = self._move(target, state, generator, tuning=False)
         return replace(state, place=place), Record(place.z, place.potential(), chance)
 
     def _fitted(
@@ -192,10 +224,12 @@ class Langevin(Sampler[KineticState]):
         return place, chance, step
 
     def _move(
-        self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
+        self, target: Target, state: KineticState, generator: torch.Generator, tuning: bool
     ) -> tuple[Place, Tensor, Tensor]:
-        place, chance, step = self._advance(target, state, generator, adjusted)
-        return jump(target, place, state.modes, generator), chance, step
+        place, chance, step = self._advance(target, state, generator, tuning or self.adjusted)
+        wanted = (state.modes.weight > 0).sum(1).gt(1) | (tuning and not target.wide)
+        tries = 1 if tuning else JUMPS
+        return jump(target, place, state.modes, wanted, tries, generator), chance, step
 
     def _tune(
         self, target: Target, state: KineticState, draws: int, generator: torch.Generator
@@ -204,7 +238,7 @@ class Langevin(Sampler[KineticState]):
         visited, usual = [], _energy_variance(torch.tensor(self.acceptance))
         for index in range(draws):
             goal = usual + (state.roughness * state.step if state.rough else 0)
-            place, chance, step = self._move(target, state, generator, adjusted=True)
+            place, chance, step = self._move(target, state, generator, tuning=True)
             excess = (_energy_variance(chance.mean(1, keepdim=True)) / goal) ** 0.25
             step = state.step.lerp(step / excess.clamp_min(0.6), 1 / (1 + index / 2))
             state = replace(state, place=place, step=step.clamp(1e-6, self.longest))

@@ -57,16 +57,39 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     return Mixture(*(take(part, order) for part in parts))
 
 
-def jump(target: Target, place: Place, modes: Mixture, generator: torch.Generator) -> Place:
-    """An independence Metropolis step, which gives each mode its true weight."""
-    if modes.weight.shape[1] == 1:
+def strays(place: Place, modes: Mixture) -> Tensor:
+    """The chains that are high up and far from every mode, so that no jump would bring them in."""
+    dim, height = modes.mean.shape[-1], place.potential()
+    density = modes.log_density(place.z[..., :dim])
+    far = density < density.amax(1, keepdim=True) - 5 * dim - 50
+    return far & (height > height.amin(1, keepdim=True) + 15)
+
+
+def jump(
+    target: Target,
+    place: Place,
+    modes: Mixture,
+    wanted: Tensor,
+    tries: int,
+    generator: torch.Generator,
+) -> Place:
+    """Independence Metropolis steps for the `wanted` observations.
+
+    They give each mode its true weight, and free chains that are caught on a wall.
+    """
+    if not (numbers := wanted.nonzero()[:, 0].tolist()):
         return place
-    own, index = target.part((modes.weight > 0).sum(1).gt(1).nonzero()[:, 0].tolist())
+    own, index = target.part(numbers)
     modes, start = modes.subset(index), place.subset(index)
-    fresh = modes.sample(start.z.shape[1], generator)
-    size = fresh.shape[-1]
-    trial = Place.at(own, torch.cat([fresh, start.z[..., size:]], -1))
-    here, there = modes.log_density(torch.cat([start.z[..., :size], fresh], 1)).chunk(2, 1)
-    accept, _ = metropolis(start.potential() + here - trial.potential() - there, generator)
-    pairs = zip(vars(place).values(), vars(trial.where(accept, start)).values(), strict=True)
+    chains, size = start.z.shape[1], modes.mean.shape[-1]
+    fresh = modes.sample(tries * chains, generator)
+    trials = Place.at(own, torch.cat([fresh, start.z[..., size:].repeat(1, tries, 1)], -1))
+    pairs = zip(vars(start).values(), vars(trials).values(), strict=True)
+    every = Place(*(torch.cat(pair, 1) for pair in pairs))
+    excess = every.potential() + modes.log_density(every.z[..., :size])
+    first = at = torch.arange(chains, device=index.device).expand(len(index), -1)
+    for number in range(1, tries + 1):
+        trial = first + number * chains
+        at = trial.where(metropolis(take(excess, at) - take(excess, trial), generator)[0], at)
+    pairs = zip(vars(place).values(), vars(every.take(at)).values(), strict=True)
     return Place(*(old.index_copy(0, index, new) for old, new in pairs))

@@ -39,6 +39,8 @@ class Target(ABC):
             if len(self._parts) == MOST_PARTS:
                 self._parts.clear()
             index = torch.tensor(key, device=self.device)
+            if len(key) == self.observations:
+                return self, index
             self._parts[key] = self.subset(index), index
         return self._parts[key]
 
