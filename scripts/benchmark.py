@@ -27,7 +27,7 @@ PARTS = {
 
 class Inputs:
     def __init__(self, args):
-        self.args, self.work, self.deepinv = args, args.work, args.deepinv
+        self.args, self.work, self.deepinv = args, args.work / version("latentinv"), args.deepinv
         self.work.mkdir(parents=True, exist_ok=True)
         self.prior, self.digits = li.load_prior(args.checkpoint), images("mnist", args.root, "test")
         self.head = args.head and li.load_prior(args.head)

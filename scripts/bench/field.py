@@ -11,7 +11,6 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from bench import jax_peers, torch_peers
 from bench.posteriors import timed
 
@@ -71,9 +70,9 @@ class Field:
 
     def contest(self, plain, references):
         """The `Result` of each peer that is still in the field."""
-        plain.starts(0, steps=1)
+        plain.starts(1, steps=1)
         began = time.perf_counter()
-        starts = torch.stack([plain.starts(number) for number in range(len(references))])
+        starts = plain.starts(len(references))
         optimising = (time.perf_counter() - began) / len(references)
         runs, results = {}, {}
 
@@ -89,16 +88,17 @@ class Field:
                 found.sizes.append(max(references[number].effective_size(own), 1e-3))
                 found.seconds.append(optimising + seconds / len(index))
                 found.converged.append(fine)
-            print(f"  {name}: {found}", file=sys.stderr, flush=True)
+            print(f"  {name}: {found.sizes[-1]:.0f} in {seconds:.1f} s", file=sys.stderr)
 
         for name in self.peers:
             if self.losses[name] < 2 or name == SERIES:
-                attempt(name, list(range(len(references))) if name == TOGETHER else [0])
+                attempt(name, [0, 1, 2, 3] if name == TOGETHER else [0])
         first = {name: found.sizes[0] / found.seconds[0] for name, found in results.items()}
         for name, rate in first.items():
-            behind = rate * BEHIND < max(first.values())
+            behind = rate * BEHIND < max(own for key, own in first.items() if key != TOGETHER)
             self.losses[name] = self.losses[name] + 1 if behind else 0
-            if name != TOGETHER and (name == SERIES or not behind):
-                for number in range(1, len(references)):
-                    attempt(name, [number])
+            size = len(results[name].sizes)
+            count = len(references) if not behind else len(references) // 2 * (name == SERIES)
+            for number in range(size, count, size):
+                attempt(name, list(range(number, number + size)))
         return results

@@ -1,6 +1,7 @@
 """Gradients, training and projectors, each beside its bare or usual counterpart."""
 
 import time
+from functools import partial
 
 import astra
 import numpy as np
@@ -65,12 +66,12 @@ def gradients(inputs):
 
 
 @torch.enable_grad()
-def _plain_loop(recipe, images, steps):
+def _plain_loop(recipe, images, steps, mixed):
     vae, settings = recipe.untrained(VAE), recipe.settings
     optimiser = torch.optim.AdamW(vae.parameters(), settings.learning_rate / 10, fused=True)
     for _ in range(steps):
         x = images[torch.randint(len(images), (settings.batch_size,))]
-        with torch.autocast("cpu", torch.bfloat16, fast_bfloat16(CPU)):
+        with torch.autocast("cpu", torch.bfloat16, mixed and fast_bfloat16(CPU)):
             loss = -vae.elbo(vae.terms(x, torch.randn(len(x), vae.latent_dim)))
         optimiser.zero_grad()
         loss.backward()
@@ -81,24 +82,25 @@ def _training_seconds(images, settings):
     recipe = Recipe(images, settings, Means("cpu", progress=False))
     steps = settings.steps(len(recipe.data.training), recipe.shape)
     with torch.enable_grad():
-        works = lambda: _plain_loop(recipe, images, steps), lambda: recipe.trained(VAE)
-        return in_turn(works, 3) / steps
+        works = [partial(_plain_loop, recipe, images, steps, mixed) for mixed in (False, True)]
+        return in_turn([*works, lambda: recipe.trained(VAE)], 3) / steps
 
 
 def training(inputs):
     print("\n### Milliseconds for a training step\n")
-    header("Networks", "Plain loop", "Ours", "Ratio")
-    large = li.data.Phantoms(size=64, count=4000).images("train")[torch.arange(4000)]
+    header("Networks", "Plain loop, float32", "Plain loop, our precision", "Ours")
+    large = li.data.Phantoms(size=64, count=12_000).images("train")[:]
     cases = {
-        "MLP, 28 × 28": (inputs.training_digits(), Settings(max_epochs=3)),
+        "MLP, 28 × 28": (inputs.training_digits(), Settings(max_epochs=5)),
         "Pyramid, 64 × 64": (large, Settings(Pyramid, max_epochs=1, **SPATIAL)),
     }
     ratios = []
     for name, case in cases.items():
-        plain, ours = _training_seconds(*case)
-        ratios.append(f"{plain / ours:.2f}x")
-        row(name, f"{1000 * plain:.1f}", f"{1000 * ours:.1f}", ratios[-1])
-    return [("Training", "A plain loop", "0.9x", " and ".join(ratios))]
+        found = _training_seconds(*case)
+        ratios.append(found[:2] / found[2])
+        row(name, *(f"{1000 * own:.1f}" for own in found))
+    measured = "At least {:.2f}x in float32, {:.2f}x in our precision".format(*np.min(ratios, 0))
+    return [("Training", "A plain loop", "0.9x", measured)]
 
 
 def tomography(inputs, side=256, angles=180, batch=8):

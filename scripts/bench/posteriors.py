@@ -50,29 +50,31 @@ class Plain:
         return self.decoder(z).flatten(1) @ self.rows.T
 
     def potential(self, z, index):
-        """(point,), for latents (point, latent) of one observation."""
+        """(point,), for latents (point, latent) of the observation at `index`, or at each."""
         misfit = self.data[index] - self.measured(z)
         return (misfit.square().sum(1) + z.square().sum(1)) / 2
 
     @torch.enable_grad()
-    def starts(self, index, count=16, steps=200):
-        """The four best of some optimised draws from the prior, as an expert would start."""
-        z = torch.randn(count, self.dim, generator=torch.Generator().manual_seed(index))
+    def starts(self, observations, steps=200):
+        """(observation, 4, latent): the best of 16 optimised draws, as an expert would start."""
+        z = torch.randn(observations, 16, self.dim, generator=stream(0, "starts"))
+        index = torch.arange(observations).repeat_interleave(16)
         optimiser = torch.optim.Adam([z.requires_grad_()], 0.2)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
         for _ in range(steps):
             optimiser.zero_grad()
-            (height := self.potential(z, index)).sum().backward()
+            (height := self.potential(z.flatten(0, 1), index)).sum().backward()
             optimiser.step()
             schedule.step()
-        return z.detach()[height.argsort()[:4]]
+        return z.detach().take_along_dim(height.view(-1, 16, 1).argsort(1)[:, :4], 1)
 
 
 def timed(run, index, starts, patience):
     """A peer's draws (observation, chain, draw, latent), its seconds and whether it converged.
 
-    It stops as our sampler does, with 2,048 draws or more, or after `patience` seconds for each
-    observation. The test is not on its clock, and leaves out the potential.
+    It stops as our sampler does, with 2,048 draws or more. It gives up after `patience` seconds
+    for each observation, or 2.5 times that if it is short of draws. The test is not on its clock,
+    and leaves out the potential.
     """
     rounds, draws, seconds = run(index, starts), [], 0.0
     while True:
@@ -80,9 +82,13 @@ def timed(run, index, starts, patience):
         draws.append(next(rounds))
         seconds += time.perf_counter() - start
         z = torch.cat(draws, 2)
-        fine = z.shape[1] > 1 and z[0, ..., 0].numel() >= 2048
-        fine = fine and bool(converged(nested_rhat(z).amax(1), effective_size(z).amin(1)).all())
-        if fine or seconds > patience * len(index):
+        enough = z[0, ..., 0].numel() >= 2048
+        fine = (
+            enough
+            and z.shape[1] > 1
+            and bool(converged(nested_rhat(z).amax(1), effective_size(z).amin(1)).all())
+        )
+        if fine or seconds > patience * len(index) * (1 if enough else 2.5):
             return z, seconds, fine
 
 

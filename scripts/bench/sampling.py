@@ -3,6 +3,7 @@
 import statistics
 import sys
 import time
+from dataclasses import replace
 
 import torch
 from bench.field import PEERS, SERIES, TOGETHER, WIDE_PEERS, Field, Result
@@ -17,7 +18,7 @@ from latentinv.inference.model import Model
 from latentinv.inference.passes import GlobalPass
 from latentinv.tensors import stream
 
-SCORED = 4
+SCORED = 8
 MANY = 100
 
 
@@ -54,7 +55,7 @@ def _digits(name, prior, problem, x, field, work):
         post = li.invert(y[:8], *problem, prior)
         seconds = (time.perf_counter() - start) / 8
         sizes = [own.effective_size(z) for own, z in zip(references, post.z, strict=False)]
-        ours["call"] = Result(sizes, [seconds], [True])
+        ours["call"] = Result(sizes, [seconds] * 8, post.converged.tolist())
     return ours, peers, references
 
 
@@ -66,7 +67,7 @@ def _head(prior, x, work):
     target = check.target(check.marginal.sensor.data(y))
     references = _references(work / "head.pt", target, 1, chains=32, draws=400)
     ours = _ours(target, sampler, references, 1)
-    peers = Field(WIDE_PEERS, patience=60).contest(Plain.of(y, *problem, prior), references)
+    peers = Field(WIDE_PEERS, patience=40).contest(Plain.of(y, *problem, prior), references)
     return {"one": ours, "many": ours}, peers, references
 
 
@@ -83,13 +84,15 @@ def _figure(value):
 
 def measure(inputs):
     """Print the tables, and return the ratios for the table of targets."""
-    field, found = Field(PEERS, patience=8, deepinv=inputs.deepinv), {}
+    found = {}
     for kind, prior in ("ours", inputs.prior.with_covariance("global")), ("own", inputs.own):
+        field = Field(PEERS, patience=6, deepinv=inputs.deepinv)
         for name, problem in suite(prior.shape).items():
             label = f"{name}, {kind}"
             print(label, file=sys.stderr, flush=True)
             found[label] = _digits(label, prior, problem, inputs.digits, field, inputs.work)
-            print(f"  latentinv: {found[label][0]}"[:999], file=sys.stderr, flush=True)
+            rates = {key: round(own.rate) for part in found[label][:2] for key, own in part.items()}
+            print(f"  {rates}", file=sys.stderr)
     if inputs.head:
         found["head CT"] = _head(inputs.head.with_covariance("global"), inputs.slices, inputs.work)
     return _report(found)
@@ -106,7 +109,9 @@ def _report(found):
         for key in "one", "many":
             ratios[key].append(ours[key].rate / peers[_best(peers, key == "many")].rate)
             cells += [_figure(ours[key].rate), _figure(ratios[key][-1])]
-        ratios["call"] += [ours["call"].rate / peers[SERIES].rate] if "call" in ours else []
+        if "call" in ours:
+            paired = replace(ours["call"], sizes=ours["call"].sizes[: len(peers[SERIES].sizes)])
+            ratios["call"].append(paired.rate / peers[SERIES].rate)
         least = min(float(1 / own.errors.max()) for own in references)
         row(label, best, _figure(peers[best].rate), *cells, _figure(least))
     print("\n### Seconds an observation to a converged result\n")

@@ -76,6 +76,12 @@ def test_a_module_keeps_its_values_and_gradients(name):
         assert (decode.rough.pulled(z)[1](pull) - gradient).norm() < 0.05 * gradient.norm()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_traced_module_decodes():
+    module, z = nn.Sequential(nn.Linear(5, 20), nn.SiLU(), nn.Linear(20, 30)), torch.randn(16, 5)
+    torch.testing.assert_close(Decoder(torch.jit.trace(module, z), CPU, z)(z), module(z))
+
+
 def test_the_last_linear_map_splits_off():
     module = nn.Sequential(nn.Linear(5, 20), nn.SiLU(), nn.Linear(20, 30), Affine(1.0, 3.0))
     z = torch.randn(16, 5)

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -160,6 +161,38 @@ def test_a_light_mode_survives_tuning_and_a_second_pass():
     for draws in pilot, Langevin().run(target, stream(1), start=pilot.z):
         share = (draws.z[..., 0] < 0).double().mean((1, 2))
         assert (share - 0.05).abs().max() < 4 * math.sqrt(0.05 * 0.95 / 400)
+
+
+def test_subsets_that_are_copies_keep_their_own_data():
+    class Shifted(Target):
+        def __init__(self, y, stiffness):
+            super().__init__(len(y), 2)
+            self.y, self.stiffness = y, stiffness
+
+        def log_likelihood(self, z):
+            gap = z - self.y[:, None, None]
+            return -(gap.square() * 2 + self.stiffness[:, None, None] * gap**4).sum(-1)
+
+        def subset(self, index):
+            other = copy.copy(self)
+            other.y, other.stiffness = self.y[index], self.stiffness[index]
+            other.observations = len(index)
+            return other
+
+    target = Shifted(torch.tensor([-1.0, 0, 1]), torch.tensor([1e3, 0, 1e3]))
+    grid = torch.linspace(-4, 4, 4001)
+    for _ in range(2):
+        on_axis = target.log_likelihood(grid.view(1, -1, 1)) - grid.square() / 2
+        draws = Langevin().run(target, stream(0))
+        error = draws.z.mean((1, 2)) - (on_axis.softmax(1) @ grid)[:, None]
+        assert (error.abs() < 4 * draws.z.std((1, 2)) / draws.ess[:, None].sqrt()).all()
+        target.y = -target.y
+
+
+def test_chains_in_a_negligible_mode_do_not_stay_there():
+    draws = Langevin().run(Copies(two_modes(6, (0.1, 0.1), light=1e-13), 6, 20), stream(0))
+    assert draws.converged.all()
+    assert (draws.z[..., 0] > 0).all()
 
 
 def test_chains_trapped_in_modes_have_not_converged():

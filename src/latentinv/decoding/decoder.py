@@ -13,6 +13,9 @@ from latentinv.decoding.perceptron import Linear, Perceptron, Pull
 from latentinv.decoding.reading import read
 from latentinv.dense import fast_bfloat16
 
+# A user's module need not be safe in threads.
+_TURN = threading.RLock()
+
 
 class _Pulled(torch.autograd.Function):
     @staticmethod
@@ -38,8 +41,6 @@ class Decoder:
         self.module, self._source, self._device = frozen(module, device), module, device
         layers = None if probes is None else read(copied(module, device), probes)
         self.perceptron = None if layers is None else Perceptron(layers, rough=False)
-        # A user's module need not be safe in threads.
-        self._turn = threading.Lock()
 
     def _twin(self, **changes: Any) -> "Decoder":
         twin = copy.copy(self)
@@ -68,8 +69,8 @@ class Decoder:
     def __call__(self, z: Tensor) -> Tensor:
         flat = z.reshape(-1, z.shape[-1])
         if self.perceptron is None:
-            with self._turn:
-                decoded = self.module(flat)
+            with _TURN:
+                decoded = self.module(flat).to(self._device, torch.float32)
         elif z.requires_grad and torch.is_grad_enabled():
             decoded = _Pulled.apply(flat, self.perceptron)
         else:

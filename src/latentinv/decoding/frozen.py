@@ -48,12 +48,14 @@ class _RoughConvolution(nn.Module):
         return self.layer(x.to(self.layer.weight.dtype))
 
 
+@torch.no_grad()
 def copied(module: nn.Module, device: torch.device) -> nn.Module:
     """A float32 copy of `module` that does not learn."""
     # Weight normalisation caches tensors with a graph, which deepcopy refuses.
     cached = [v for part in module.modules() for v in vars(part).values() if isinstance(v, Tensor)]
     own = copy.deepcopy(module, {id(v): v.detach().clone() for v in cached})
-    return own.to(device, torch.float32).eval().requires_grad_(False)
+    # A scripted module takes these calls only from a parent.
+    return nn.Sequential(own).to(device, torch.float32).eval().requires_grad_(False)[0]
 
 
 def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:

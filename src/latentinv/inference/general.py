@@ -64,7 +64,7 @@ class GeneralSolver(Solver):
         if isinstance(operator, LinearOperator) and self._group is not group:
             self._group, self.matrix = group, checked_matrix(operator)
         y = y.to(self.model.device, torch.float32).nan_to_num(0)
-        likelihood = Likelihood(y, operator, noise, self.model.prior.units)
+        likelihood = Likelihood(y, operator, noise.on(y.device), self.model.prior.units)
         if self.model.covariance is None:
             return self._without_residual(likelihood, generator)
         return self._with_residual(likelihood, generator)

@@ -37,7 +37,7 @@ class WhitenedTarget(Target):
 
     def subset(self, index: Tensor) -> "WhitenedTarget":
         other = copy.copy(self)
-        Target.__init__(other, len(index), self.dim, self.device)
+        other.observations = len(index)
         other._origin, other._gap = self._origin[index], self._gap[index]
         other._aim = self._aim[index]
         other._exact = [part.subset(index) for part in self._exact]

@@ -45,6 +45,10 @@ class AdditiveNoise(Noise):
             raise InputError("exp(log_density) must have a finite integral above zero")
         self.centre, self.spread = float(centre), float(high - low) / 3.29
 
+    def _heights(self, gap: Tensor) -> Tensor:
+        """A user's function may hold tensors on the CPU."""
+        return self.log_density(gap.cpu()).to(gap.device)
+
     def _quantile(self, share: Tensor) -> Tensor:
         above = torch.searchsorted(self._shares, share).clamp(1, len(self._grid) - 1)
         start, stop = self._shares[above - 1], self._shares[above]
@@ -52,7 +56,7 @@ class AdditiveNoise(Noise):
 
     def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
         # The zero keeps a density that is flat, where it is not zero, inside autograd.
-        return (self.log_density(y - clean) + 0 * clean).flatten(1).sum(1)
+        return (self._heights(y - clean) + 0 * clean).flatten(1).sum(1)
 
     def log_likelihood(self, y: Tensor, clean: Tensor) -> Tensor:
         return self.log_kernel(y, clean) - self._constant * y[0].numel()
@@ -64,7 +68,7 @@ class AdditiveNoise(Noise):
     def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, GaussianNoise]:
         """An outlier gets the width at which it costs as much as it does under the density."""
         gap = y - clean - self.centre
-        cost = self.log_density(torch.full_like(gap, self.centre)) - self.log_density(y - clean)
+        cost = self._heights(torch.full_like(gap, self.centre)) - self._heights(y - clean)
         width = (gap.abs() / (2 * cost).sqrt()).nan_to_num(0, 0).clamp_min(self.spread)
         std = width.where(gap.abs() > OUTLIER * self.spread, self.spread)
         return y - self.centre, GaussianNoise(std)
@@ -76,9 +80,9 @@ class LaplaceNoise(AdditiveNoise):
     def __init__(self, std: float) -> None:
         require_positive(std=std)
         self.std = std
-        super().__init__(self._log_density)
+        super().__init__(self._heights)
 
-    def _log_density(self, gap: Tensor) -> Tensor:
+    def _heights(self, gap: Tensor) -> Tensor:
         return gap.abs() * (-math.sqrt(2) / self.std)
 
     def smooth_kernel(self, y: Tensor, clean: Tensor) -> Tensor:

@@ -42,6 +42,10 @@ class Noise(ABC):
         """`log_kernel` with any corners rounded. It only steers trajectories."""
         return self.log_kernel(y, clean)
 
+    def on(self, device: torch.device) -> Self:
+        """The same noise, with any tensors that its likelihood uses on `device`."""
+        return self
+
     def check(self, y: Tensor) -> None:  # noqa: B027
         """Refuse measurements that this noise cannot have made."""
 

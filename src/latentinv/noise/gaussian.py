@@ -50,6 +50,11 @@ class GaussianNoise(Noise):
         other.root = self.root * factor
         return other
 
+    def on(self, device: torch.device) -> Self:
+        other = copy.copy(self)
+        other.root = self.root.to(device)
+        return other
+
     def check(self, y: Tensor) -> None:
         self.factor(y.shape)
 

@@ -17,7 +17,11 @@ def _paired(values: Tensor) -> Tensor:
 
 
 class Function(ForwardMap):
-    """Any differentiable `function` of float32 images (batch, *shape), batch first."""
+    """Any differentiable `function` of float32 images (batch, *shape), batch first.
+
+    A module moves to the GPU with the inversion. Anything else may hold tensors that cannot, so
+    it gets its images on the CPU.
+    """
 
     def __init__(self, function: Callable[[Tensor], Tensor], shape: Sequence[int]) -> None:
         result = function(torch.full((2, *image_shape(shape)), 0.5))
@@ -27,7 +31,8 @@ class Function(ForwardMap):
         self.function = function
 
     def measure(self, x: Tensor) -> Tensor:
-        return _paired(self.function(x.float())).to(x)
+        images = x.float() if isinstance(self.function, nn.Module) else x.float().cpu()
+        return _paired(self.function(images)).to(x)
 
 
 class FourierMagnitude(ForwardMap):

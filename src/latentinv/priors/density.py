@@ -70,7 +70,7 @@ class DensityPrior(Prior):
         if self.density is None:
             return torch.full_like(z[..., 0], -self.log_volume)
         x = self.box(z.nan_to_num(0)).reshape(-1, self.latent_dim)
-        return self.density(x).reshape(*z.shape[:-1], -1).sum(-1)
+        return self.density(x.cpu()).to(z.device).reshape(*z.shape[:-1], -1).sum(-1)
 
     def log_weight(self, z: Tensor) -> Tensor:
         """The log of this prior's density for z over the standard normal's."""

@@ -82,7 +82,8 @@ class LocalResidual(nn.Module):
     def covariance(self, scales: Tensor, pixels: Tensor) -> Tensor:
         """The covariance (..., point, point) at `pixels` (..., point), given `scales` there."""
         _, height, width = self.shape
-        channel, row, column = torch.unravel_index(pixels, self.shape)
+        # torch.unravel_index would import SymPy, which takes a third of a second.
+        channel, row, column = pixels // (height * width), pixels // width % height, pixels % width
         place = row * (2 * width - 1) + column
         lag = place[..., :, None] - place[..., None, :] + (height - 1) * (2 * width - 1) + width - 1
         pair = channel[..., :, None] * self.shape[0] + channel[..., None, :]

@@ -122,12 +122,12 @@ class TrainedPrior(Prior):
         save_plain(content, path)
 
 
-def load_plain(path: Path, kind: str, newest: int) -> dict[str, Any]:
+def load_plain(path: Path, kind: str, newest: int, lazily: bool = False) -> dict[str, Any]:
     """Read one of our torch files without running anything in it, and check its format."""
     if not path.is_file():
         raise InputError(f"{path}: no such {kind}")
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, OSError):
         raise InputError(f"{path} is damaged, or is not a latentinv {kind}") from None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
@@ -153,8 +153,8 @@ def _architecture(name: str) -> type[Networks]:
     return found
 
 
-def _content(path: str | Path) -> dict[str, Any]:
-    content = load_plain(Path(path).expanduser(), "checkpoint", FORMAT)
+def _content(path: str | Path, lazily: bool = False) -> dict[str, Any]:
+    content = load_plain(Path(path).expanduser(), "checkpoint", FORMAT, lazily)
     if "vae" not in content:
         raise InputError(f"{path} is not a latentinv checkpoint")
     return content
@@ -162,7 +162,7 @@ def _content(path: str | Path) -> dict[str, Any]:
 
 def stored_shape(path: str | Path) -> tuple[int, ...]:
     """That of a checkpoint's images."""
-    return _content(path)["shape"]
+    return _content(path, lazily=True)["shape"]
 
 
 def load_prior(path: str | Path) -> TrainedPrior:

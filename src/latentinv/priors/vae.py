@@ -36,7 +36,7 @@ class Affine(nn.Module):
         return x + self.offset if self.offset else x
 
     def inverse(self, x: Tensor) -> Tensor:
-        return (x - self.offset) / self.scale
+        return x if (self.offset, self.scale) == (0, 1) else (x - self.offset) / self.scale
 
 
 class Terms(NamedTuple):

@@ -10,6 +10,7 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, nested_rhat
 from latentinv.errors import InputError, require_positive
 from latentinv.keeping import Keeper
+from latentinv.samplers.parts import forget_parts
 from latentinv.samplers.target import Batch, Target, take
 from latentinv.tensors import spread_index
 
@@ -126,6 +127,7 @@ class Sampler(ABC, Generic[State]):
         they have drawn so far becomes warm-up.
         """
         kept, keeper = min(max(KEPT // self.chains, 64), self.max_draws), keeper or Keeper()
+        forget_parts(target)
         if saved := keeper.load([_Run, Record, *_family(Batch)]):
             run, position = saved
             generator.set_state(position)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.parts import part
 from latentinv.samplers.target import Place, Target, metropolis, mixed
 from latentinv.tensors import normal, uniform
 
@@ -92,7 +93,7 @@ def trajectory(
         # Observations that have arrived go on with steps of zero, and need no gradients.
         own, index, h = target, None, step[..., None]
         if first:
-            own, index = target.part([number for number, n in enumerate(steps) if n > first])
+            own, index = part(target, [number for number, n in enumerate(steps) if n > first])
             h = torch.zeros_like(h).index_copy_(0, index, h[index])
         turn, memory = _Rotation(h / 2), (-friction * h).exp()
         refresh = (1 - memory.square()).sqrt()

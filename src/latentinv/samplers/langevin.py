@@ -17,6 +17,7 @@ from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.matching import corrected, matched
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.modes import find_modes, jump, strays
+from latentinv.samplers.parts import part
 from latentinv.samplers.target import Batch, Place, Target
 from latentinv.tensors import spread_index, uniform
 
@@ -121,7 +122,7 @@ class Langevin(Sampler[KineticState]):
             lost = strays(place, modes)
             if not (slowness and self.anneal and lost.any()):
                 break
-            own, index = target.part(lost.any(1).nonzero()[:, 0].tolist())
+            own, index = part(target, lost.any(1).nonzero()[:, 0].tolist())
             again = self._cooled(own, None, slowness, generator)[0].z
             z = place.z.index_copy(0, index, again.where(lost[index, :, None], place.z[index]))
         return place, modes
@@ -186,9 +187,10 @@ class Langevin(Sampler[KineticState]):
         return self._stepped(self._tune(target, state, min(self.max_draws, 8), generator)[0])
 
     def _stepped(self, state: KineticState) -> KineticState:
-        if self.step_size is None:
-            return state
-        return replace(state, step=torch.full_like(state.step, self.step_size))
+        """The tuning as it stays, whichever observations finish first."""
+        roughness = torch.full_like(state.step, 0 if state.rough else torch.inf)
+        step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
+        return replace(state, step=step, roughness=roughness)
 
     def _state(
         self, target: Target, place: Place, modes: Mixture, step: Tensor, generator: torch.Generator

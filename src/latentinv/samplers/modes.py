@@ -5,6 +5,7 @@ from torch import Tensor
 
 from latentinv.samplers.descent import descend, local_covariance, root
 from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.parts import part
 from latentinv.samplers.target import Place, Point, Target, metropolis, potential, take
 
 MOST_MODES = 8
@@ -54,7 +55,7 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     kept = torch.stack(real, 1) & ~(mass < mass.amax(1, keepdim=True) - 15 - target.dim / 4)
     order = (~kept).int().argsort(stable=True)[:, : int(kept.sum(1).max())]
     parts = kept / kept.sum(1, keepdim=True), tops.z, scale
-    return Mixture(*(take(part, order) for part in parts))
+    return Mixture(*(take(own, order) for own in parts))
 
 
 def strays(place: Place, modes: Mixture) -> Tensor:
@@ -79,7 +80,7 @@ def jump(
     """
     if not (numbers := wanted.nonzero()[:, 0].tolist()):
         return place
-    own, index = target.part(numbers)
+    own, index = part(target, numbers)
     modes, start = modes.subset(index), place.subset(index)
     chains, size = start.z.shape[1], modes.mean.shape[-1]
     fresh = modes.sample(tries * chains, generator)

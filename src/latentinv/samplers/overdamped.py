@@ -8,6 +8,7 @@ from torch import Tensor
 
 from latentinv.samplers.descent import root
 from latentinv.samplers.langevin import KineticState, Langevin
+from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.target import Place, Point, Target, metropolis, mixed
 from latentinv.tensors import normal, uniform
 
@@ -45,6 +46,12 @@ class MALA(Langevin):
 
     acceptance: ClassVar[float] = 0.6
     longest: ClassVar[float] = 1.5
+
+    def _state(
+        self, target: Target, place: Place, modes: Mixture, step: Tensor, generator: torch.Generator
+    ) -> KineticState:
+        """Every step is tested or kept, so rough gradients never serve."""
+        return KineticState(place, modes, step, step * torch.inf)
 
     def _advance(
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool

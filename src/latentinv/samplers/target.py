@@ -1,7 +1,7 @@
 """A batch of posteriors, and the chains that move in them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -12,7 +12,6 @@ from latentinv.tensors import normal, uniform
 
 PROBE = 2**-7
 WIDE = 96
-MOST_PARTS = 12
 
 
 class Target(ABC):
@@ -23,7 +22,6 @@ class Target(ABC):
 
     def __init__(self, observations: int, dim: int, device: torch.device | str = "cpu") -> None:
         self.observations, self.dim, self.device = observations, dim, torch.device(device)
-        self._parts: dict[tuple[int, ...], tuple[Target, Tensor]] = {}
 
     @abstractmethod
     def log_likelihood(self, z: Tensor) -> Tensor:
@@ -32,17 +30,6 @@ class Target(ABC):
     @abstractmethod
     def subset(self, index: Tensor) -> "Target":
         """The posteriors of the observations at `index`."""
-
-    def part(self, numbers: Sequence[int]) -> tuple["Target", Tensor]:
-        """A `subset` that is asked for over and over, and its index."""
-        if (key := tuple(numbers)) not in self._parts:
-            if len(self._parts) == MOST_PARTS:
-                self._parts.clear()
-            index = torch.tensor(key, device=self.device)
-            if len(key) == self.observations:
-                return self, index
-            self._parts[key] = self.subset(index), index
-        return self._parts[key]
 
     @property
     def guide(self) -> "Target":

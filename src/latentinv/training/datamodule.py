@@ -32,7 +32,9 @@ class _Images(Dataset[Tensor]):
 
 
 def _in_units(images: Images, units: Affine, index: Tensor) -> Tensor:
-    return units.inverse(images[index]).float()
+    # This is several times as fast as indexing.
+    picked = images.index_select(0, index) if isinstance(images, Tensor) else images[index]
+    return units.inverse(picked).float()
 
 
 def _as_it_is(batch: Any) -> Tensor:
