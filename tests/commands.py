@@ -1,10 +1,13 @@
 """Running the commands as a user does."""
 
 import json
+import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import matplotlib
@@ -56,3 +59,26 @@ def wait_for(condition, seconds=200):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def _run_here(folder, program, arguments):
+    os.chdir(folder)
+    sys.argv = [str(program), *arguments]
+    if isinstance(program, Path):
+        sys.path.insert(0, str(program.parent))
+        runpy.run_path(str(program), run_name="__main__")
+    else:
+        entry_points(group="console_scripts")[program].load()()
+
+
+def in_process(folder, program, *arguments):
+    """A console script, or the path of a Python one, in a fork that has done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["latentinv.training.train", "latentinv.app.studies.inversion"])
+    process = context.Process(target=_run_here, args=(folder, program, arguments))
+    process.start()
+    try:
+        process.join(400)
+    finally:
+        process.kill()
+    assert process.exitcode == 0, [program, *arguments]

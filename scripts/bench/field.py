@@ -38,9 +38,10 @@ WIDE_PEERS = {
     "ChEES, short warm-up": partial(jax_peers.chees, chains=8, warm_up=60, depth=7, draws=8),
     SERIES: partial(jax_peers.nuts, diagonal=True, chains=4, alone=True, warm_up=50, depth=6),
 }
-# A peer this far behind on the first observation is spared the others. One that is twice in a
-# row is spared the remaining problems.
-BEHIND = 3
+# A peer that falls this far behind an earlier one is spared the remaining observations, and one
+# that ends far further behind twice in a row is spared the remaining problems.
+BEHIND = 2
+OUT = 8
 
 
 @dataclass
@@ -90,15 +91,16 @@ class Field:
                 found.converged.append(fine)
             print(f"  {name}: {found.sizes[-1]:.0f} in {seconds:.1f} s", file=sys.stderr)
 
+        best = 0.0
         for name in self.peers:
-            if self.losses[name] < 2 or name == SERIES:
-                attempt(name, [0, 1, 2, 3] if name == TOGETHER else [0])
-        first = {name: found.sizes[0] / found.seconds[0] for name, found in results.items()}
-        for name, rate in first.items():
-            behind = rate * BEHIND < max(own for key, own in first.items() if key != TOGETHER)
-            self.losses[name] = self.losses[name] + 1 if behind else 0
-            size = len(results[name].sizes)
-            count = len(references) if not behind else len(references) // 2 * (name == SERIES)
-            for number in range(size, count, size):
+            if self.losses[name] == 2 and name != SERIES:
+                continue
+            size = 4 if name == TOGETHER else 1
+            for number in range(0, len(references), size):
                 attempt(name, list(range(number, number + size)))
+                if results[name].rate * BEHIND < best and (name != SERIES or number >= 2):
+                    break
+            else:
+                best = best if name == TOGETHER else max(best, results[name].rate)
+            self.losses[name] = self.losses[name] + 1 if results[name].rate * OUT < best else 0
         return results

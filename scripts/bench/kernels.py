@@ -17,8 +17,8 @@ from latentinv.inference.model import Model
 from latentinv.inference.passes import GlobalPass
 from latentinv.priors.pyramid import Pyramid
 from latentinv.priors.vae import VAE
-from latentinv.training.networks import Means, Recipe
-from latentinv.training.settings import SPATIAL, Settings
+from latentinv.training.networks import Recipe
+from latentinv.training.settings import SPATIAL, Means, Settings
 
 
 def in_turn(works, rounds):

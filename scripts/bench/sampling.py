@@ -63,7 +63,7 @@ def _head(prior, x, work):
     """Slices are inverted one at a time, so their number does not change the rate."""
     problem = li.operators.Tomography(prior.shape, 8), li.GaussianNoise(63.75)
     y, sampler = li.simulate(x[:1], *problem), li.samplers.Langevin(chains=16, max_draws=256)
-    check = FreeSolver(Model(prior, CPU), sampler, 0, y, *problem, "auto").prepared(torch.arange(1))
+    check = FreeSolver(Model(prior, CPU), sampler, 0, y, *problem, "auto").prepare(torch.arange(1))
     target = check.target(check.marginal.sensor.data(y))
     references = _references(work / "head.pt", target, 1, chains=32, draws=400)
     ours = _ours(target, sampler, references, 1)
@@ -84,9 +84,8 @@ def _figure(value):
 
 def measure(inputs):
     """Print the tables, and return the ratios for the table of targets."""
-    found = {}
+    field, found = Field(PEERS, patience=6, deepinv=inputs.deepinv), {}
     for kind, prior in ("ours", inputs.prior.with_covariance("global")), ("own", inputs.own):
-        field = Field(PEERS, patience=6, deepinv=inputs.deepinv)
         for name, problem in suite(prior.shape).items():
             label = f"{name}, {kind}"
             print(label, file=sys.stderr, flush=True)
@@ -120,11 +119,11 @@ def _report(found):
         each = peers[_best(peers, many=False)], peers[SERIES], ours["one"], ours["many"]
         fine = ours["many"].converged
         row(label, *(own.time_to_converge for own in each), f"{sum(fine)}/{len(fine)}")
-    print("\n### Every peer, on the first observation\n")
+    print("\n### Every peer, with the observations that it ran\n")
     header("Posterior", *PEERS)
     for label, (_, peers, _) in found.items():
-        first = {name: _figure(own.sizes[0] / own.seconds[0]) for name, own in peers.items()}
-        row(label, *(first.get(name, "") for name in PEERS))
+        rates = {name: f"{_figure(own.rate)} ({len(own.sizes)})" for name, own in peers.items()}
+        row(label, *(rates.get(name, "") for name in PEERS))
 
     def summary(key):
         return f"{statistics.geometric_mean(ratios[key]):.1f}x, at least {min(ratios[key]):.1f}x"

@@ -22,20 +22,20 @@ def fast_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
-def full_float32() -> Iterator[None]:
+def full_float32(device: torch.device) -> Iterator[None]:
     """Keep CUDA from rounding float32 to TF32, which would bias slopes and the Metropolis test."""
-    if not torch.cuda.is_available():
-        yield
-        return
-    switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
-    before = [switch.allow_tf32 for switch in switches]
+    cudnn: Any = torch.backends.cudnn
+    # torch 2.9 renamed the switches, and refuses the old ones once the new ones have been set.
+    name, off = ("fp32_precision", "ieee") if hasattr(cudnn, "conv") else ("allow_tf32", False)
+    switches = [getattr(cudnn, "conv", cudnn), torch.backends.cuda.matmul]
+    before = {own: getattr(own, name) for own in switches if device.type == "cuda"}
     try:
-        for switch in switches:
-            switch.allow_tf32 = False
+        for switch in before:
+            setattr(switch, name, off)
         yield
     finally:
-        for switch, allowed in zip(switches, before, strict=True):
-            switch.allow_tf32 = allowed
+        for switch, value in before.items():
+            setattr(switch, name, value)
 
 
 def _onednn(weight: Tensor) -> bool:
@@ -44,7 +44,7 @@ def _onednn(weight: Tensor) -> bool:
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if _onednn(x):
+    if weight.is_mkldnn or _onednn(weight):
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 

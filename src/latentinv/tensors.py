@@ -1,17 +1,18 @@
 """Turning users' arrays, seeds and device names into torch objects."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from latentinv.errors import InputError
 
 Array: TypeAlias = Tensor | ArrayLike
 Shape: TypeAlias = tuple[int, int, int]
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def as_tensor(values: Array) -> Tensor:
@@ -61,6 +62,28 @@ def uniform(like: Tensor, generator: torch.Generator, *shape: int) -> Tensor:
 def spread_index(total: int, count: int) -> Tensor:
     """At most `count` evenly spaced indices below `total`."""
     return torch.linspace(0, total - 1, min(count, total), dtype=torch.float64).round().long()
+
+
+def thinned(z: Tensor, count: int) -> Tensor:
+    """At most `count` of (chain, draw, latent), evenly over chains and draws: (count, latent)."""
+    flat = z.flatten(0, 1)
+    return flat[spread_index(len(flat), count)]
+
+
+def converted(module: Module, device: torch.device | str, dtype: torch.dtype) -> Module:
+    """`module` itself, moved and in float32 or float64. `to` would make complex tensors real."""
+    module.to(device)
+    return module.double() if dtype == torch.float64 else module.float()
+
+
+@torch.enable_grad()
+def follows_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    """Whether autograd can follow `function`."""
+    try:
+        return function(x.clone().requires_grad_()).requires_grad
+    except RuntimeError as error:
+        # NumPy refuses a tensor with a graph. Other errors are for the real call to raise.
+        return "numpy" not in str(error).lower()
 
 
 def inference_device(accelerator: str) -> torch.device:

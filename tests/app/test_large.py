@@ -5,15 +5,15 @@ import pytest
 import torch
 from commands import command, metrics
 from hydra import compose, initialize_config_dir
-from scipy import io, optimize
+from scans import write_scan, write_truth
 
 import latentinv as li
 from latentinv.app.cli import CONF
-from latentinv.app.sizing import resolved
+from latentinv.app.sizing import _resolved, resolved
 from latentinv.data import htc2022
-from latentinv.diagnostics.segmentation import enlarged, mcc, otsu, reliability
-
-GEOMETRY = (410.66, 553.74, 0.2, 0.148322)
+from latentinv.diagnostics.segmentation import mcc, otsu, reliability
+from latentinv.inference.invert import LARGE_BUDGET
+from latentinv.training.settings import SPATIAL
 
 
 @pytest.mark.parametrize(
@@ -42,24 +42,15 @@ def test_defaults_follow_the_size_of_the_images(overrides, networks, batch, tmp_
     assert values["trainer"]["batch_size"] == batch
 
 
-def _write_scan(path, disc, degrees, struct):
-    operator = li.operators.FanBeam(disc.shape, degrees, *GEOMETRY[:2], 560, 0.2, GEOMETRY[3] * 4)
-    a, b, c = htc2022.HARDENING
-    lengths = operator(disc)[0].double().numpy()
-    sinogram = optimize.newton(lambda p: a + b * p + c * p**3 - lengths, lengths / b)
-    parameters = dict(zip(htc2022.GEOMETRY, GEOMETRY, strict=True)) | {"angles": degrees % 360}
-    io.savemat(path, {struct: {"type": "2d", "sinogram": sinogram, "parameters": parameters}})
-
-
 @pytest.fixture(scope="module")
 def scans(tmp_path_factory):
     folder, discs = tmp_path_factory.mktemp("scans"), li.data.Discs().images("test")[:2]
-    _write_scan(folder / "htc2022_01a_full.mat", discs[0], np.arange(0, 361, 3.0), "CtDataFull")
-    _write_scan(
+    write_scan(folder / "htc2022_01a_full.mat", discs[0], np.arange(0, 361, 3.0), "CtDataFull")
+    write_scan(
         folder / "htc2022_01b_limited.mat", discs[1], np.arange(320, 411, 2.0), "CtDataLimited"
     )
-    for name, truth in zip(("01a_full", "01b"), enlarged(discs, 512) > 0.5, strict=True):
-        io.savemat(folder / f"htc2022_{name}_recon_fbp_seg.mat", {"reconFullFbpSeg": truth.numpy()})
+    for name, disc in zip(("01a_full", "01b"), discs, strict=True):
+        write_truth(folder / f"htc2022_{name}_recon_fbp_seg.mat", disc)
     for number in range(9):
         (folder / f"htc2022_{number}_recon_fbp_seg.png").touch()
     return folder, discs
@@ -103,3 +94,12 @@ def test_scores_of_a_segmentation():
     stated = torch.rand(200_000)
     assert reliability(stated, torch.rand(200_000) < stated)["error"] < 0.01
     assert reliability(stated, stated > 0.5)["error"] == pytest.approx(0.275, abs=0.01)
+
+
+def test_python_has_the_commands_defaults_for_large_images():
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        values = resolved(compose("config", ["dataset=files", "dataset.path=x"]))
+        large = _resolved(compose("config", ["dataset=files", "dataset.path=x"]), True)
+    for found, wanted in (large, SPATIAL | LARGE_BUDGET), (values, vars(li.samplers.Langevin())):
+        flat = found["model"] | found["trainer"] | found["sampler"]
+        assert {key: flat[key] for key in wanted} == wanted

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -61,12 +62,15 @@ def test_a_failing_job_stops_no_other_and_each_has_its_own_wandb_run(home, first
     assert records[0]["versions"]["torch"] == torch.__version__
     assert records[0]["device"].startswith(("cpu", "cuda"))
 
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import ConfigItem, Record
 
     for number, count in (0, 1), (1, 5000), (3, 2):
         (run,) = (home / "three/wandb").glob(f"offline-run-*-{records[number]['id']}")
         content = next(run.glob("*.wandb")).read_bytes()
-        assert f"observations.count={count}".encode() in content
+        setting = ConfigItem(key="observations.count", value_json=str(count))
+        assert setting.SerializeToString() in content
+        failed = Record(exit={"exit_code": 1}).exit.SerializeToString()
+        assert bool(re.search(rb"\x92\x01.%b" % re.escape(failed), content, re.S)) == (number == 1)
         assert Record(run={"run_group": "mixed"}).run.SerializeToString() in content
         assert (f"prior-{records[0]['prior_hash']}".encode() in content) == (number != 1)
     (uploaded,) = (home / "three/wandb/priors").glob("*.ckpt")
@@ -189,7 +193,24 @@ def test_two_processes_train_each_job_of_a_sweep_once(tmp_path, home, first):
         "hydra.sweep.dir=ddp",
         "logger=none",
     ]
-    command(tmp_path, *line, name="latentinv-train")
+    (tmp_path / "ranked.py").write_text(
+        """
+from pathlib import Path
+import torch
+from latentinv.priors.networks import MLP
+
+def note(module, inputs):
+    if torch.distributed.is_initialized():
+        Path(f"rank {torch.distributed.get_rank()} of {inputs[0].shape[1]}").touch()
+
+class Ranked(MLP):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.decoder.register_forward_pre_hook(note)
+"""
+    )
+    command(tmp_path, *line, "model._target_=ranked.Ranked", name="latentinv-train")
+    assert len(list(tmp_path.glob("rank [01] of [23]"))) == 4
     assert sorted(path.name for path in (tmp_path / "ddp").glob("[!.]*/")) == ["0", "1"]
     assert not (tmp_path / "outputs/sweeps").exists()
     two, one = (

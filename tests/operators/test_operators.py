@@ -15,6 +15,9 @@ MAKERS = {
     "tomography": lambda shape: Tomography(shape, angles=5),
     "angles": lambda shape: Tomography(shape, angles=[0, 33.3, 90, 271], detectors=9),
     "subsampling": lambda shape: Subsampling(shape, keep=0.3),
+    "fan_beam": lambda shape: li.operators.FanBeam(shape, angles=5),
+    "mri": lambda shape: li.operators.MRI(shape, keep=0.5),
+    "downsampling": li.operators.Downsampling,
     "sensing": lambda shape: Sensing(shape, measurements=11),
     "matrix": lambda shape: Matrix(np.random.default_rng(0).random((7, np.prod(shape))), shape),
 }
@@ -101,3 +104,26 @@ def test_random_operators_follow_their_seed_and_scale():
     assert not torch.equal(first, other)
     assert first.var() == pytest.approx(1 / 50, rel=4 * np.sqrt(2 / first.numel()))
     assert Subsampling((3, 10, 10), keep=0.2).output_shape == (3, 20)
+
+
+@pytest.mark.parametrize("make", [li.operators.Transmission, li.operators.FourierMagnitude])
+def test_a_non_linear_batch_equals_a_loop(make):
+    operator, x = make((3, 5, 7)), torch.rand(2, 3, 5, 7, dtype=torch.float64)
+    torch.testing.assert_close(operator(x), torch.stack([operator(one) for one in x]))
+
+
+def test_complex_buffers_keep_their_imaginary_part():
+    class Shifted(li.operators.LinearOperator):
+        def __init__(self):
+            super().__init__((1, 1, 8), (1, 1, 8))
+            self.response = torch.nn.Buffer(torch.fft.fft(torch.eye(8)[1]))
+
+        def measure(self, x):
+            return torch.fft.ifft(torch.fft.fft(x) * self.response).real
+
+    torch.testing.assert_close(Shifted().dense().float(), torch.eye(8).roll(1, 0))
+    x, noise = torch.randn(1, 1, 1, 8), li.GaussianNoise(1e-3)
+    prior = li.Prior(torch.nn.Linear(2, 8), 2, (1, 1, 8), torch.eye(8))
+    for algebra in "dense", "factored":
+        post = li.invert(x.roll(1, -1), Shifted(), noise, prior, algebra=algebra)
+        torch.testing.assert_close(post.mean, x, atol=1e-2, rtol=0)

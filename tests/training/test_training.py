@@ -9,8 +9,7 @@ from latentinv.priors.networks import Linear
 from latentinv.priors.vae import Affine
 from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.datamodule import Examples
-from latentinv.training.networks import Means
-from latentinv.training.settings import Settings
+from latentinv.training.settings import Means, Settings
 from latentinv.training.train import fit
 
 QUICK = {"max_epochs": 2, "residual_steps": 5, "progress": False}

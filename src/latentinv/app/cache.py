@@ -11,7 +11,7 @@ from typing import Any
 
 from latentinv.app.building import build, located
 from latentinv.app.locks import held
-from latentinv.app.record import inputs
+from latentinv.app.record import digest, inputs
 from latentinv.app.schema import AnyChoice, Choice, Config
 from latentinv.atomic import require_space
 from latentinv.baselines import Autoencoder
@@ -20,7 +20,7 @@ from latentinv.data.streamed import Images
 from latentinv.limits import DENSE_PIXELS
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
-from latentinv.training.settings import Settings
+from latentinv.training.settings import Means, Settings
 
 
 class Remembered:
@@ -62,7 +62,6 @@ class Cache:
         if not path.exists():
             with held(home / "lock", f"another job to train {path}"):
                 if not path.exists():
-                    from latentinv.training.networks import Means
                     from latentinv.training.train import fit
 
                     pixels = self.data.images("train").shape[1:].numel()
@@ -79,7 +78,6 @@ class Cache:
     def autoencoder(self, like: TrainedPrior) -> Autoencoder:
         """A plain autoencoder with the networks of the prior `like`."""
         from latentinv.training.autoencoder import fit_autoencoder
-        from latentinv.training.networks import Means
 
         vae, trainer = like.fitted.vae, self.config.trainer
         settings, home = self._place(
@@ -100,4 +98,8 @@ class Cache:
             **trainer.model_dump(exclude={"accelerator", "devices", "keep_examples"}),
         )
         settings = dataclasses.replace(settings, **changes)
-        return settings, Path(self.config.cache).expanduser() / self.data.fingerprint(settings)
+        name = self.data.fingerprint(settings)
+        # Weights that were trained for an earlier version of a user's networks would still load.
+        if own := inputs({"model": model.model_dump(by_alias=True)}):
+            name = digest([name, own])
+        return settings, Path(self.config.cache).expanduser() / name

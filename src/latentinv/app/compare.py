@@ -4,9 +4,12 @@ import argparse
 from pathlib import Path
 
 from latentinv.atomic import atomic_path
+from latentinv.errors import InputError
 from latentinv.reporting.dashboard.page import page
 from latentinv.reporting.dashboard.runs import read_runs
 from latentinv.reporting.dashboard.table import as_csv, as_latex, as_markdown, print_table
+
+TITLE = b"<title>latentinv runs</title>"
 
 
 def main() -> None:
@@ -15,6 +18,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="where to write (default: the first DIR)")
     args = parser.parse_args()
     runs, out = read_runs(args.folders), args.out or args.folders[0]
+    if (out / "index.html").exists() and TITLE not in (out / "index.html").read_bytes()[:1000]:
+        raise InputError(
+            f"{out / 'index.html'} is not a dashboard; choose another folder with --out"
+        )
     writers = {"index.html": page, "runs.csv": as_csv, "runs.md": as_markdown, "runs.tex": as_latex}
     for name, write in writers.items():
         with atomic_path(out / name) as partial:

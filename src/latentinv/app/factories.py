@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from latentinv.app.building import build
+from latentinv.app.observations import require_plain_order
 from latentinv.app.schema import Choice
 from latentinv.app.validation import checked_choice
 from latentinv.data.arrays import flattening, in_c_order, read_array, read_batch, real
@@ -76,7 +77,9 @@ def blur(
 
 
 def _masks(path: str, key: str | None, shapes: Sequence[Sequence[int]]) -> Tensor:
-    masks = finite_tensor(read_batch(path, key, shapes)[0], path)
+    masks, names = read_batch(path, key, shapes)
+    require_plain_order(names, "observations")
+    masks = finite_tensor(masks, path)
     # JPEG's ripples would otherwise count as kept pixels.
     return masks > masks.max() / 2 if Path(path).suffix.lower() in (".jpg", ".jpeg") else masks
 

@@ -27,7 +27,6 @@ NEUTRAL = {
     "observations.step": 1,
     "noise.simulated_std": 0.1,
 }
-RESULTS = ("metrics.json", "estimates.npz", "prior.ckpt", UNFINISHED)
 
 
 class RunFolder:
@@ -72,8 +71,9 @@ class RunFolder:
             index, total = observations.get("shard"), observations["shards"]
             self.record["shard"] = {"index": index, "of": total, "whole": whole}
         self.mark("running")
-        for leftover in self.path.rglob(".*.partial*"):
-            leftover.unlink()
+        for place in "", ".hydra/", "figures/", "tiff/", f"{UNFINISHED}/**/":
+            for leftover in self.path.glob(f"{place}.*.partial*"):
+                leftover.unlink()
         for name, content in ("config", request.values), ("overrides", request.overrides):
             with atomic_path(self.path / ".hydra" / f"{name}.yaml") as partial:
                 partial.write_text(OmegaConf.to_yaml(content), encoding="utf-8")
@@ -96,10 +96,12 @@ class RunFolder:
             self.record = read_json(self.path / "run.json")
         except (FileNotFoundError, ValueError):
             self.record = {}
-        results = [name for name in RESULTS if (self.path / name).exists()]
+        self.record = self.record if "format" in self.record else {}
+        names = [*OURS, UNFINISHED, *([] if self.record else ["run.json"])]
+        results = sorted(name for name in names if (self.path / name).exists())
         if results and self.record.get("identity") != self.identity and (why := self._difference()):
             raise InputError(
-                f"{self.path} holds the results of another config ({why}); "
+                f"{self.path} holds {results[0]} of another config ({why}); "
                 "choose another folder, or remove that one"
             )
 

@@ -111,7 +111,8 @@ class Job:
         """All of them: those past `count` in a file, and those of other shards, too."""
         config = self.config
         if isinstance(config.observations, Measured):
-            return read_observations(config.observations, self.operator)
+            drawn = config.operator.arguments.get("mask", "") is None
+            return read_observations(config.observations, self.operator, drawn)
         truth, operator = self.truth, self.operator
         if config.simulation is not None:
             operator = self._operator(config.simulation, "simulation")
@@ -184,7 +185,7 @@ class Job:
         for row in prior.report["history"]:
             self.tracker.log_epoch(row)
         if self.config.logger.upload_prior:
-            self.tracker.link_prior(prior.digest, prior.without_examples().save)
+            self.tracker.link_prior(prior.digest, lambda path: prior.without_examples().save(path))
         prior = prior if self.config.trainer.keep_examples else prior.without_examples()
         return prior.with_covariance(self.config.prior.covariance)
 

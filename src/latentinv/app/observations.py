@@ -15,6 +15,8 @@ from latentinv.errors import InputError
 from latentinv.operators import ForwardMap, Matrix
 from latentinv.tensors import finite_tensor
 
+MOST_HOLES = 0.05
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -45,8 +47,11 @@ def require_plain_order(names: Sequence[str], paired: str) -> None:
             )
 
 
-def read_observations(settings: Measured, operator: ForwardMap) -> Observations:
-    """Where the operator picks entries of a grid, a file may hold the whole grid."""
+def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> Observations:
+    """Where the operator picks entries of a grid, a file may hold the whole grid.
+
+    Its mask may have been `drawn` at random, to thin out a complete measurement.
+    """
     shapes, whole = [operator.output_shape], None
     if picked := operator.picked_rows():
         whole = picked[0].output_shape
@@ -71,6 +76,11 @@ def read_observations(settings: Measured, operator: ForwardMap) -> Observations:
     if operator.mask_count:
         require_plain_order(names, "masks")
     if picked and y.shape[1:] == whole:
+        if drawn and (holes := float((y.nan_to_num(0) == 0).double().mean())) > MOST_HOLES:
+            raise InputError(
+                f"{holes:.0%} of {settings.path} is zero or NaN, as if it was not measured; "
+                "give operator.mask, since a random mask would take holes for measurements"
+            )
         rows = picked[1].expand(len(y), -1)
         y = y.flatten(1).gather(1, rows.clamp_min(0)).view(len(y), *operator.output_shape)
     padding = operator.padded_entries(len(y))
@@ -79,6 +89,10 @@ def read_observations(settings: Measured, operator: ForwardMap) -> Observations:
     return Observations(
         y.masked_fill(padding, math.nan), _truth(settings, operator, names), tuple(names)
     )
+
+
+def _numbers(names: Sequence[str]) -> list[list[int]]:
+    return [[int(digits) for digits in re.findall(r"\d+", name)] for name in names]
 
 
 def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor | None:
@@ -100,7 +114,7 @@ def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor
     if len(set(stems)) == len(stems) and set(stems) == set(wanted):
         places = {stem: place for place, stem in enumerate(stems)}
         truth = truth[torch.tensor([places[stem] for stem in wanted])]
-    elif Path(settings.path).is_dir() != Path(settings.truth_path).is_dir():
+    elif _numbers(own) != _numbers(names):
         require_plain_order(names, "true images")
         require_plain_order(own, "measurements")
     return finite_tensor(truth, settings.truth_path)

@@ -1,4 +1,6 @@
-"""The type and range of every setting. Defaults live in `conf/` alone.
+"""The type and range of every setting. Defaults live in `conf/`.
+
+Those here are for users' own config files that were written before a setting existed.
 
 This module imports no torch, so that a mistake is reported at once.
 """

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
-from latentinv.inference.measurement import Measurements, alike, checked, own_rows
+from latentinv.inference.checks import checked
+from latentinv.inference.measurement import Measurements, groups_of
 from latentinv.limits import fits
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -76,7 +77,7 @@ class Problem:
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
         self._kept: dict[int, System] = {}
-        self.groups = alike(self.y, noise, own_rows(operator))
+        self.groups = groups_of(self.y, operator, noise)
 
     @cached_property
     def _measurements(self) -> Measurements:

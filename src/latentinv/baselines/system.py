@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from latentinv.baselines.krylov import Product, bidiagonalise, conjugate_gradients
+from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.measurement import Whitened
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
+from latentinv.priors.vae import Affine
 from latentinv.tensors import normal, stream
 
 KRYLOV_STEPS = 300
@@ -124,22 +126,21 @@ class FreeSystem(System):
     most_examples = 4
 
     def __init__(self, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> None:
-        self.operator, self.noise, self.root = operator, noise, noise.factor(y[:1].shape)
-        self.data, self.leftover = self._white(y.nan_to_num(0)), y.new_zeros(len(y))
-        self.size = int((~y[0].isnan()).sum())
+        self.sensor = Sensor(y[:1], operator, noise, Affine(0, 1), torch.device("cpu"))
+        self.data, self.leftover = self._white(self.sensor.data(y)), y.new_zeros(len(y))
+        self.size = int(self.sensor.seen.sum())
 
-    def _white(self, y: Tensor) -> Tensor:
-        return self.noise.whiten(y.double().flatten(1).T[None], self.root)[0].T
+    def _white(self, data: Tensor, transposed: bool = False) -> Tensor:
+        if (root := self.sensor.root) is None:
+            return data
+        root = root if transposed else root.T
+        return torch.linalg.solve_triangular(root, data, upper=not transposed, left=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._white(self.operator(x.double().unflatten(1, self.operator.shape)))
+        return self._white(self.sensor.forward(x.double()))
 
     def back(self, y: Tensor) -> Tensor:
-        if self.noise.full:
-            y = torch.linalg.solve_triangular(self.root, y, upper=False, left=False)
-        else:
-            y = y / self.root
-        return self.operator.adjoint(y.unflatten(1, self.operator.output_shape)).flatten(1)
+        return self.sensor.back(self._white(y, transposed=True))
 
     def fitter(self, spread: Product) -> Fit:
         last = self.data[:0]
@@ -156,7 +157,7 @@ class FreeSystem(System):
 
     def spectrum(self, y: Tensor) -> Spectrum:
         """The part of it that the data excite most."""
-        pixels = math.prod(self.operator.shape)
+        pixels = math.prod(self.sensor.operator.shape)
         steps = min(KRYLOV_STEPS, pixels, max(KRYLOV_VALUES // (self.most_examples * pixels), 32))
         small, basis = bidiagonalise(self.forward, self.back, y, steps)
         left, values, right = torch.linalg.svd(small, full_matrices=False)

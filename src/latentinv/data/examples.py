@@ -132,8 +132,10 @@ class _Folder(Source):
             coloured += [path] if picture and shape[0] == 3 else []
             self.pages += [(path, page) for page in range(stored.shape[0] if picture else 1)]
         self.count = len(self.pages)
-        if coloured and math.prod(self.shape[1:]) <= 2**16:
-            colour = any(grey(open_array(path).read()).shape[1] == 3 for path in coloured)
+        if coloured:
+            # Large pictures take too long to read for this.
+            small = math.prod(self.shape[1:]) <= 2**16
+            colour = not small or any(grey(open_array(p).read()).shape[1] == 3 for p in coloured)
             self.shape = (3 if colour else 1, *self.shape[1:])
 
     def __call__(self, index: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.dense import LARGE, Constant
+from latentinv.tensors import converted
 
 
 class _Product(torch.autograd.Function):
@@ -55,7 +56,7 @@ def copied(module: nn.Module, device: torch.device) -> nn.Module:
     cached = [v for part in module.modules() for v in vars(part).values() if isinstance(v, Tensor)]
     own = copy.deepcopy(module, {id(v): v.detach().clone() for v in cached})
     # A scripted module takes these calls only from a parent.
-    return nn.Sequential(own).to(device, torch.float32).eval().requires_grad_(False)[0]
+    return converted(nn.Sequential(own), device, torch.float32).eval().requires_grad_(False)[0]
 
 
 def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:

@@ -39,7 +39,7 @@ RELINEARISATIONS = 2
 EVIDENCE_ERROR = 0.4
 
 
-class GeneralSolver(Solver):
+class GeneralSolver(Solver[Likelihood]):
     def __init__(
         self,
         model: Model,
@@ -54,17 +54,19 @@ class GeneralSolver(Solver):
         self.size = block_size(2**23 // pixels**2, MOST_IN_BLOCK, model.device)
         self.kept = max(KEPT_VALUES // pixels, 256)
         self.y, self.operator, self.noise = y, operator, noise
-        self._group: Tensor | None = None
-        self.matrix: Tensor | None = None
-        """That of the present group's operator, if it is linear."""
 
-    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
-        y, noise = self.y[group[rows]], self.noise.of(self.y, group[:1])
-        operator, self._padding = self.operator.of(group[:1]), y[0].isnan()
-        if isinstance(operator, LinearOperator) and self._group is not group:
-            self._group, self.matrix = group, checked_matrix(operator)
-        y = y.to(self.model.device, torch.float32).nan_to_num(0)
-        likelihood = Likelihood(y, operator, noise.on(y.device), self.model.prior.units)
+    def prepare(self, group: Tensor) -> Likelihood:
+        """The likelihood of the whole group."""
+        y, operator, device = self.y[group], self.operator.of(group[:1]), self.model.device
+        noise = self.noise.of(self.y, group[:1]).on(device)
+        matrix = checked_matrix(operator) if isinstance(operator, LinearOperator) else None
+        values, units = y.to(device, torch.float32).nan_to_num(0), self.model.prior.units
+        return Likelihood(values, operator, noise, units, y[0].isnan(), matrix)
+
+    def solve(
+        self, whole: Likelihood, group: Tensor, rows: Tensor, generator: torch.Generator
+    ) -> Parts:
+        likelihood = whole.subset(rows)
         if self.model.covariance is None:
             return self._without_residual(likelihood, generator)
         return self._with_residual(likelihood, generator)
@@ -144,8 +146,8 @@ class GeneralSolver(Solver):
             evidence, error = log_evidence(target, draws, generator)
             decoded = self.model.decode(best_draws(draws)[:, : target.guide.dim])
             evidence = evidence + likelihood.constant(decoded)
-            if self._padding.any():
-                spare = likelihood.y.new_zeros(1, int(self._padding.sum()))
+            if likelihood.padding.any():
+                spare = likelihood.y.new_zeros(1, int(likelihood.padding.sum()))
                 evidence = evidence - likelihood.noise.log_likelihood(spare, spare)
         return {"log_evidence": evidence, "log_evidence_error": error}
 
@@ -164,7 +166,7 @@ class GeneralSolver(Solver):
     def _stand_ins(self, likelihood: Likelihood, draws: Draws) -> list[GlobalPass]:
         """Each observation's linear Gaussian problem, around the image of its best draw."""
         model, passes = self.model, []
-        refined = self.matrix is None and model.covariance is not None
+        refined = likelihood.matrix is None and model.covariance is not None
         for y, decoded in zip(likelihood.y, model.decode(best_draws(draws)), strict=True):
             group = self._linearised(likelihood, y, decoded)
             for _ in range(RELINEARISATIONS if refined else 0):
@@ -177,7 +179,10 @@ class GeneralSolver(Solver):
         x = self.model.images(flat).float()
         clean = likelihood.operator(x)
         data, gaussian = likelihood.noise.stand_in(y[None], clean[None])
-        matrix, data = self.matrix, data.double().cpu().masked_fill(self._padding, torch.nan)
+        matrix, data = (
+            likelihood.matrix,
+            data.double().cpu().masked_fill(likelihood.padding, torch.nan),
+        )
         if matrix is None:
             matrix = likelihood.operator.jacobian(x).cpu()
             data = data - clean.cpu() + (matrix @ x.double().cpu().flatten()).view_as(data)
@@ -190,7 +195,7 @@ class GeneralSolver(Solver):
         passes: list[GlobalPass],
         generator: torch.Generator,
     ) -> Tensor:
-        if self.matrix is not None:
+        if tempered.likelihood.matrix is not None:
             return torch.zeros(len(passes), dtype=torch.bool)
         groups = [first.group for first in passes]
         found = latent_rivals(tempered, scouted.z[:, :, -1], groups)
@@ -211,7 +216,7 @@ class GeneralSolver(Solver):
         clean = likelihood.clean(self.model.decode(z))
         misfit = likelihood.whiten(likelihood.noise.stand_in(likelihood.y, clean)[0] - clean, clean)
         statistic = misfit.square().sum(1) + 2 * (usual - prior.log_density(z)).clamp_min(0)
-        return model_p_value(statistic.double(), int((~self._padding).sum()))
+        return model_p_value(statistic.double(), int((~likelihood.padding).sum()))
 
     def _p_values(self, passes: list[GlobalPass], draws: Draws) -> Tensor:
         rows = torch.arange(len(passes)).split(1)

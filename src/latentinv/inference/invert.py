@@ -10,10 +10,11 @@ from torch import Tensor
 
 from latentinv.dense import full_float32
 from latentinv.errors import InputError
+from latentinv.inference.checks import check_sizes, checked
 from latentinv.inference.free.solver import FreeSolver
 from latentinv.inference.general import GeneralSolver
 from latentinv.inference.linear import LinearSolver
-from latentinv.inference.measurement import Measurements, alike, check_sizes, checked, own_rows
+from latentinv.inference.measurement import Measurements, groups_of
 from latentinv.inference.model import Model
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.resuming import prepare
@@ -69,8 +70,8 @@ def invert(
     solver = _solver(y, operator, noise, model, sampler, seed, algebra)
     home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)
     stored: Parts = {}
-    with full_float32(), progress_bar("Inverting", len(y), progress, "image") as bar:
-        for group in alike(y, noise, own_rows(operator)):
+    with full_float32(model.device), progress_bar("Inverting", len(y), progress, "image") as bar:
+        for group in groups_of(y, operator, noise):
             for rows in torch.arange(len(group)).split(solver.size):
                 index = group[rows]
                 _store(
@@ -99,7 +100,7 @@ def _solver(
     sampler: Sampler[Any],
     seed: int,
     algebra: str,
-) -> Solver:
+) -> Solver[Any]:
     differentiable = model.differentiable
     shapes = operator.shape, operator.output_shape
     gaussian = isinstance(noise, GaussianNoise) and not isinstance(model.prior, DensityPrior)

@@ -1,7 +1,7 @@
 """The exact likelihood of any forward map and noise, and the posterior of z alone under it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.priors.vae import Affine
-from latentinv.samplers.target import Target, curvature_of, probes, with_gradient
+from latentinv.samplers.target import PROBE, Target, curvature_of, probes, with_gradient
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Likelihood:
     operator: ForwardMap
     noise: Noise
     units: Affine
+    padding: Tensor = field(default_factory=lambda: torch.tensor(False))
+    """The entries of a measurement that only make lengths equal."""
+    matrix: Tensor | None = None
+    """That of the operator, if it is linear."""
 
     def subset(self, index: Tensor) -> "Likelihood":
         return replace(self, y=self.y[index])
@@ -81,9 +85,8 @@ class LatentTarget(Target):
     @torch.no_grad()
     def metric(self, z: Tensor) -> Tensor:
         """The Gauss-Newton matrix, plus the curvature of the prior's weight."""
-        points, step = probes(z)
-        clean = self.likelihood.clean(self.decode(points)).nan_to_num(0, 0, 0)
-        slopes = (clean[:, :, 1:] - clean[:, :, :1]) / step
+        clean = self.likelihood.clean(self.decode(probes(z))).nan_to_num(0, 0, 0)
+        slopes = (clean[:, :, 1:] - clean[:, :, :1]) / PROBE
         jacobian = self.likelihood.whiten(slopes, clean[:, 0, 0]).double()
         curvature = self.power[..., None, None] * (jacobian @ jacobian.mT)
         if self.log_weight is None:

@@ -19,7 +19,7 @@ from latentinv.threads import each
 MOST_IN_BLOCK = 16
 
 
-class LinearSolver(Solver):
+class LinearSolver(Solver[GlobalPass]):
     def __init__(
         self, model: Model, sampler: Sampler[Any], seed: int, measurements: Measurements
     ) -> None:
@@ -28,17 +28,14 @@ class LinearSolver(Solver):
         room = 2**24 // pixels**2 if model.local else 2**17 // pixels
         self.size = block_size(room, MOST_IN_BLOCK, model.device)
         self.measurements = measurements
-        self._ready: tuple[Tensor, GlobalPass] | None = None
 
-    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
+    def prepare(self, group: Tensor) -> GlobalPass:
+        return GlobalPass(self.model, self.model.group(self.measurements, group), self.seed)
+
+    def solve(
+        self, first: GlobalPass, group: Tensor, rows: Tensor, generator: torch.Generator
+    ) -> Parts:
         model = self.model
-        if self._ready is None or self._ready[0] is not group:
-            with self.timed("setup"):
-                self._ready = (
-                    group,
-                    GlobalPass(model, model.group(self.measurements, group), self.seed),
-                )
-        first = self._ready[1]
         target = first.target(first.group.problem.data[rows])
         pilot = draws = self.sample(target, generator)
         with self.timed("evidence"):

@@ -4,18 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.errors import InputError
-from latentinv.limits import check_dense, check_pixels
+from latentinv.limits import check_dense
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
-from latentinv.operators.base import verify
-from latentinv.priors.prior import Prior
 from latentinv.priors.vae import Affine
-from latentinv.tensors import Array, as_tensor, finite_tensor
+from latentinv.tensors import finite_tensor
 
 
 @dataclass(frozen=True)
@@ -34,53 +30,17 @@ class Whitened:
     log_normaliser: float
 
 
-def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
-    """A user's measurements as a batch (observation, *output_shape) on the CPU.
-
-    Entries that only pad a shorter measurement come back as NaN.
-    """
-    if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
-        raise InputError("expected y, an operator and a noise model, in that order")
-    verify(operator)
-    y = y if isinstance(y, Tensor) or not np.iscomplexobj(y) else torch.tensor(np.array(y, complex))
-    paired = isinstance(y, Tensor) and y.is_complex() and operator.output_shape[-1] == 2
-    y = as_tensor(torch.view_as_real(cast(Tensor, y)) if paired else y).detach().cpu()
-    y = y[None] if y.shape == operator.output_shape else y
-    if y.shape[1:] != operator.output_shape or not len(y):
-        raise InputError(
-            f"y has shape {tuple(y.shape)}, and the operator gives {operator.output_shape} "
-            "for each observation"
-        )
-    if operator.mask_count not in (None, 1, len(y)):
-        raise InputError(f"there are {operator.mask_count} masks, and {len(y)} observations")
-    padding = operator.padded_entries(len(y))
-    if padding.any() and isinstance(noise, GaussianNoise) and noise.full:
-        raise InputError("correlated noise needs masks that keep equally many values")
-    y = finite_tensor(y.masked_fill(padding, 0), "y")
-    noise.check(y)
-    return y.masked_fill(padding, torch.nan)
-
-
-def check_sizes(operator: ForwardMap, prior: Prior) -> None:
-    if operator.shape != prior.shape:
-        raise InputError(
-            f"the operator is for images {operator.shape}, the prior for {prior.shape}"
-        )
-    check_pixels(operator.shape)
-
-
 def checked_matrix(operator: LinearOperator) -> Tensor:
     return finite_tensor(operator.dense(), "the operator's matrix")
 
 
-def own_rows(operator: ForwardMap) -> Tensor | None:
-    """The places that each observation's mask picks, if each has its own."""
+def groups_of(y: Tensor, operator: ForwardMap, noise: Noise) -> list[Tensor]:
+    """The indices of each set of observations that are alike: they share their noise and mask."""
     picked = operator.picked_rows() if (operator.mask_count or 0) > 1 else None
-    return picked[1] if picked else None
+    return _alike(y, noise, picked[1] if picked else None)
 
 
-def alike(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]:
-    """The indices of each set of observations that share their noise and their `own_rows`."""
+def _alike(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]:
     labels = noise.levels(y)
     if rows is not None:
         labels = torch.cat([labels[:, None], rows], 1).unique(dim=0, return_inverse=True)[1]
@@ -102,6 +62,7 @@ class Measurements:
     @classmethod
     def of(cls, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> "Measurements":
         check_dense(operator.shape, operator.output_shape, "dense algebra")
+        # A single mask stays apart from the matrix too, so that shards of one can be joined.
         picked = operator.picked_rows() if operator.mask_count else None
         whole, rows = picked or (operator, None)
         matrix = checked_matrix(cast(LinearOperator, whole))
@@ -109,7 +70,7 @@ class Measurements:
 
     @cached_property
     def groups(self) -> list[Tensor]:
-        return alike(self.y, self.noise, self.rows)
+        return _alike(self.y, self.noise, self.rows)
 
     def whitened(self, index: Tensor, units: Affine, device: torch.device) -> Whitened:
         """The problem of the observations at `index`, which are in one group.

@@ -18,7 +18,7 @@ from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements, Whitened
 from latentinv.priors.prior import Prior
 from latentinv.priors.structured import Explicit, Modulated
-from latentinv.tensors import normal, stream
+from latentinv.tensors import follows_gradient, normal, stream
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,7 @@ class Model:
 
     @cached_property
     def differentiable(self) -> bool:
-        try:
-            with torch.enable_grad():
-                return self.decode(self._probes[:1].clone().requires_grad_()).requires_grad
-        except RuntimeError:
-            # NumPy refuses a tensor with a graph.
-            return False
+        return follows_gradient(self.decode, self._probes[:1])
 
     def images(self, flat: Tensor) -> Tensor:
         """(..., pixel) to (..., *shape), in the user's unit and range."""
@@ -87,7 +82,7 @@ class Model:
         return None if self.residual is None else self.residual.matrix
 
     def group(self, measurements: Measurements, index: Tensor) -> Group:
-        """The observations at `index`, which are `alike`."""
+        """The observations at `index`, which are alike."""
         problem = measurements.whitened(index, self.prior.units, self.device)
         return Group(problem, Marginalised(problem.matrix, self.covariance))
 

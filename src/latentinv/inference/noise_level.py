@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.inference.checks import check_sizes, checked
 from latentinv.inference.free.sensor import Sensor
-from latentinv.inference.measurement import Measurements, alike, check_sizes, checked, own_rows
+from latentinv.inference.measurement import Measurements, groups_of
 from latentinv.inference.model import Model
 from latentinv.limits import fits, is_large
 from latentinv.noise import GaussianNoise
@@ -88,7 +89,7 @@ def _waves(y: Tensor, operator: LinearOperator, model: Model) -> Iterator[Tensor
     z = normal(torch.empty(0), generator, WAVE_DRAWS, model.prior.latent_dim)
     x = torch.cat([model.decode(part) for part in z.split(8)]).double()
     x = x if model.residual is None else x + model.residual.sample(len(x), generator)
-    for index in alike(y, unit, own_rows(operator))[:MOST_GROUPS]:
+    for index in groups_of(y, operator, unit)[:MOST_GROUPS]:
         sensor = Sensor(y[index[:1]], operator.of(index[:1]), unit, model.prior.units, model.device)
         clean = sensor.forward(x)
         both = (torch.cat([clean, sensor.data(y[index])]) - clean.mean(0))[:, sensor.seen]

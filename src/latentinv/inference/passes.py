@@ -12,17 +12,11 @@ from latentinv.inference.model import Group, Model
 from latentinv.inference.target import WhitenedTarget
 from latentinv.priors.prior import Prior
 from latentinv.samplers.base import Draws
-from latentinv.tensors import normal, spread_index
+from latentinv.tensors import normal, thinned
 from latentinv.threads import each
 
 LOCALISING_DRAWS = 512
 CHECKED_DRAWS = 128
-
-
-def thinned(z: Tensor, count: int) -> Tensor:
-    """At most `count` of (chain, draw, latent), evenly over chains and draws: (count, latent)."""
-    flat = z.flatten(0, 1)
-    return flat[spread_index(len(flat), count)]
 
 
 class GlobalPass(FitCheck):

@@ -16,7 +16,7 @@ from latentinv.tensors import normal, stream
 
 @torch.no_grad()
 def prepare(
-    folder: Path, solver: Solver, y: torch.Tensor, operator: ForwardMap, noise: Noise
+    folder: Path, solver: Solver[Any], y: torch.Tensor, operator: ForwardMap, noise: Noise
 ) -> Path:
     """A subfolder that holds work on this very problem, or none.
 
@@ -29,12 +29,14 @@ def prepare(
     clean = operator(x.expand(len(y), *x.shape[1:])).to(y).nan_to_num(0, 0, 0)
     probes = [y.nan_to_num(0), x, clean, noise.log_kernel(y.nan_to_num(0), clean)]
     probes += [] if model.residual is None else [model.residual.times(model.decode(z)).cpu()]
+    if model.local is not None:
+        probes.append((model.local(model.field(z))[1] * model.local.widening).cpu())
     names = repr(
         (
             version("latentinv"),
             solver.sampler,
             solver.seed,
-            bool(model.local),
+            model.prior.value_range,
             model.device.type,
             solver.name,
         )

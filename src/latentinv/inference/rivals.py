@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from latentinv.inference.conditional import square_root
+from latentinv.dense import square_root
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.model import Group, Model
 from latentinv.samplers.descent import descend, local_covariance

@@ -10,7 +10,6 @@ from latentinv.diagnostics.ranks import uniform_ranks
 from latentinv.inference.invert import invert
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
-from latentinv.inference.passes import thinned
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import simulate
 from latentinv.limits import check_dense
@@ -18,7 +17,7 @@ from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.prior import Prior
 from latentinv.priors.structured import Modulated
-from latentinv.tensors import normal, stream
+from latentinv.tensors import normal, stream, thinned
 
 RANKED_DRAWS = 63
 

@@ -28,7 +28,7 @@ class Score:
 
 def score(posterior: Posterior, truth: Array) -> Score:
     """Image quality and calibration, given the true images (observation, *shape)."""
-    truth, value_range = finite_tensor(truth, "truth").cpu(), posterior.prior.value_range
+    truth, value_range = finite_tensor(truth, "truth").cpu(), posterior.prior.scored_range
     truth, mean = truth[None] if truth.shape == posterior.prior.shape else truth, posterior.mean
     if truth.shape != mean.shape:
         raise InputError(f"truth must be {tuple(mean.shape)}, got {tuple(truth.shape)}")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,7 +22,10 @@ Parts: TypeAlias = dict[str, Tensor]
 """Fields of a `Posterior`, with the observation first."""
 
 
-class Solver(ABC):
+Setting = TypeVar("Setting")
+
+
+class Solver(ABC, Generic[Setting]):
     """Inverts `size` observations at a time. That depends on the prior and the device alone."""
 
     size: int
@@ -32,6 +35,7 @@ class Solver(ABC):
         self.seconds = defaultdict[str, float](float)
         self._home: Path | None = None
         self._runs = 0
+        self._ready: tuple[Tensor, Setting] | None = None
 
     @property
     def name(self) -> str:
@@ -39,8 +43,14 @@ class Solver(ABC):
         return f"{type(self).__name__} {self.size}"
 
     @abstractmethod
-    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
-        """The results of the observations `group[rows]`. All of `group` are `alike`."""
+    def prepare(self, group: Tensor) -> Setting:
+        """What all the observations at `group`, which are alike, have in common."""
+
+    @abstractmethod
+    def solve(
+        self, setting: Setting, group: Tensor, rows: Tensor, generator: torch.Generator
+    ) -> Parts:
+        """The results of the observations `group[rows]`."""
 
     def block(self, group: Tensor, rows: Tensor, number: int, home: Path | None) -> Parts:
         """`solve`, with the random stream `number`, and its progress kept under `home`."""
@@ -50,9 +60,11 @@ class Solver(ABC):
             parts, seconds = saved
             self.seconds.update({k: self.seconds[k] + spent for k, spent in seconds.items()})
             return parts
-        parts = self.solve(
-            group, rows, stream(self.seed, "block", number, device=self.model.device)
-        )
+        if self._ready is None or self._ready[0] is not group:
+            with self.timed("setup"):
+                self._ready = group, self.prepare(group)
+        generator = stream(self.seed, "block", number, device=self.model.device)
+        parts = self.solve(self._ready[1], group, rows, generator)
         keeper.save((parts, {k: total - before.get(k, 0) for k, total in self.seconds.items()}))
         if self._home:
             shutil.rmtree(self._home)

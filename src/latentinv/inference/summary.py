@@ -8,8 +8,7 @@ from torch import Tensor
 
 from latentinv.inference.conditional import Conditional, Moments
 from latentinv.inference.model import Model
-from latentinv.inference.passes import thinned
-from latentinv.tensors import spread_index
+from latentinv.tensors import spread_index, thinned
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 SHOWN_DRAWS = 8

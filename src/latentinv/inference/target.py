@@ -7,7 +7,7 @@ from torch import Tensor
 
 from latentinv.decoding import Decoder
 from latentinv.dense import LARGE, Constant
-from latentinv.samplers.target import Target, probes
+from latentinv.samplers.target import PROBE, Target, probes
 
 
 class WhitenedTarget(Target):
@@ -69,9 +69,8 @@ class WhitenedTarget(Target):
     @torch.no_grad()
     def _slopes(self, z: Tensor) -> Tensor:
         """The decoder's Jacobian by finite differences: (observation, chain, latent, feature)."""
-        points, step = probes(z)
-        decoded = self.decode(points)
-        return (decoded[:, :, 1:] - decoded[:, :, :1]).div_(step)
+        decoded = self.decode(probes(z))
+        return (decoded[:, :, 1:] - decoded[:, :, :1]).div_(PROBE)
 
     def metric(self, z: Tensor) -> Tensor:
         """The Gauss-Newton matrix."""

@@ -12,7 +12,15 @@ from torch import Tensor, nn
 
 from latentinv.errors import InputError, described
 from latentinv.limits import check_entries
-from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
+from latentinv.tensors import (
+    Array,
+    as_tensor,
+    converted,
+    follows_gradient,
+    image_shape,
+    normal,
+    stream,
+)
 
 
 def _batched(
@@ -140,7 +148,10 @@ class LinearOperator(ForwardMap):
     @torch.no_grad()
     def dense(self) -> Tensor:
         """The matrix (measurement, pixel), in float64, for vectors flattened in C order."""
-        operator, pixels = copy.deepcopy(self).to("cpu", torch.float64), math.prod(self.shape)
+        operator, pixels = (
+            converted(copy.deepcopy(self), "cpu", torch.float64),
+            math.prod(self.shape),
+        )
         columns = [
             operator(nn.functional.one_hot(index, pixels).double().view(-1, *self.shape)).flatten(1)
             for index in torch.arange(pixels).split(256)
@@ -148,13 +159,8 @@ class LinearOperator(ForwardMap):
         return torch.cat(columns).T.double().contiguous()
 
 
-@torch.enable_grad()
 def _differentiable(operator: ForwardMap) -> bool:
-    try:
-        return operator.measure(torch.zeros(1, *operator.shape, requires_grad=True)).requires_grad
-    except RuntimeError as error:
-        # NumPy refuses a tensor with a graph. Other errors are for the real call to raise.
-        return "numpy" not in str(error).lower()
+    return follows_gradient(operator.measure, torch.zeros(1, *operator.shape))
 
 
 def _probes(operator: ForwardMap, count: int, seed: int = 0) -> Tensor:
@@ -190,7 +196,7 @@ def verify(operator: ForwardMap) -> None:
     """Refuse an operator that is not what it declares."""
     operator, name = copy.deepcopy(operator.of(torch.arange(1))), type(operator).__name__
     linear = isinstance(operator, LinearOperator)
-    operator.to("cpu", torch.float64 if linear else torch.float32)
+    converted(operator, "cpu", torch.float64 if linear else torch.float32)
     x = _probes(operator, 3).to(torch.float64 if linear else torch.float32)
     try:
         found = operator.measure(x).detach()

@@ -52,6 +52,8 @@ class Prior:
         self.shape, self.value_range = image_shape(shape), checked_range(value_range)
         self.residual = None if residual is None else checked_residual(residual, self.shape)
         self.units = Affine(0.0, 1.0)
+        self.scored_range = self.value_range
+        """The range to score and draw in: none if images use little of it, as 12 bits of 16 do."""
 
     @property
     def examples(self) -> Tensor:

@@ -63,6 +63,7 @@ class TrainedPrior(Prior):
         self.fitted, self.covariance, self.units = fitted, covariance, units
         self.local = fitted.local if covariance == "local" else None
         self.report = fitted.report
+        self.scored_range = self.value_range if vae.bounded else None
 
     def with_covariance(self, covariance: str | None) -> "TrainedPrior":
         """The same prior, used with another residual model."""

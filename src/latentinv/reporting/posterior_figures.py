@@ -53,7 +53,7 @@ def reconstructions(
     mean, std = posterior.mean[index], posterior.std[index]
     measured = pictures(operator, posterior.y, index)
     errors = {} if truth is None else {"Error": (mean - truth[index]).abs()}
-    grey, heat = posterior.prior.value_range or limits(mean), (0, limits(std, *errors.values())[1])
+    grey, heat = posterior.prior.scored_range or limits(mean), (0, limits(std, *errors.values())[1])
     columns = {} if truth is None else {"Truth": (truth[index], grey, "gray")}
     columns["Measurement"] = (measured, limits(measured), "gray")
     columns["Mean"], columns["MAP"] = (mean, grey, "gray"), (posterior.map[index], grey, "gray")
@@ -72,7 +72,7 @@ def reconstructions(
 def _draws(posterior: Posterior, index: list[int]) -> Figure:
     draws = posterior.draws[index]
     figure, axes = page(1, 1, (draws.shape[1] + 0.5, len(index) + 0.4))
-    draw_grid(axes[0, 0], draws, posterior.prior.value_range or limits(draws))
+    draw_grid(axes[0, 0], draws, posterior.prior.scored_range or limits(draws))
     axes[0, 0].set_title("Posterior draws", fontsize=10)
     _annotate(figure, posterior, index)
     return figure

@@ -20,6 +20,6 @@ def write_prior_figures(prior: TrainedPrior, folder: Path) -> None:
 
     images = prior.sample(24).unflatten(0, (3, 8))
     figure, axes = page(1, 1, (8, 3.3))
-    draw_grid(axes[0, 0], images, prior.value_range or limits(images))
+    draw_grid(axes[0, 0], images, prior.scored_range or limits(images))
     axes[0, 0].set_title("Prior samples", fontsize=10)
     save(figure, folder / "prior_samples.png")

@@ -49,6 +49,7 @@ class Tracker:
             if mode == "online" and has_account():
                 with self._guarded():
                     self.run = wandb.init(mode="online", resume="allow", **options, **identity)
+                    print(f"Uploading to {self.run.url} (logger=none stops it)", file=sys.stderr)
             if self.run is None and mode != "disabled":
                 self.run = wandb.init(mode="offline", **options, **identity)
             if self.run is not None:

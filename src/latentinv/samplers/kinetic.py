@@ -17,34 +17,36 @@ from latentinv.tensors import normal, uniform
 
 
 class _Frames:
-    """Each chain's Gaussian: that of a mode near it, picked at random."""
+    """Each chain's Gaussian: that of a mode near it, picked at random.
+
+    `start` has the chains in those Gaussians' standard coordinates.
+    """
 
     def __init__(self, modes: Mixture, z: Tensor, generator: torch.Generator) -> None:
-        self.modes, self.dim = modes, modes.mean.shape[-1]
+        self.modes, dim = modes, modes.mean.shape[-1]
         self.label: Tensor | None = None
+        white = modes.whitened(z[..., :dim])
         if modes.weight.shape[1] > 1:
-            odds = self._odds(z)
+            odds = self._odds(white)
             lots = odds - uniform(odds, generator).clamp_min(1e-30).log().neg().log()
             self.label = lots.argmax(1, keepdim=True)
             self._before = odds.gather(1, self.label)
-        centre = self._own(modes.mean[:, :, None].expand(-1, -1, z.shape[1], -1))
-        self.centre = torch.nn.functional.pad(centre, (0, z.shape[-1] - self.dim))
+            places = torch.arange(odds.numel(), device=z.device).view_as(odds)
+            self._places = places.gather(1, self.label).flatten()
+        self.start = torch.cat([self._own(white), z[..., dim:]], -1)
+        centre = self._own(modes.mean[:, :, None].expand_as(white))
+        self.centre = torch.nn.functional.pad(centre, (0, z.shape[-1] - dim))
 
-    def _odds(self, z: Tensor) -> Tensor:
+    def _odds(self, white: Tensor) -> Tensor:
         """Softer than the modes' shares, so that chains can cross where two of them meet."""
-        joint = self.modes.log_joint(z[..., : self.dim])
-        return (joint / max(self.dim / 2, 1) ** 0.5).log_softmax(1)
+        joint = self.modes.log_joint_of(white)
+        return (joint / max(white.shape[-1] / 2, 1) ** 0.5).log_softmax(1)
 
     def _own(self, every: Tensor) -> Tensor:
         """Each chain's part of (observation, mode, chain, latent)."""
-        return (every if self.label is None else every.take_along_dim(self.label[..., None], 1))[
-            :, 0
-        ]
-
-    def whitened(self, z: Tensor) -> Tensor:
-        return torch.cat(
-            [self._own(self.modes.whitened(z[..., : self.dim])), z[..., self.dim :]], -1
-        )
+        if self.label is None:
+            return every[:, 0]
+        return every.flatten(0, 2).index_select(0, self._places).view_as(every[:, 0])
 
     def times(self, vectors: Tensor, matrices: Tensor) -> Tensor:
         if self.label is None:
@@ -55,7 +57,8 @@ class _Frames:
         """The log of how much likelier the same picks would be from `z`."""
         if self.label is None:
             return 0.0
-        return (self._odds(z).gather(1, self.label) - self._before)[:, 0]
+        white = self.modes.whitened(z[..., : self.modes.mean.shape[-1]])
+        return (self._odds(white).gather(1, self.label) - self._before)[:, 0]
 
 
 class _Rotation:
@@ -86,7 +89,7 @@ def trajectory(
     step decides it.
     """
     frames, scale = _Frames(modes, start.z, generator), modes.scale
-    w, velocity = frames.whitened(start.z), normal(start.z, generator)
+    w, velocity = frames.start, normal(start.z, generator)
     # Twice the change of energy. Rotations and refreshes keep the Gaussian, and add nothing.
     work = w.square()
     for first, last in pairwise([0, *sorted(set(steps))]):

@@ -26,7 +26,7 @@ MOST_STEPS = 24
 COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 36, 54, 72)
 MOST_RETUNES = 12
 MATCHED_DRAWS = 16
-JUMPS = 4
+JUMPS = 3
 # The variance that rough gradients may add to the energy error of a trajectory.
 ROUGHNESS = 0.3
 
@@ -211,14 +211,14 @@ class Langevin(Sampler[KineticState]):
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
     ) -> tuple[Place, Tensor, Tensor]:
         """The new place, the chances of acceptance, and the step that was used."""
-        # A quarter turn makes a Gaussian's draws independent. Short steps betray further reaches.
-        length = 1.55 + 2 * (0.8 - state.step).clamp_min(0)
+        # About a quarter turn makes a Gaussian's draws independent. Short steps betray long tails.
+        length = 1.75 + 2 * (0.8 - state.step).clamp_min(0)
         most = MOST_STEPS * 3 if target.cornered else MOST_STEPS // (2 if target.wide else 1)
         counts = torch.tensor([count for count in COUNTS if count <= most], device=length.device)
         steps = counts[torch.bucketize(0.9 * length / state.step, counts[:-1])]
         step = state.step.minimum(length / steps)
         # Now and then a short step frees a chain in a stiff corner.
-        jitter = 1.15 - 0.85 * uniform(state.place.z[..., 0], generator) ** 4
+        jitter = 1.09 - 0.8 * uniform(state.place.z[..., 0], generator) ** 8
         rough, each = state.rough, steps[:, 0].tolist()
         place, chance = trajectory(
             target, state.place, state.modes, step * jitter, each, self.friction, generator, rough

@@ -26,7 +26,9 @@ def matched(modes: Mixture, z: Tensor, force: Tensor, trust: float) -> Mixture:
     white, pull = modes.whitened(z).double(), (force[:, None] @ modes.scale).double()
     # Points far from every mode belong to one that was found negligible.
     near = white.square().sum(-1) < 10 * dim + 100
-    share = modes.log_joint(z).softmax(1).nan_to_num(0) * _tamed(pull)[..., 0].square() * near
+    share = (
+        modes.log_joint_of(white).softmax(1).nan_to_num(0) * _tamed(pull)[..., 0].square() * near
+    )
     count = share.sum(-1)[..., None, None]
     means = [share[:, :, None] @ part / (count + 1) for part in (white, pull)]
     eye = torch.eye(dim).to(white)

@@ -38,8 +38,12 @@ class Mixture(Batch):
 
     def log_joint(self, z: Tensor) -> Tensor:
         """log p(mode, z) as (observation, mode, point)."""
+        return self.log_joint_of(self.whitened(z))
+
+    def log_joint_of(self, white: Tensor) -> Tensor:
+        """The same, for points that are `whitened` already."""
         volume = (self.scale.diagonal(dim1=2, dim2=3) * math.sqrt(2 * math.pi)).log().sum(-1)
-        return (self.weight.log() - volume)[..., None] - self.whitened(z).square().sum(-1) / 2
+        return (self.weight.log() - volume)[..., None] - white.square().sum(-1) / 2
 
     def log_density(self, z: Tensor) -> Tensor:
         return self.log_joint(z).logsumexp(1)
@@ -48,7 +52,7 @@ class Mixture(Batch):
         mode = torch.multinomial(self.weight, count, replacement=True, generator=generator)
         white = normal(self.mean, generator, len(mode), 1, count, self.mean.shape[-1])
         every = self.mean[:, :, None] + white @ self.scale.mT
-        return every.take_along_dim(mode[:, None, :, None], 1)[:, 0]
+        return every.gather(1, mode[:, None, :, None].expand_as(white))[:, 0]
 
     def refit(self, z: Tensor, trust: float) -> "Mixture":
         """Fit each mode to its share of `z`.

@@ -82,10 +82,10 @@ class Target(ABC):
         return normal(like, generator, self.observations, chains, self.dim)
 
 
-def probes(z: Tensor, step: float = PROBE) -> tuple[Tensor, float]:
+def probes(z: Tensor) -> Tensor:
     """Each point, then its neighbour along every axis: (observation, chain, 1 + latent, latent)."""
     offsets = torch.cat([z.new_zeros(1, z.shape[-1]), torch.eye(z.shape[-1]).to(z)])
-    return z[:, :, None] + step * offsets, step
+    return z[:, :, None] + PROBE * offsets
 
 
 def with_gradient(function: Callable[[Tensor], Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,9 +98,9 @@ def with_gradient(function: Callable[[Tensor], Tensor], z: Tensor) -> tuple[Tens
 
 def curvature_of(evaluate: Callable[[Tensor], tuple[Tensor, Tensor]], z: Tensor) -> Tensor:
     """The positive part of minus the Hessian, by differences of the gradient from `evaluate`."""
-    points, step = probes(z)
+    points = probes(z)
     gradients = evaluate(points.flatten(1, 2))[1].view_as(points)
-    hessian = ((gradients[:, :, :1] - gradients[:, :, 1:]) / step).nan_to_num(0, 0, 0)
+    hessian = ((gradients[:, :, :1] - gradients[:, :, 1:]) / PROBE).nan_to_num(0, 0, 0)
     values, vectors = torch.linalg.eigh((hessian + hessian.mT).double() / 2)
     return vectors * values.clamp_min(0)[..., None, :] @ vectors.mT
 

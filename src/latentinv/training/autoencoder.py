@@ -10,9 +10,9 @@ from latentinv.data.streamed import Images
 from latentinv.keeping import Keeper
 from latentinv.priors.latent import StandardCodes
 from latentinv.priors.vae import VAE, Terms
-from latentinv.training.networks import Means, Recipe
+from latentinv.training.networks import Recipe
 from latentinv.training.residual import encoded
-from latentinv.training.settings import Settings
+from latentinv.training.settings import Means, Settings
 
 CODES = 2000
 

@@ -32,11 +32,11 @@ class Progress(Callback):
 class Resumable(Callback):
     """Writes the trainer's state atomically after an epoch every few seconds, and at the end."""
 
-    def __init__(self, path: Path, seconds: float = SECONDS) -> None:
-        self.path, self.seconds, self.written = path, seconds, -float("inf")
+    def __init__(self, path: Path) -> None:
+        self.path, self.written = path, -float("inf")
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        due = time.monotonic() - self.written > self.seconds
+        due = time.monotonic() - self.written > SECONDS
         due |= trainer.global_step >= trainer.max_steps
         if trainer.strategy.broadcast(due):
             # Every process takes part, and the first one writes.

@@ -17,8 +17,8 @@ from latentinv.priors.prior import Prior
 from latentinv.priors.vae import Affine
 from latentinv.samplers.descent import best_mode, local_covariance, root
 from latentinv.tensors import Array, finite_tensor, inference_device, normal, stream
-from latentinv.training.networks import Means
 from latentinv.training.residual import Encoding, fit_residuals
+from latentinv.training.settings import Means
 from latentinv.training.units import chosen_units
 from latentinv.training.widening import fit_widening
 
@@ -63,6 +63,7 @@ def fit_prior(
     images = images[torch.randperm(len(images), generator=stream(seed, "split"))[:MOST_EXAMPLES]]
     prior = _AroundDecoder(decoder, latent_dim, images.shape[1:], None, latent_std, value_range)
     prior.units, bounded = chosen_units(images, prior.value_range)
+    prior.scored_range = prior.value_range if bounded else None
     device, reserve = inference_device(accelerator), min(len(images) // 5, 500)
     x, generator = (
         prior.units.inverse(images).to(device, torch.float32),

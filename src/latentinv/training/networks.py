@@ -6,9 +6,8 @@ import logging
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,25 +26,8 @@ from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.datamodule import Examples
 from latentinv.training.module import VAEModule
-from latentinv.training.settings import Settings
+from latentinv.training.settings import Means, Settings
 from latentinv.training.units import SAMPLE_VALUES, chosen_units
-
-
-@dataclass(frozen=True)
-class Means:
-    """How to train, as against what. Unfinished work is kept in the folder `resume`.
-
-    `listener` gets each row of the curves as it is made, if there is one device.
-    """
-
-    accelerator: str = "auto"
-    devices: int = 1
-    progress: bool = True
-    resume: Path | None = None
-    listener: Callable[[dict[str, float]], None] | None = None
-
-    def kept(self, name: str) -> Path | None:
-        return self.resume and self.resume / name
 
 
 class Recipe:
@@ -99,6 +81,8 @@ class Recipe:
                 # Lightning would end with status 0 after SIGTERM, as if it had finished.
                 if trainer.received_sigterm:
                     raise SystemExit(143) from None
+                if trainer.interrupted:
+                    raise KeyboardInterrupt from None
                 raise
             # With several devices, the curves and the best weights are in other processes.
             module.on_load_checkpoint(torch.load(state, map_location="cpu", weights_only=True))

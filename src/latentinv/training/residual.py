@@ -15,8 +15,8 @@ from latentinv.priors.saturation import fit_saturation
 from latentinv.priors.vae import VAE
 from latentinv.progress import progress_bar
 from latentinv.tensors import image_shape, normal
-from latentinv.training.module import one_cycle
-from latentinv.training.networks import Means
+from latentinv.training.schedule import one_cycle
+from latentinv.training.settings import Means
 
 BATCH = 24
 BATCH_VALUES = 2**15

@@ -1,9 +1,11 @@
-"""What determines a trained prior, besides its images."""
+"""What determines a trained prior besides its images, and the means of training it."""
 
 import hashlib
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from latentinv.data.streamed import Images, chunks, label_of
@@ -69,3 +71,20 @@ class Settings:
             for chunk in chunks(images):
                 digest.update(chunk.contiguous().numpy().data)
         return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Means:
+    """How to train, as against what. Unfinished work is kept in the folder `resume`.
+
+    `listener` gets each row of the curves as it is made, if there is one device.
+    """
+
+    accelerator: str = "auto"
+    devices: int = 1
+    progress: bool = True
+    resume: Path | None = None
+    listener: Callable[[dict[str, float]], None] | None = None
+
+    def kept(self, name: str) -> Path | None:
+        return self.resume and self.resume / name

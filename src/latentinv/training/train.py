@@ -21,9 +21,9 @@ from latentinv.priors.vae import VAE
 from latentinv.tensors import Array, finite_tensor, normal, stream
 from latentinv.training.augmentation import turned
 from latentinv.training.autoencoder import fit_autoencoder
-from latentinv.training.networks import Means, Recipe
+from latentinv.training.networks import Recipe
 from latentinv.training.residual import Encoding, encoded, fit_residuals
-from latentinv.training.settings import SPATIAL, Settings
+from latentinv.training.settings import SPATIAL, Means, Settings
 from latentinv.training.widening import fit_widening
 
 ACTIVE_VARIANCE = 0.01

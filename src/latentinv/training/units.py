@@ -28,6 +28,9 @@ def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tup
                 f"the images run from {float(least):g} to {float(most):g}, "
                 f"outside their value_range {value_range}"
             )
+    if len(sample) > 1 and (sample == sample[:1]).all():
+        raise InputError("the example images are all the same, so they show no prior")
+    if value_range is not None:
         contrast = sample.flatten(1).amax(1).median() - sample.flatten(1).amin(1).median()
         if contrast >= FILLED * (high - low):
             low = _background(sample, low) if is_large(images.shape[1:]) else low

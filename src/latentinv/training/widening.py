@@ -15,7 +15,7 @@ from latentinv.operators import LinearOperator, Sensing
 from latentinv.priors.prior import Prior
 from latentinv.samplers import Langevin
 from latentinv.tensors import Shape, normal, stream
-from latentinv.training.networks import Means
+from latentinv.training.settings import Means
 
 GOAL = 0.91
 MOST_IMAGES = 96

@@ -58,7 +58,6 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     noise = noise.of(everything.y, index)
     y, truth = own.y, own.truth
 
-    comparison = Comparison(job, y, operator, noise, config.baselines)
     if merged is not None:
         posterior = merged
     else:
@@ -73,6 +72,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     if level:
         metrics["noise"] = {"std": level.std, "determined": level.determined}
         metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
+    comparison = Comparison(job, y, operator, noise, config.baselines)
     _compare(job, comparison, posterior, truth, metrics)
     if count := config.calibration_examples:
         resume = job.unfinished / "held_out"
@@ -115,7 +115,7 @@ def _compare(
     metrics: dict[str, Any],
 ) -> None:
     """Add the baselines to the run folder and to `metrics`."""
-    value_range, estimates = posterior.prior.value_range, comparison.estimates
+    value_range, estimates = posterior.prior.scored_range, comparison.estimates
     metrics["baselines"], metrics["baselines_skipped"] = {}, comparison.skipped
     metrics["timings"]["baselines"] = sum(comparison.seconds.values())
     for name, estimate in estimates.items():
@@ -144,5 +144,5 @@ def _draw(
     named += [(k, own.mean, metrics["baselines"][k]) for k, own in comparison.estimates.items()]
     for name, images, found in named:
         columns[name + ("" if truth is None else f"\n{found['psnr']:.1f} dB")] = images[:ROWS]
-    figure = side_by_side(columns, posterior.prior.value_range or limits(posterior.mean))
+    figure = side_by_side(columns, posterior.prior.scored_range or limits(posterior.mean))
     save(figure, job.figures / "baselines.png")

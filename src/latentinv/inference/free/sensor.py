@@ -8,13 +8,13 @@ from torch import Tensor
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.vae import Affine
-from latentinv.tensors import normal
+from latentinv.tensors import converted, normal
 
 
 class Sensor:
     """From flat images in the internal unit to flat data, whose noise has unit variances.
 
-    It serves observations that are `alike`, of which `y` (1, *output_shape) is one. `root` is a
+    It serves observations that are alike, of which `y` (1, *output_shape) is one. `root` is a
     factor of the noise's correlation, or None if that is the identity. Entries that only pad `y`
     are not `seen`, and are always zero.
     """
@@ -41,7 +41,9 @@ class Sensor:
 
     def _like(self, values: Tensor) -> LinearOperator:
         if values.dtype not in self._copies:
-            self._copies[values.dtype] = copy.deepcopy(self.operator).to(self._place, values.dtype)
+            self._copies[values.dtype] = converted(
+                copy.deepcopy(self.operator), self._place, values.dtype
+            )
         return self._copies[values.dtype]
 
     def _measured(self, images: Tensor) -> Tensor:

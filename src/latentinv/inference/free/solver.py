@@ -16,7 +16,6 @@ from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.free.summary import summarise
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.model import Model
-from latentinv.inference.passes import thinned
 from latentinv.inference.solver import Parts, Solver, stacked
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
@@ -24,7 +23,7 @@ from latentinv.priors.structured import Covariance
 from latentinv.samplers import Draws, Sampler
 from latentinv.samplers.descent import best_mode
 from latentinv.samplers.target import WIDE
-from latentinv.tensors import stream
+from latentinv.tensors import stream, thinned
 
 PILOT_CHAINS = 16
 PILOT_DRAWS = 4
@@ -35,7 +34,7 @@ FOCUSED_DRAWS = 64
 DRIFT = 0.1
 
 
-class FreeSolver(Solver):
+class FreeSolver(Solver[GlobalCheck]):
     """A short pilot under the global residual places the local one, and shows where the
     likelihood has to be exact. Each observation is a block, since its chains fill a batch."""
 
@@ -54,7 +53,6 @@ class FreeSolver(Solver):
         super().__init__(model, sampler, seed)
         self.y, self.operator, self.noise = y, operator, noise
         self.algebra = "factored" if noise.full else algebra
-        self._ready: tuple[Tensor, GlobalCheck] | None = None
         rows, latents = y[0].numel(), model.prior.latent_dim
         require_room(len(y), model.pixels, rows, latents, self.algebra == "factored")
 
@@ -62,10 +60,10 @@ class FreeSolver(Solver):
     def name(self) -> str:
         return self.algebra
 
-    def solve(self, group: Tensor, rows: Tensor, generator: torch.Generator) -> Parts:
+    def solve(
+        self, check: GlobalCheck, group: Tensor, rows: Tensor, generator: torch.Generator
+    ) -> Parts:
         model = self.model
-        with self.timed("setup"):
-            check = self.prepared(group)
         sensor = check.marginal.sensor
         data = sensor.data(self.y[group[rows]])
         target, final = check.target(data), model.local is None and check.marginal.exact
@@ -96,15 +94,13 @@ class FreeSolver(Solver):
         parts["solved"] = torch.tensor([target.marginal.solved and steady])
         return parts | self.chains(draws, draws)
 
-    def prepared(self, group: Tensor) -> GlobalCheck:
-        if self._ready is None or self._ready[0] is not group:
-            model, one = self.model, group[:1]
-            parts = self.y[one], self.operator.of(one), self.noise.of(self.y, one)
-            sensor = Sensor(*parts, model.prior.units, model.device)
-            generator = stream(self.seed, "marginal", device=model.device)
-            marginal = chosen_marginal(self.algebra, sensor, model.residual, generator, final=False)
-            self._ready = group, GlobalCheck(model, marginal, self.seed)
-        return self._ready[1]
+    def prepare(self, group: Tensor) -> GlobalCheck:
+        model, one = self.model, group[:1]
+        parts = self.y[one], self.operator.of(one), self.noise.of(self.y, one)
+        sensor = Sensor(*parts, model.prior.units, model.device)
+        generator = stream(self.seed, "marginal", device=model.device)
+        marginal = chosen_marginal(self.algebra, sensor, model.residual, generator, final=False)
+        return GlobalCheck(model, marginal, self.seed)
 
     def _scout(self) -> Sampler[Any]:
         chains = self.sampler.chains

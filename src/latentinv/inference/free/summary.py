@@ -7,10 +7,9 @@ from latentinv.inference.free.marginal import BLOCK
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.kept import packed
 from latentinv.inference.model import Model
-from latentinv.inference.passes import thinned
 from latentinv.inference.solver import Parts
 from latentinv.inference.summary import described
-from latentinv.tensors import spread_index
+from latentinv.tensors import spread_index, thinned
 
 DRAWN_VALUES = 2**22
 LATENTS = 256

@@ -1,0 +1,54 @@
+site_name: latentinv
+site_dir: outputs/site
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks: [scripts/site_pages.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            merge_init_into_class: true
+            docstring_style: null
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Overview: index.md
+  - Tutorials:
+      - tutorials/colour.md
+      - tutorials/matlab.md
+      - tutorials/operator.md
+  - Guides:
+      - own-data.md
+      - python.md
+      - sweeps.md
+      - diagnostics.md
+      - large-images.md
+      - likelihoods.md
+      - extending.md
+  - Method and results:
+      - method.md
+      - baselines.md
+      - gallery.md
+      - ct.md
+      - performance.md
+      - benchmarks.md
+  - Reference:
+      - configuration.md
+      - reference.md
+      - api.md
+      - files.md
+      - changelog.md
+  - Development:
+      - architecture.md
+      - contributing.md

@@ -1,0 +1,50 @@
+"""Refusing measurements, operators and priors that do not belong together."""
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentinv.errors import InputError
+from latentinv.limits import check_pixels
+from latentinv.noise import GaussianNoise, Noise
+from latentinv.operators import ForwardMap
+from latentinv.operators.base import verify
+from latentinv.priors.prior import Prior
+from latentinv.tensors import Array, as_tensor, finite_tensor
+
+
+def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
+    """A user's measurements as a batch (observation, *output_shape) on the CPU.
+
+    Entries that only pad a shorter measurement come back as NaN.
+    """
+    if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
+        raise InputError("expected y, an operator and a noise model, in that order")
+    verify(operator)
+    y = y if isinstance(y, Tensor) or not np.iscomplexobj(y) else torch.tensor(np.array(y, complex))
+    paired = isinstance(y, Tensor) and y.is_complex() and operator.output_shape[-1] == 2
+    y = as_tensor(torch.view_as_real(cast(Tensor, y)) if paired else y).detach().cpu()
+    y = y[None] if y.shape == operator.output_shape else y
+    if y.shape[1:] != operator.output_shape or not len(y):
+        raise InputError(
+            f"y has shape {tuple(y.shape)}, and the operator gives {operator.output_shape} "
+            "for each observation"
+        )
+    if operator.mask_count not in (None, 1, len(y)):
+        raise InputError(f"there are {operator.mask_count} masks, and {len(y)} observations")
+    padding = operator.padded_entries(len(y))
+    if padding.any() and isinstance(noise, GaussianNoise) and noise.full:
+        raise InputError("correlated noise needs masks that keep equally many values")
+    y = finite_tensor(y.masked_fill(padding, 0), "y")
+    noise.check(y)
+    return y.masked_fill(padding, torch.nan)
+
+
+def check_sizes(operator: ForwardMap, prior: Prior) -> None:
+    if operator.shape != prior.shape:
+        raise InputError(
+            f"the operator is for images {operator.shape}, the prior for {prior.shape}"
+        )
+    check_pixels(operator.shape)

@@ -1,0 +1,130 @@
+"""The manual's commands run, on tiny stand-ins for their data and with tiny budgets."""
+
+import gzip
+import re
+import shlex
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from commands import in_process
+from scans import write_scan, write_truth
+
+import latentinv as li
+from latentinv.data.idx import TEST, TRAIN
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALL = {
+    **{"model.latent_dim": 2, "trainer.max_epochs": 1, "trainer.residual_steps": 2},
+    **{"sampler.chains": 4, "sampler.max_draws": 4, "sampler.cooling": 1, "logger": "none"},
+}
+STUDIES = {
+    "samplers": "study.evaluations=2000",
+    "stability": "study.sizes=[1.0]",
+    "latent_dimension": "study.dimensions=[2]",
+    "compressed_sensing": "study.counts=[8]",
+    "htc2022": "baselines=[]",
+}
+# The private Slurm of test_slurm.py has no such names, and W&B's workspace needs a server.
+DROPPED = ("hydra/launcher", "hydra.launcher.", "hydra.sweeper.n_trials")
+NOT_RUN = ("latentinv-workspace", "scripts/benchmark.py", "scripts/mutations.py", "projectors.py")
+SCRIPTS = {
+    "sizes.py": "--sizes 8 --problems blur --training dataset.count=200 trainer.max_epochs=1",
+    "wrong_prior.py": "--count 1 --root outputs/data/mnist",
+    "likelihoods.py": "--count 1 --max-draws 4",
+    "htc2022.py": "",
+    "reference.py": "--check",
+}
+
+
+def commands(page):
+    """Those in blocks, and those in the text that have no gap to fill in."""
+    text = page.read_text("utf-8")
+    blocks = "".join(re.findall(r"```bash\n(.*?)```", text, re.S)).replace("\\\n", " ")
+    spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", text, flags=re.S))
+    lines = blocks.splitlines() + [
+        s for s in spans if re.search(r"=|scripts/", s) and "..." not in s
+    ]
+    for line in lines:
+        line = re.sub(r"^(scripts/run (--extras \S+ )?)?(python )?", "", " ".join(line.split()))
+        if re.match(r"latentinv(-\w+)?( |$)|scripts/\w+\.py", line) and "[overrides]" not in line:
+            yield shlex.split(line, comments=True)
+
+
+def shrunk(arguments):
+    given = dict(argument.partition("=")[::2] for argument in arguments)
+    small = dict(SMALL)
+    if "observations.path" not in given:
+        small["observations.count"] = 2
+    if "pcn" in given.get("sampler", ""):
+        del small["sampler.cooling"]
+    if "checkpoint" in given:
+        return arguments
+    digits = given.get("experiment") in ("latent_dimension", "compressed_sensing", "head_ct")
+    if given.get("dataset", "phantoms") == "phantoms" and not digits:
+        small |= {"dataset.size": 8, "dataset.count": 200}
+    if "observations.shards" in given:
+        small |= {"observations.shards": 2, "observations.shard": "range(2)"}
+    if "hydra/sweeper" in given:
+        small |= {"hydra.sweeper.n_trials": 1, "model.latent_dim": "range(2,4)"}
+    kept = [own for own in arguments if not own.startswith((*DROPPED, *(f"{k}=" for k in small)))]
+    # Of a sweep's values, the last one serves.
+    kept = [own if "[" in own else re.sub(r"=.*,", "=", own) for own in kept]
+    extra = [STUDIES[given["experiment"]]] if given.get("experiment") in STUDIES else []
+    return [*kept, *(f"{key}={value}" for key, value in small.items()), *extra]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A working folder with everything that the commands name."""
+    home = tmp_path_factory.mktemp("manual")
+    images = (255 * li.data.Phantoms(size=8, count=300).images("train")[:, 0]).byte().numpy()
+    for name in "mnist", "fashion_mnist":
+        (root := home / "outputs/data" / name).mkdir(parents=True)
+        for file in TRAIN, TEST:
+            (root / file).write_bytes(struct.pack(">4I", 0x803, *images.shape) + images.tobytes())
+            labels = gzip.compress(bytes(8) + bytes(number % 10 for number in range(300)))
+            (root / f"{file.partition('-')[0]}-labels-idx1-ubyte.gz").write_bytes(labels)
+    noisy = images + np.random.default_rng(0).normal(0, 5, images.shape).astype("f4")
+    for name, stack in ("examples", images[:60]), ("measured", noisy[:2]):
+        (home / name).mkdir()
+        for number, image in enumerate(stack):
+            tifffile.imwrite(home / name / f"{number:02}.tif", image)
+    tifffile.imwrite(home / "psf.tif", np.ones((3, 3), "u1"))
+    for name in "train.npz", "test.npz":
+        np.savez(home / name, images=images)
+    np.save(home / "first200.npy", images[:200] / 255)
+    disc = li.data.Discs().images("test")[0]
+    (scans := home / "FOLDER").mkdir()
+    write_scan(scans / "htc2022_solid_disc_full.mat", disc, np.arange(0, 361, 6.0), "CtDataFull")
+    write_truth(scans / "htc2022_solid_disc_full_recon_fbp_seg.mat", disc)
+    write_scan(home / "htc2022_01a_limited.mat", disc, np.arange(0, 61, 3.0), "CtDataLimited")
+    options = {"options": {"hidden": [16]}, "max_epochs": 20, "residual_steps": 10}
+    li.train(images[:, None] / 255, 2, value_range=(0, 1), **options).save(home / "PRIOR")
+    return home
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if list(commands(page))], ids=lambda p: p.name
+)
+def test_the_commands_of_a_page_run(page, folder):
+    for program, *arguments in commands(page):
+        if program.endswith(NOT_RUN):
+            assert program.startswith("latentinv") or (ROOT / program).exists()
+        elif program.startswith("scripts/"):
+            numbers = ["1" if own == "N" else own for own in arguments]
+            extra = SCRIPTS.get(Path(program).name, "--count 1").split()
+            in_process(folder, ROOT / program, *numbers, *extra)
+        else:
+            jobs = program in ("latentinv", "latentinv-train") and "--help" not in arguments
+            in_process(folder, program, *(shrunk(arguments) if jobs else arguments))
+
+
+def test_the_readmes_python_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)
+    exec(code, found := {})
+    assert found["post"].converged.all()
+    assert 0.85 < li.score(found["post"], found["images"][:8]).overall["coverage"] < 0.97
