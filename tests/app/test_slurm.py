@@ -69,7 +69,7 @@ class Slow(MLP):
 
 
 def test_sampling_survives_a_preemption(home, first):
-    line = [*TINY, "observations.count=200", "logger=none", "baselines=[]"]
+    line = [*TINY, "observations.count=400", "logger=none", "baselines=[]"]
     with started(home, *SLURM, *line, "hydra.sweep.dir=preempted") as sweep:
         wait_for(lambda: (home / "preempted/0/unfinished/inversion-state/0.pt").exists())
         urgent = [

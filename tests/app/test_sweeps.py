@@ -214,7 +214,7 @@ class Ranked(MLP):
     assert sorted(path.name for path in (tmp_path / "ddp").glob("[!.]*/")) == ["0", "1"]
     assert not (tmp_path / "outputs/sweeps").exists()
     two, one = (
-        li.load_prior(path / "prior.ckpt").report for path in (tmp_path / "ddp/0", home / "first")
+        torch.load(path / "prior.ckpt")["report"] for path in (tmp_path / "ddp/0", home / "first")
     )
     assert [row["step"] for row in two["history"]] == [row["step"] for row in one["history"]]
     assert two["validation_elbo"] == pytest.approx(one["validation_elbo"], abs=3)
@@ -233,12 +233,13 @@ def undisturbed(tmp_path_factory):
 def test_kills_at_random_moments_change_nothing(tmp_path, undisturbed):
     """Every other kill waits for a file that is being written, if one comes."""
     line, lots, kills = [*LONG, "logger=none", "hydra.run.dir=run"], random.Random(0), 0
+    whole = metrics(undisturbed)["timings"]["total"]
     while kills < 20:
         with started(tmp_path, *line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
-            deadline = time.monotonic() + lots.uniform(0.5, 14)
+            deadline = time.monotonic() + lots.uniform(0.1, 0.6) * whole
             while job.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.02)
-            while job.poll() is None and kills % 2 and time.monotonic() < deadline + 6:
+            while job.poll() is None and kills % 2 and time.monotonic() < deadline + 1:
                 if any(".partial" in name for _, _, names in os.walk(tmp_path) for name in names):
                     break
                 time.sleep(0.002)

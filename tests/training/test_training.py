@@ -113,7 +113,7 @@ def test_an_interrupted_training_goes_on_from_its_last_state(tmp_path):
     [
         (np.zeros((50, 4, 4)), {}, "channel"),
         (np.zeros((50, 1, 4, 4)), {"epochs": 3}, "epochs is not"),
-        (np.zeros((3, 1, 4, 4)), {}, "at least 20"),
+        (np.arange(48).reshape(3, 1, 4, 4), {}, "at least 20"),
         (np.full((50, 1, 4, 4), 2.0), {"value_range": (0, 1)}, "outside"),
         (np.zeros((2, 1, 1100, 1100)), {}, "at most 1048576"),
         (np.zeros((20, 1, 4, 5)), {"rotations": True}, "square"),
