@@ -1,7 +1,10 @@
-"""Every speed target, measured in one run. The output is the Markdown of docs/benchmarks.md."""
+"""Measure every speed target, and write the results in docs/benchmarks.md."""
 
 import argparse
+import io
+import json
 import platform
+from contextlib import redirect_stdout
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +17,7 @@ from problems import header, images, row
 import latentinv as li
 from latentinv.memory import retain_freed_memory
 
+PAGE, HEADING = Path(__file__).parents[1] / "docs/benchmarks.md", "## Results\n"
 PARTS = {
     "sampling": sampling.measure,
     "runs": features.runs,
@@ -60,18 +64,33 @@ def main():
     parser.add_argument(
         "--work", type=Path, default="outputs/benchmark", help="keeps the references; one per prior"
     )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, default=PARTS, help="the others keep their results"
+    )
     args = parser.parse_args()
     retain_freed_memory()
     inputs = Inputs(args)
+    files = {name: inputs.work / f"{name}.json" for name in PARTS}
+    for name in args.only:
+        with torch.no_grad(), redirect_stdout(io.StringIO()) as tables:
+            targets = PARTS[name](inputs)
+        files[name].write_text(json.dumps({"targets": targets, "tables": tables.getvalue()}))
+        print(tables.getvalue(), flush=True)
+    if all(file.exists() for file in files.values()):
+        write_page([json.loads(file.read_text()) for file in files.values()])
+
+
+def write_page(parts):
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "jax", "blackjax"))
-    print(f"{torch.get_num_threads()} threads on {platform.machine()}, with {versions}.")
-    with torch.no_grad():
-        targets = [line for name in args.only for line in PARTS[name](inputs)]
-    print("\n### Targets\n")
-    header("What", "Against", "Target", "Measured")
-    for line in targets:
-        row(*line)
+    method = PAGE.read_text("utf-8").partition(HEADING)[0]
+    with PAGE.open("w", encoding="utf-8") as page, redirect_stdout(page):
+        print(method + HEADING)
+        print(f"{torch.get_num_threads()} threads on {platform.machine()}, with {versions}.\n")
+        header("What", "Against", "Target", "Measured")
+        for part in parts:
+            for line in part["targets"]:
+                row(*line)
+        print(*(part["tables"] for part in parts), sep="", end="")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import torch
 from bench.field import PEERS, SERIES, TOGETHER, WIDE_PEERS, Field, Result
@@ -84,17 +85,25 @@ def _figure(value):
 
 def measure(inputs):
     """Print the tables, and return the ratios for the table of targets."""
-    field, found = Field(PEERS, patience=6, deepinv=inputs.deepinv), {}
+    field, contests = Field(PEERS, patience=6, deepinv=inputs.deepinv), {}
     for kind, prior in ("ours", inputs.prior.with_covariance("global")), ("own", inputs.own):
         for name, problem in suite(prior.shape).items():
             label = f"{name}, {kind}"
-            print(label, file=sys.stderr, flush=True)
-            found[label] = _digits(label, prior, problem, inputs.digits, field, inputs.work)
-            rates = {key: round(own.rate) for part in found[label][:2] for key, own in part.items()}
-            print(f"  {rates}", file=sys.stderr)
+            contests[label] = partial(_digits, label, prior, problem, inputs.digits, field)
     if inputs.head:
-        found["head CT"] = _head(inputs.head.with_covariance("global"), inputs.slices, inputs.work)
-    return _report(found)
+        contests["head CT"] = partial(_head, inputs.head.with_covariance("global"), inputs.slices)
+    # An interrupted run goes on with the next posterior.
+    unfinished, found = inputs.work / "unfinished.pt", {}
+    if unfinished.exists():
+        found, field.losses = torch.load(unfinished, weights_only=False)
+    for label in [label for label in contests if label not in found]:
+        found[label] = contests[label](inputs.work)
+        torch.save((found, field.losses), unfinished)
+        rates = {key: round(own.rate) for part in found[label][:2] for key, own in part.items()}
+        print(label, rates, file=sys.stderr)
+    targets = _report(found)
+    unfinished.unlink()
+    return targets
 
 
 def _report(found):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from latentinv.priors.prior import Prior as Prior
     from latentinv.priors.trained import load_prior as load_prior
     from latentinv.results.posterior import load_posterior as load_posterior
+    from latentinv.results.posterior import save_posterior as save_posterior
     from latentinv.training.decoder import fit_prior as fit_prior
     from latentinv.training.train import train as train
     from latentinv.training.train import train_autoencoder as train_autoencoder
@@ -50,6 +51,7 @@ _HOMES = {
     "invert": "inference.invert",
     "load_posterior": "results.posterior",
     "load_prior": "priors.trained",
+    "save_posterior": "results.posterior",
     "score": "inference.scoring",
     "simulate": "inference.scoring",
     "train": "training.train",
@@ -59,6 +61,8 @@ __all__ = [*_PACKAGES, *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("latentinv")
     if name in _PACKAGES:
         return import_module(f"latentinv.{name}")
     if name in _HOMES:

@@ -1,6 +1,7 @@
 """The error for mistakes that a user can mend."""
 
 import math
+import re
 
 
 class InputError(ValueError):
@@ -12,6 +13,13 @@ def require_positive(**values: float) -> None:
     for name, value in values.items():
         if not 0 < value < math.inf:
             raise InputError(f"{name} must be positive and finite, got {value}")
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """On the CPU, torch and oneDNN say so only in the text of a `RuntimeError`."""
+    words = "can't allocate memory|out of memory|could not create a primitive|std::bad_alloc"
+    said = isinstance(error, RuntimeError) and re.search(words, str(error))
+    return isinstance(error, MemoryError) or bool(said)
 
 
 def described(error: BaseException) -> str:

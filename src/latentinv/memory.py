@@ -26,7 +26,9 @@ def capacity(device: torch.device) -> int:
                 for name in f"{place}/memory.max", f"memory/{place}/memory.limit_in_bytes":
                     if (file := Path("/sys/fs/cgroup", name)).exists():
                         limits += [int(word) for word in file.read_text().split() if word != "max"]
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+        limits += [
+            psutil.Process().rlimit(own)[0] for own in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
+        ]
     return min(limit for limit in limits if limit > 0)
 
 

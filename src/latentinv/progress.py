@@ -1,6 +1,6 @@
 """Progress bars for long work."""
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 
 def progress_bar(label: str, total: int, shown: bool, unit: str, done: int = 0) -> tqdm:

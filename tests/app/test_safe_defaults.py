@@ -1,16 +1,20 @@
 """Ordinary slips that must not end in a wrong result or a lost file."""
 
+import os
+
 import numpy as np
 import pytest
+import tifffile
 import torch
 from commands import QUICK, TINY, command
 from PIL import Image
 
 import latentinv as li
-from latentinv.app.factories import subsampling
+from latentinv.app.factories import blur, subsampling
 from latentinv.app.observations import read_observations
 from latentinv.app.schema import Measured
 from latentinv.dense import full_float32
+from latentinv.reporting.tracking import Tracker
 
 SHAPE = (1, 8, 8)
 
@@ -44,6 +48,50 @@ def test_numbered_files_pair_rightly_or_not_at_all(tmp_path):
         read_observations(measured(y, numbered(tmp_path / "padded", "x{:02}")), identity, False)
     with pytest.raises(li.InputError, match="pad their numbers"):
         subsampling(SHAPE, 0.2, str(y), 0)
+
+
+def test_a_kernel_in_camera_counts_is_not_guessed_at(tmp_path):
+    tifffile.imwrite(path := tmp_path / "psf.tif", np.full((3, 3), 3000, "f4"))
+    with pytest.raises(li.InputError, match=r"operator\.normalise"):
+        blur(SHAPE, 2, str(path), "zero")
+    for normalise, total in (True, 1), (False, 27_000):
+        kernel = blur(SHAPE, 2, str(path), "zero", normalise=normalise).kernel
+        assert float(kernel.sum()) == pytest.approx(total)
+
+
+def test_measurements_in_too_small_a_unit_are_pointed_out(trained, phantoms):
+    operator, x = li.operators.Identity(trained.shape), phantoms.images("test")[:3]
+    y = li.simulate(x, operator, li.GaussianNoise(0.1))[:, 0]
+    with pytest.warns(li.TrustWarning, match="fainter"):
+        li.invert(y / 255, operator, li.GaussianNoise(0.1 / 255), trained.with_covariance("global"))
+    assert not li.invert(y[0], operator, li.GaussianNoise(0.1), trained).warnings()
+
+
+def test_an_operator_that_returns_numpy_is_told_so(trained):
+    class Halving(li.operators.LinearOperator):
+        def measure(self, x):
+            return x.numpy() / 2
+
+    operator = Halving(trained.shape, trained.shape)
+    with pytest.raises(li.InputError, match="must return a tensor"):
+        li.invert(torch.zeros(trained.shape), operator, li.GaussianNoise(1), trained)
+
+
+def test_running_out_of_memory_is_one_line(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import torch\ndef run(job):\n    torch.empty(2**60, dtype=torch.uint8)\n"
+    )
+    errors = command(tmp_path, "study._target_=own.run", "logger=none", status=1).stderr
+    assert errors.startswith("latentinv: the memory ran out")
+    assert len(errors.splitlines()) == 1
+
+
+def test_a_wandb_run_that_is_cut_short_does_not_count_as_logged(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    for cut in False, True:
+        (tracker := Tracker()).start("offline", str(tmp_path), {})
+        tracker.log_results({} if cut else {"timings": {"total": 1.0}}, [])
+        assert tracker.finish(exit_code=0) is not cut
 
 
 def test_large_colour_pictures_beside_a_grey_one_keep_their_colours(tmp_path):

@@ -1,5 +1,7 @@
 """Each baseline against an independent reference, with a matrix and without."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -79,6 +81,13 @@ def test_tv_within_the_range(matrix_free):
     )
     assert (best.x == 0.7).any()
     assert_close(baselines.tv(case.problem, 3).mean[:1], best.x[None], atol=3e-3)
+
+
+def test_tv_says_when_it_has_not_settled(monkeypatch):
+    problem = Case(18, False).problem
+    assert not baselines.tv(problem, 3.0).warnings
+    monkeypatch.setattr(sys.modules["latentinv.baselines.tv"], "MOST_STEPS", 5)
+    assert "not settled" in baselines.tv(problem, 3.0).warnings[0]
 
 
 def test_tv_denoising_equals_scikit_image(phantoms):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import latentinv as li
+from latentinv.reporting.canvas import Album
 from latentinv.reporting.posterior_figures import reconstructions
-from latentinv.results.posterior import save_posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 OPERATOR = li.operators.Subsampling((1, 12, 12), keep=0.5)
@@ -20,7 +20,7 @@ def posterior(trained, phantoms):
 
 
 def test_a_saved_posterior_opens_whole(posterior, tmp_path):
-    save_posterior(posterior, tmp_path)
+    li.save_posterior(posterior, str(tmp_path))
     loaded = li.load_posterior(tmp_path)
     for name in "mean", "map", "std", "z", "log_evidence", "converged", "misfit":
         assert torch.equal(getattr(loaded, name), getattr(posterior, name))
@@ -46,3 +46,9 @@ def test_the_figure_names_a_misfit_and_strikes_out_its_error_bars(posterior):
     labels = [label.get_text() for label in panels["Measurement"].get_yticklabels()]
     assert ["MISFIT" in label for label in labels] == [False, True, False]
     assert len(panels["Std"].lines) == 2
+
+
+def test_a_figure_for_a_paper_has_true_type_fonts(posterior, tmp_path):
+    Album(tmp_path, pdf=True).save(reconstructions(posterior, OPERATOR, None, [0]), "one")
+    assert (tmp_path / "one.png").exists()
+    assert b"/CIDFontType2" in (tmp_path / "one.pdf").read_bytes()

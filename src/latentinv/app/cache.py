@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -77,14 +78,16 @@ class Cache:
 
     def autoencoder(self, like: TrainedPrior) -> Autoencoder:
         """A plain autoencoder with the networks of the prior `like`."""
-        from latentinv.training.autoencoder import fit_autoencoder
+        from latentinv.training.autoencoder import WEIGHTS, fit_autoencoder
 
         vae, trainer = like.fitted.vae, self.config.trainer
         settings, home = self._place(
             architecture=vae.architecture, options=vae.options, latent_dim=vae.latent_dim
         )
         means = Means(trainer.accelerator, trainer.devices, True, home / "autoencoder")
-        with held(home / "autoencoder.lock", f"another job to train {home / 'autoencoder'}"):
+        lock = held(home / "autoencoder.lock", f"another job to train {home / 'autoencoder'}")
+        # A cache that has it may be read-only.
+        with nullcontext() if (home / "autoencoder" / WEIGHTS).exists() else lock:
             return fit_autoencoder(self.data.images("train"), settings, means)
 
     def _place(self, **changes: Any) -> tuple[Settings, Path]:

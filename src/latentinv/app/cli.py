@@ -15,6 +15,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+import latentinv
 from latentinv.app.arguments import with_quoted_paths
 from latentinv.app.sizing import register
 from latentinv.errors import InputError, described
@@ -63,14 +64,12 @@ def _job(cfg: DictConfig, train_only: bool) -> float | None:
 
 def main() -> None:
     """Train the prior, or reuse the cached one, then invert."""
-    sys.argv[1:] = map(with_quoted_paths, sys.argv[1:])
-    _guarded(_invert)
+    _with_overrides(_invert)
 
 
 def train() -> None:
     """Train only."""
-    sys.argv[1:] = map(with_quoted_paths, sys.argv[1:])
-    _guarded(_train)
+    _with_overrides(_train)
 
 
 def merge() -> None:
@@ -92,6 +91,15 @@ def workspace() -> None:
     from latentinv.app.workspace import main
 
     _guarded(main)
+
+
+def _with_overrides(command: Callable[[], object]) -> None:
+    if "--version" in sys.argv:
+        # Hydra would give its own.
+        print(f"latentinv {latentinv.__version__}")
+    else:
+        sys.argv[1:] = map(with_quoted_paths, sys.argv[1:])
+        _guarded(command)
 
 
 def _guarded(command: Callable[[], object]) -> None:
@@ -126,8 +134,15 @@ def _fail(error: Exception) -> NoReturn:
     message = str(error).strip()
     if isinstance(error, MissingConfigException):
         choices = f"; choose from {', '.join(error.options)}" if error.options else ""
+        choices += ", or add your own with --config-dir" if choices else ""
         message = f"there is no config {error.missing_cfg_file}{choices}"
     elif isinstance(error, HydraException | OmegaConfBaseException):
         first = message.splitlines()[0]
-        message = re.sub(r"Could not override '(.*)'\.$", r"\1 is not a setting; see --help", first)
+        message = re.sub(
+            r"Could not override '(.*)'\.$",
+            r"\1 is not a setting; see --help, with the same groups chosen",
+            first,
+        )
+        if message.startswith("Ambiguous value"):
+            message += ": a comma makes a sweep, which needs -m; decimals take a point"
     sys.exit(f"latentinv: {' '.join(message.split())}")

@@ -21,6 +21,8 @@ from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adap
 from latentinv.operators.base import verify
 from latentinv.tensors import Shape, finite_tensor
 
+CAMERA_COUNTS = 100
+
 
 def operator_of(choice: Choice, group: str, shape: Shape) -> ForwardMap:
     """A section's operator, whatever library it is from, once it has passed its tests."""
@@ -70,7 +72,14 @@ def blur(
         )
     if taps.ndim == 3 and stored.kind != "picture" and len(taps) != shape[0] == taps.shape[2]:
         taps = taps.movedim(2, 0)
-    if (stored.kind == "picture" and stored.dtype.kind != "f") if normalise is None else normalise:
+    if normalise is None and stored.kind == "picture":
+        normalise = stored.dtype.kind != "f"
+        if not normalise and taps.sum() > CAMERA_COUNTS:
+            raise InputError(
+                f"{kernel} sums to {float(taps.sum()):.4g}, as a picture in camera counts would; "
+                "give operator.normalise=true to scale it to one, or false to use it as it is"
+            )
+    if normalise:
         taps = torch.atleast_2d(taps).double()
         taps = finite_tensor(taps / taps.sum((-2, -1), keepdim=True), f"{kernel}, normalised,")
     return Blur(shape, kernel=taps, boundary=boundary)

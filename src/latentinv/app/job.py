@@ -27,6 +27,7 @@ from latentinv.limits import check_dense
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.trained import TrainedPrior, load_prior
+from latentinv.reporting.canvas import Album
 from latentinv.reporting.tracking import Tracker
 from latentinv.tensors import Shape, image_shape, inference_device
 
@@ -46,7 +47,7 @@ class Job:
 
     def __init__(self, config: Config, folder: Path, tracker: Tracker) -> None:
         self.config, self.folder, self.tracker = config, folder, tracker
-        self.figures = folder / "figures"
+        self.figures = Album(folder / "figures", "pdf" in config.export)
         self.unfinished = folder / UNFINISHED
         device = inference_device(config.trainer.accelerator)
         name = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
@@ -74,6 +75,8 @@ class Job:
         wanted = self.simulated
         images = self.dataset.images(wanted.split)
         end = (wanted.count - 1) * wanted.step + 1
+        if not len(images):
+            raise InputError(f"the data set is too small to have a {wanted.split} split")
         if end > len(images):
             raise InputError(
                 f"observations.count is {wanted.count}, which needs {end} images, "

@@ -10,9 +10,14 @@ from latentinv.app.folder import RunFolder
 from latentinv.app.record import Request
 from latentinv.app.schema import Config
 from latentinv.app.validation import validate
-from latentinv.errors import InputError, described
+from latentinv.errors import InputError, described, out_of_memory
 from latentinv.reporting.tracking import Tracker
 from latentinv.results.nested import flattened, read_json, write_json
+
+NO_MEMORY = (
+    "the memory ran out. With more, the same command and hydra.run.dir go on from here; or lower "
+    "trainer.batch_size, sampler.chains or observations.count"
+)
 
 
 def launch(request: Request, **extras: Any) -> float | None:
@@ -97,8 +102,13 @@ def _work(
     with warnings.catch_warnings():
         # Studies put the same concerns in their metrics, and the summary prints them.
         warnings.simplefilter("ignore", TrustWarning)
-        if request.train_only:
-            metrics = training.run(job)
-        else:
-            metrics = build(config.study, "study", job=job, **extras)
+        try:
+            if request.train_only:
+                metrics = training.run(job)
+            else:
+                metrics = build(config.study, "study", job=job, **extras)
+        except (MemoryError, RuntimeError) as error:
+            if not out_of_memory(error):
+                raise
+            raise InputError(f"{NO_MEMORY} ({described(error)})") from None
     return metrics, job.hardware | {"prior_hash": metrics.get("prior", {}).get("weights")}

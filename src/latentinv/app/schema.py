@@ -328,7 +328,7 @@ class Config(Section):
     noise: Choice
     observations: Simulated | Measured
     simulation: Choice | None = None
-    export: list[Literal["tiff", "mat"]]
+    export: list[Literal["tiff", "mat", "pdf"]]
     sampler: Choice
     trainer: Trainer
     logger: Logger

@@ -20,11 +20,19 @@ def tv(problem: Problem, weight: float | str = "validation") -> Estimate:
 
     TV is isotropic, and joint over channels. `weight` is a number, `validation` or `morozov`.
     """
-    return regularised(problem, weight, lambda system: {"": _family(problem, system)})
+    settled: list[bool] = []
+    estimate = regularised(problem, weight, lambda system: {"": _family(problem, system, settled)})
+    if not all(settled):
+        estimate.warnings.append(f"Total variation had not settled after {MOST_STEPS} steps.")
+    return estimate
 
 
-def _family(problem: Problem, system: System) -> Family:
-    """The splitting is (∇x, x) = (edges, image), with the range imposed on the second."""
+def _family(problem: Problem, system: System, settled: list[bool]) -> Family:
+    """The splitting is (∇x, x) = (edges, image), with the range imposed on the second.
+
+    `settled` gets one more entry, which tells whether the latest solve met its tolerance.
+    """
+    settled.append(False)
     spread = smoother(problem.shape, lambda values: 1 / (1 + values))
     fit, shape = system.fitter(spread), problem.shape
 
@@ -52,7 +60,8 @@ def _family(problem: Problem, system: System) -> Family:
                 state = state + RELAXATION * change
                 if step % 5 == 4:
                     moved = change.square().sum(0).flatten(1).mean(1).sqrt()
-                    if (moved < TOLERANCE * contrast[0]).all():
+                    settled[-1] = bool((moved < TOLERANCE * contrast[0]).all())
+                    if settled[-1]:
                         break
             return problem.clip(state[2]).flatten(1)
 

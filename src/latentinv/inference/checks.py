@@ -21,11 +21,16 @@ def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
     Entries that only pad a shorter measurement come back as NaN.
     """
     if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
-        raise InputError("expected y, an operator and a noise model, in that order")
+        raise InputError(
+            "expected y, an operator and a noise model such as GaussianNoise(std), in that order"
+        )
     verify(operator)
     y = y if isinstance(y, Tensor) or not np.iscomplexobj(y) else torch.tensor(np.array(y, complex))
     paired = isinstance(y, Tensor) and y.is_complex() and operator.output_shape[-1] == 2
     y = as_tensor(torch.view_as_real(cast(Tensor, y)) if paired else y).detach().cpu()
+    channels, *rest = operator.output_shape
+    if channels == 1 and rest and rest in (list(y.shape), list(y.shape[1:])):
+        y = y.reshape(-1, 1, *rest)
     y = y[None] if y.shape == operator.output_shape else y
     if y.shape[1:] != operator.output_shape or not len(y):
         raise InputError(

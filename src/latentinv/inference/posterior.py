@@ -24,6 +24,7 @@ from latentinv.tensors import Array, as_tensor, stream
 IMAGES = ("mean", "map", "std", "bounds", "draws")
 CHAINS = ("z", "potential", "acceptance")
 VALUES = ("rhat", "ess", "made", "log_evidence", "log_evidence_error", "p_value")
+FAINT = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,9 +135,22 @@ class Posterior:
                 "A misfit is unlike what this prior, operator and noise produce, so its error "
                 "bars mean nothing. One good measurement in a hundred is marked by chance."
             )
+        if (ratio := self._faintness) > FAINT:
+            lines.append(
+                f"The images come out {ratio:.0f} times fainter than the prior's faint examples. "
+                "Check the measurements' unit and the operator's scale, such as a kernel's sum."
+            )
         if not self.adjusted:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
         return lines
+
+    @property
+    def _faintness(self) -> float:
+        """A prior may well explain a blank image, so data in too small a unit are no misfit."""
+        if not len(examples := self.prior.examples):
+            return 0.0
+        sizes, found = examples.flatten(1).norm(dim=1), self.draws[:, 0].flatten(1).norm(dim=1)
+        return float(sizes.quantile(0.05) / found.median().clamp_min(1e-6 * float(sizes.max())))
 
     @torch.no_grad()
     def interval(
@@ -144,7 +158,7 @@ class Posterior:
     ) -> tuple[Tensor, Tensor]:
         """The lower and upper bounds of the central interval, for each pixel or for `of`.
 
-        `of` maps images (draw, *shape) to any quantities (draw, ...).
+        `of` maps a tensor of images (draw, *shape) to any quantities (draw, ...).
         """
         if not 0 < level < 1:
             raise InputError(f"level must be between 0 and 1, got {level}")

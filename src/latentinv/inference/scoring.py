@@ -18,12 +18,16 @@ from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, finite_tensor, stream
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Score:
     """`overall` holds plain numbers and lists; `each` has a tensor (observation,) for a metric."""
 
     overall: dict[str, Any]
     each: dict[str, Tensor]
+
+    def __repr__(self) -> str:
+        numbers = (f"{k}={v:.4g}" for k, v in self.overall.items() if isinstance(v, float))
+        return f"Score({', '.join(numbers)})"
 
 
 def score(posterior: Posterior, truth: Array) -> Score:

@@ -44,6 +44,10 @@ class GaussianNoise(Noise):
         else:
             raise InputError("give either std or covariance")
 
+    def __repr__(self) -> str:
+        size = f"<array {tuple(self.root.shape)}>" if self.root.ndim else f"{float(self.root):g}"
+        return f"GaussianNoise({'covariance' if self.full else 'std'}={size})"
+
     def scaled(self, factor: float) -> "GaussianNoise":
         """The same noise with its standard deviation multiplied by `factor`."""
         other = copy.copy(self)

@@ -54,6 +54,9 @@ class ForwardMap(nn.Module, ABC):
         """Measure images with any number of batch axes."""
         return _batched(self.measure, x, self.shape, self.output_shape)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.shape} to {self.output_shape})"
+
     def of(self, index: Tensor) -> Self:
         """The map of the observations at `index`. That of a single one takes any batch."""
         return self
@@ -199,12 +202,14 @@ def verify(operator: ForwardMap) -> None:
     converted(operator, "cpu", torch.float64 if linear else torch.float32)
     x = _probes(operator, 3).to(torch.float64 if linear else torch.float32)
     try:
-        found = operator.measure(x).detach()
+        found = operator.measure(x)
     except RuntimeError as error:
         raise InputError(
             f"{name}.measure fails on a batch {tuple(x.shape)} of {x.dtype} ({described(error)}). "
             "Keep its tensors in nn.Buffer, or convert them with .to(x)"
         ) from None
+    if not isinstance(found, Tensor):
+        raise InputError(f"{name}.measure must return a tensor; wrap it in torch.as_tensor")
     if len(found) != 3 or found[0].numel() != math.prod(operator.output_shape):
         raise InputError(
             f"{name} declares {operator.output_shape}, and gives {tuple(found.shape[1:])}"

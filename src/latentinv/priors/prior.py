@@ -55,6 +55,12 @@ class Prior:
         self.scored_range = self.value_range
         """The range to score and draw in: none if images use little of it, as 12 bits of 16 do."""
 
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(shape={self.shape}, latent_dim={self.latent_dim}, "
+            f"value_range={self.value_range})"
+        )
+
     @property
     def examples(self) -> Tensor:
         """The held-out images (image, *shape), in the user's unit."""

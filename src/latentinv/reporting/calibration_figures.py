@@ -17,6 +17,7 @@ def calibration_figure(curves: dict[str, Any]) -> Figure:
     left.set(xlabel="Level of the interval", ylabel="Coverage of uncertain pixels", ylim=(0, 1.02))
     right.plot(curves["predicted_std"], curves["rms_error"], "o-")
     right.set(xlabel="Predicted standard deviation", ylabel="RMS error")
+    right.locator_params(nbins=5)
     for panel, start in (left, 0.5), (right, 0):
         panel.axline((start, start), slope=1, color="gray", linestyle="--", linewidth=1)
     return figure

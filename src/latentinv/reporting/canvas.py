@@ -1,16 +1,19 @@
 """What all figures share: a page, and columns of images on one colour scale."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from latentinv.atomic import atomic_path
+from latentinv.atomic import atomic_buffer
+from latentinv.reporting import TRUE_TYPE
 
 ALARM = "#c1121f"
 
@@ -21,9 +24,17 @@ def page(rows: int, columns: int, size: tuple[float, float], **shared: Any) -> t
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
-def save(figure: Figure, path: Path) -> None:
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=110)
+@dataclass(frozen=True)
+class Album:
+    """A folder of figures, as PNG and perhaps as PDF too."""
+
+    folder: Path
+    pdf: bool = False
+
+    def save(self, figure: Figure, name: str) -> None:
+        for kind in ["png"] + ["pdf"] * self.pdf:
+            with atomic_buffer(self.folder / f"{name}.{kind}") as file, rc_context(TRUE_TYPE):
+                figure.savefig(file, format=kind, dpi=110 if kind == "png" else 300)
 
 
 def limits(*images: Tensor) -> tuple[float, float]:

@@ -1,7 +1,6 @@
 """Figures of an inversion."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
@@ -10,25 +9,33 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import chain_groups
 from latentinv.inference.posterior import Posterior
 from latentinv.operators import ForwardMap
-from latentinv.reporting.canvas import ALARM, cross_out, draw_grid, label_rows, limits, page, save
+from latentinv.reporting.canvas import (
+    ALARM,
+    Album,
+    cross_out,
+    draw_grid,
+    label_rows,
+    limits,
+    page,
+)
 
 ROWS = 8
 UNADJUSTED = "Unadjusted sampler: these results are biased"
 
 
 def write_posterior_figures(
-    posterior: Posterior, operator: ForwardMap, truth: Tensor | None, folder: Path
+    posterior: Posterior, operator: ForwardMap, truth: Tensor | None, album: Album
 ) -> None:
     """Show the first observations and, on further pages, every one that raised a concern."""
     notes = posterior.concerns()
     shown = [index for index, note in enumerate(notes) if index < ROWS or note]
     for number, start in enumerate(range(0, len(shown), ROWS)):
         figure = reconstructions(posterior, operator, truth, shown[start : start + ROWS])
-        save(figure, folder / f"reconstructions{f'_{number + 1}' if number else ''}.png")
-    save(_draws(posterior, shown[:ROWS]), folder / "draws.png")
-    save(
+        album.save(figure, f"reconstructions{f'_{number + 1}' if number else ''}")
+    album.save(_draws(posterior, shown[:ROWS]), "draws")
+    album.save(
         _traces(posterior, posterior.rhat.argsort(descending=True)[:3].tolist()),
-        folder / "traces.png",
+        "traces",
     )
 
 

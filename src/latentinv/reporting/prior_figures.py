@@ -1,12 +1,10 @@
 """Figures of a trained prior."""
 
-from pathlib import Path
-
 from latentinv.priors.trained import TrainedPrior
-from latentinv.reporting.canvas import draw_grid, limits, page, save
+from latentinv.reporting.canvas import Album, draw_grid, limits, page
 
 
-def write_prior_figures(prior: TrainedPrior, folder: Path) -> None:
+def write_prior_figures(prior: TrainedPrior, album: Album) -> None:
     """The training curves, and images decoded from random latents."""
     history = prior.report["history"]
     figure, axes = page(1, 2, (8, 3))
@@ -16,10 +14,10 @@ def write_prior_figures(prior: TrainedPrior, folder: Path) -> None:
             panel.plot([row["step"] for row in history], values, ".-", markersize=3, label=stage)
         panel.set(xlabel="Step", ylabel=f"{label} (nats an image)")
     axes[0, 0].legend(frameon=False)
-    save(figure, folder / "training.png")
+    album.save(figure, "training")
 
     images = prior.sample(24).unflatten(0, (3, 8))
     figure, axes = page(1, 1, (8, 3.3))
     draw_grid(axes[0, 0], images, prior.scored_range or limits(images))
     axes[0, 0].set_title("Prior samples", fontsize=10)
-    save(figure, folder / "prior_samples.png")
+    album.save(figure, "prior_samples")

@@ -22,7 +22,7 @@ ROWS = {
     "rhat_max": "Largest R-hat",
     "ess_min": "Smallest effective sample size",
     "log_evidence": "Log evidence an observation",
-    "log_evidence_error": "  its standard error",
+    "log_evidence_error": "  its Monte Carlo error",
     "p_value_min": "Smallest p-value of the fit",
     "sbc.passed": "Rank test passed",
     "sbc.p_value": "  its p-value",
@@ -30,7 +30,7 @@ ROWS = {
     "prior.active_units": "Active latent units",
     "prior.latent_dim": "  of",
     "timings.inference": "Inference (s)",
-    "timings.total": "Total (s)",
+    "timings.total": "This command (s)",
 }
 BASELINE_COLUMNS = {
     "psnr": "PSNR (dB)",

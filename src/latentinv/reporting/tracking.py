@@ -1,5 +1,6 @@
 """Logging a job to Weights & Biases. A failure there never costs a result."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from filelock import FileLock
 from latentinv.results.nested import flattened
 
 CONNECT_SECONDS = 15
+# Every job's results have this key, and nothing before them does.
+RESULT = b"timings.total"
 
 
 class Tracker:
@@ -20,12 +23,14 @@ class Tracker:
     def __init__(self) -> None:
         self.run: Any = None
         self.logged_step, self.folder = -1.0, Path()
+        self.whole = True
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
+            self.whole = False
             print(f"W&B logging failed, and the run goes on: {error}", file=sys.stderr)
 
     def start(self, mode: str, home: str, config: dict[str, Any], **identity: Any) -> None:
@@ -34,6 +39,8 @@ class Tracker:
             return
         folder = self.folder = Path(home).expanduser()
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        # On a full disk, W&B's debug log would print a traceback for each of its lines.
+        logging.raiseExceptions = False
         for name in "CACHE", "DATA":
             os.environ.setdefault(
                 f"WANDB_{name}_DIR", str(folder.resolve() / "wandb" / name.lower())
@@ -53,6 +60,7 @@ class Tracker:
             if self.run is None and mode != "disabled":
                 self.run = wandb.init(mode="offline", **options, **identity)
             if self.run is not None:
+                self.whole = True
                 self.run.define_metric("train/*", step_metric="train/step")
 
     def log_epoch(self, row: dict[str, float]) -> None:
@@ -96,13 +104,17 @@ class Tracker:
             self.run.log(entry)
 
     def finish(self, exit_code: int) -> bool:
-        """End the run, and say whether that worked. Otherwise a sweep's jobs would merge."""
+        """End the run, or a sweep's jobs would merge, and say whether all of it was logged."""
         run, self.run = self.run, None
-        if run is not None:
-            with self._guarded():
-                run.finish(exit_code=exit_code)
-                return True
-        return False
+        if run is None:
+            return False
+        with self._guarded():
+            file = Path(run.settings.sync_file) if run.offline and not exit_code else None
+            run.finish(exit_code=exit_code)
+            # W&B's own process writes the file, and does not report a full disk.
+            if file and RESULT not in file.read_bytes():
+                raise OSError(f"{file} is cut short")
+        return self.whole
 
 
 def has_account() -> bool:

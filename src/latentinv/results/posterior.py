@@ -24,11 +24,12 @@ from latentinv.results.shards import find_shards
 FORMAT = 3
 
 
-def save_posterior(posterior: Posterior, folder: Path, **extras: Any) -> None:
+def save_posterior(posterior: Posterior, folder: str | Path, **extras: Any) -> None:
     """Write `prior.ckpt`, `estimates.npz`, `posterior.nc` and `model.pt`.
 
-    `extras` go into `estimates.npz`.
+    `extras` go into `estimates.npz`. The prior has to be one that has a checkpoint.
     """
+    folder = Path(folder)
     measurements, (lower, upper) = posterior.measurements, posterior.interval(0.9)
     arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
     arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}

@@ -15,6 +15,7 @@ from latentinv.training.residual import encoded
 from latentinv.training.settings import Means, Settings
 
 CODES = 2000
+WEIGHTS = "weights.pt"
 
 
 class _Plain(VAE):
@@ -31,7 +32,7 @@ class _Plain(VAE):
 
 def fit_autoencoder(images: Images, settings: Settings, means: Means) -> Autoencoder:
     """Train on `images` (image, *shape), unless `means.resume` has the weights already."""
-    recipe, keeper = Recipe(images, settings, means), Keeper(means.kept("weights.pt"))
+    recipe, keeper = Recipe(images, settings, means), Keeper(means.kept(WEIGHTS))
     if weights := keeper.load():
         networks = recipe.untrained(_Plain)
         networks.load_state_dict(weights)

@@ -28,6 +28,10 @@ class Progress(Callback):
     def on_train_end(self, *_: Any) -> None:
         self.bar.close()
 
+    def on_exception(self, *_: Any) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
+
 
 class Resumable(Callback):
     """Writes the trainer's state atomically after an epoch every few seconds, and at the end."""

@@ -7,7 +7,6 @@ from latentinv.app.job import Job
 from latentinv.inference.invert import invert
 from latentinv.inference.scoring import simulate
 from latentinv.operators import Sensing
-from latentinv.reporting.canvas import save
 from latentinv.reporting.curves import Panel, curves
 from latentinv.results.nested import columns
 
@@ -35,5 +34,5 @@ def run(job: Job, counts: list[int]) -> dict[str, Any]:
     table = columns(errors)
     lines = {name: (counts, values, "o-") for name, values in table.items()}
     panel = Panel("Compressed sensing", "Measurements", "Squared error a pixel", lines, "xy")
-    save(curves(panel), job.figures / "compressed_sensing.png")
+    job.figures.save(curves(panel), "compressed_sensing")
     return {"compressed_sensing": {"counts": counts, **table, "converged": columns(converged)}}

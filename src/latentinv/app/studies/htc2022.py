@@ -18,7 +18,6 @@ from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
 from latentinv.progress import progress_bar
-from latentinv.reporting.canvas import save
 from latentinv.reporting.posterior_figures import ROWS
 from latentinv.reporting.segmentation_figures import scans_figure
 from latentinv.results.arrays import write_arrays
@@ -73,7 +72,7 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
         rows = slice(start, start + ROWS)
         shown = {name: images[rows] for name, images in baselines.items()}
         figure = scans_figure(posterior, rows, shown, probability[rows], truths[rows])
-        save(figure, job.figures / f"htc2022{f'_{page + 1}' if page else ''}.png")
+        job.figures.save(figure, f"htc2022{f'_{page + 1}' if page else ''}")
     return metrics
 
 

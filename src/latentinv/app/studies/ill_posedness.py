@@ -7,7 +7,7 @@ import torch
 from latentinv import baselines
 from latentinv.app.job import Job
 from latentinv.inference.scoring import simulate
-from latentinv.reporting.canvas import limits, save
+from latentinv.reporting.canvas import limits
 from latentinv.reporting.comparison_figures import side_by_side
 from latentinv.reporting.curves import Panel, curves
 
@@ -55,10 +55,10 @@ def run(job: Job) -> dict[str, Any]:
             {"Morozov's choice": morozov},
         ),
     )
-    save(figure, job.figures / "ill_posedness.png")
+    job.figures.save(figure, "ill_posedness")
     columns = {"Truth": truth, "Minimum norm": naive.mean, "Morozov": chosen.mean}
     columns |= {"Best weight": images[best], "Too strong": images[-1]}
-    save(side_by_side(columns, limits(truth)), job.figures / "solutions.png")
+    job.figures.save(side_by_side(columns, limits(truth)), "solutions")
     found = {
         "condition_number": float(values.max() / values.min()),
         "minimum_norm_error": error(naive.mean),

@@ -23,7 +23,7 @@ from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.trained import TrainedPrior
 from latentinv.reporting.calibration_figures import calibration_figure
-from latentinv.reporting.canvas import limits, save
+from latentinv.reporting.canvas import limits
 from latentinv.reporting.comparison_figures import side_by_side
 from latentinv.reporting.posterior_figures import ROWS, pictures, write_posterior_figures
 from latentinv.reporting.prior_figures import write_prior_figures
@@ -136,7 +136,7 @@ def _draw(
     write_prior_figures(job.prior, job.figures)
     for name, found in ("calibration", metrics), ("calibration_held_out", metrics.get("held_out")):
         if found and "calibration" in found:
-            save(calibration_figure(found["calibration"]), job.figures / f"{name}.png")
+            job.figures.save(calibration_figure(found["calibration"]), name)
     if not comparison.estimates:
         return
     columns = {} if truth is None else {"Truth": truth[:ROWS]}
@@ -145,4 +145,4 @@ def _draw(
     for name, images, found in named:
         columns[name + ("" if truth is None else f"\n{found['psnr']:.1f} dB")] = images[:ROWS]
     figure = side_by_side(columns, posterior.prior.scored_range or limits(posterior.mean))
-    save(figure, job.figures / "baselines.png")
+    job.figures.save(figure, "baselines")

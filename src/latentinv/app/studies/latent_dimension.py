@@ -6,7 +6,6 @@ from latentinv.app.job import Job
 from latentinv.errors import InputError
 from latentinv.inference.invert import invert
 from latentinv.inference.scoring import score, simulate
-from latentinv.reporting.canvas import save
 from latentinv.reporting.curves import Panel, curves
 from latentinv.results.nested import columns
 
@@ -45,7 +44,7 @@ def run(job: Job, dimensions: list[int]) -> dict[str, Any]:
         )
         for key, label in labels.items()
     ]
-    save(curves(*panels), job.figures / "latent_dimension.png")
+    job.figures.save(curves(*panels), "latent_dimension")
     best = {
         name: {"best": max(zip(own["log_evidence"], dimensions, strict=True))[1]} | own
         for name, own in table.items()

@@ -11,7 +11,6 @@ from latentinv.app.job import Job
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.passes import latent_posteriors
 from latentinv.inference.scoring import simulate
-from latentinv.reporting.canvas import save
 from latentinv.reporting.curves import Panel, curves
 from latentinv.results.nested import columns
 from latentinv.samplers import Sampler, Target
@@ -84,7 +83,7 @@ def run(job: Job, evaluations: int) -> dict[str, Any]:
             ("evaluations", "work", "Gradients (for pCN, likelihoods)"),
         ]
     ]
-    save(curves(*panels), job.figures / "samplers.png")
+    job.figures.save(curves(*panels), "samplers")
     return {"samplers": table}
 
 

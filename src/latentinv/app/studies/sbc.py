@@ -6,7 +6,6 @@ from latentinv.app.job import Job
 from latentinv.diagnostics.ranks import uniformity
 from latentinv.inference.sbc import sbc_ranks
 from latentinv.reporting.calibration_figures import rank_figure
-from latentinv.reporting.canvas import save
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 
 LEVEL = 0.01
@@ -27,7 +26,7 @@ def run(job: Job, assumed_noise: float) -> dict[str, Any]:
     )
     p_values = {name: uniformity(values) for name, values in ranks.items()}
     overall = min(len(p_values) * min(p_values.values()), 1.0)
-    save(rank_figure(ranks, p_values), job.figures / "ranks.png")
+    job.figures.save(rank_figure(ranks, p_values), "ranks")
     test = {"passed": overall >= LEVEL, "p_value": overall, "p_values": p_values}
     test["ranks"] = {name: values.tolist() for name, values in ranks.items()}
     return inversion_metrics(posterior, None) | prior_metrics(job.prior) | {"sbc": test}

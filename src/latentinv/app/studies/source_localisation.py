@@ -13,7 +13,6 @@ from latentinv.inference.invert import invert
 from latentinv.inference.scoring import simulate
 from latentinv.operators import Function
 from latentinv.priors.density import DensityPrior
-from latentinv.reporting.canvas import save
 from latentinv.reporting.curves import Panel, curves
 
 SOURCE = 1 / math.pi
@@ -62,5 +61,5 @@ def run(job: Job) -> dict[str, Any]:
         marks = {"source": SOURCE, "MAP": found["map"], "conditional mean": found["mean"]}
         title = "Both measurements" if sensors == 2 else "Only the measurement at 0"
         panels.append(Panel(title, "x", "Posterior density", lines, marks=marks))
-    save(curves(*panels), job.figures / "source_localisation.png")
+    job.figures.save(curves(*panels), "source_localisation")
     return {"source_localisation": metrics, "warnings": warnings}

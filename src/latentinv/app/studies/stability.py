@@ -13,7 +13,6 @@ from latentinv.inference.passes import latent_posteriors
 from latentinv.inference.scoring import simulate
 from latentinv.noise import GaussianNoise
 from latentinv.priors.prior import Prior
-from latentinv.reporting.canvas import save
 from latentinv.reporting.curves import Panel, curves
 from latentinv.samplers import Target
 from latentinv.tensors import normal, stream
@@ -54,7 +53,7 @@ def run(job: Job, sizes: list[float]) -> dict[str, Any]:
         target = latent_posteriors(job.prior, [changed(size) for size in [0, *sizes]])
         distances = _distances(job, target)
         found[name] = {key: [getattr(d, key) for d in distances] for key in Distance._fields}
-    save(_figure(sizes, found), job.figures / "stability.png")
+    job.figures.save(_figure(sizes, found), "stability")
     summary: dict[str, Any] = {"sizes": sizes}
     for name in changes:
         slopes = [d / size for d, size in zip(found[name]["hellinger"], sizes, strict=True)]

@@ -54,7 +54,7 @@ function imageRows(runs, index, withBaselines) {
   for (const run of runs.filter((own) => own.images[index])) {
     const all = run.images[index], own = Object.fromEntries(OWN.map((name) => [name, unpacked(all[name])]));
     const psnr = (prefix) => (run.each[`${prefix}psnr`] === undefined ? [] : [`${pooled(run.each[`${prefix}psnr`], Float32Array)[index].toFixed(1)} dB`]);
-    rows.push({ title: run.name, lines: [brief(run, DATA.keys), ...psnr(""), ...run.flags], ...own });
+    rows.push({ title: run.name, lines: [brief(run, DATA.keys), ...psnr(""), ...run.marks[index]], ...own });
     for (const name of withBaselines ? Object.keys(all) : []) {
       const key = `${name} ${all[name].at}`;
       if (OWN.includes(name) || name.endsWith("_std") || baselines.has(key)) continue;

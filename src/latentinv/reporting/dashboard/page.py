@@ -61,6 +61,7 @@ def _data(runs: list[Run], count: int, side: int) -> str:
             "each": {name: pool.add(values.astype("<f4")) for name, values in run.each.items()},
             "keys": pool.add(np.array(run.keys, dtype="<u4")),
             "calibration": run.calibration,
+            "marks": [run.flags_of(index) for index in range(count)],
             "images": _pictures(run, pool, count, side),
         }
         for run in runs

@@ -14,7 +14,10 @@ import yaml
 from latentinv.errors import InputError, described
 from latentinv.results.nested import flattened, read_json, read_yaml
 
+OURS = "latentinv"
+MARKS = ("unconverged", "misfitting")
 SHOWN_IMAGES = 8
+SHOWN_WARNINGS = 3
 PER_IMAGE = ("psnr", "ssim", "coverage", "interval_score", "log_evidence", "uncertain_pixels")
 DAMAGE = (
     *(OSError, ValueError, KeyError, TypeError, AttributeError, IndexError, EOFError),
@@ -27,6 +30,7 @@ class Run:
     """`each` has a value for every observation, and `keys` tells which true image that is.
 
     `images` are the first few observations': (observation, channel, height, width).
+    `marked` has the observations to which each of `MARKS` applies.
     """
 
     name: str
@@ -39,6 +43,13 @@ class Run:
     keys: list[int] = field(default_factory=list)
     calibration: dict[str, list[float]] | None = None
     images: dict[str, np.ndarray] = field(default_factory=dict)
+    marked: dict[str, set[int]] = field(default_factory=dict)
+    baselines: list[str] = field(default_factory=list)
+
+    def flags_of(self, index: int) -> list[str]:
+        """Those that hold for one observation."""
+        own = [name for name, marked in self.marked.items() if index in marked]
+        return own + [name for name in self.flags if name not in MARKS]
 
 
 def read_runs(roots: Sequence[Path]) -> list[Run]:
@@ -78,6 +89,10 @@ def _read(folder: Path, name: str) -> Run:
             file = "estimates.npz"
             if {"psnr", "rhat_max"} <= run.metrics.keys() or (folder / file).exists():
                 _add_images(run, folder)
+            if run.keys and "timings.inference" in run.metrics:
+                run.metrics["seconds"] = run.metrics["timings.inference"] / len(run.keys)
+            if run.settings.get("checkpoint") and "prior.latent_dim" in run.metrics:
+                run.settings["model.latent_dim"] = run.metrics["prior.latent_dim"]
         run.status = status if status in ("finished", "failed") else "unfinished"
     except DAMAGE as error:
         return Run(name, note=f"{file}: {described(error)}", settings=run.settings)
@@ -86,12 +101,15 @@ def _read(folder: Path, name: str) -> Run:
 
 def _settings(config: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
     settings = {group: name for group, name in choices.items() if group in ("prior", "experiment")}
-    for key, value in flattened(config).items():
+    unused = ["logger", "cache", "objective", "baselines", "export"]
+    if config.get("checkpoint"):
+        unused += ["model", "trainer"] + ["dataset"] * ("path" in config.get("observations", ()))
+    for key, value in flattened({k: v for k, v in config.items() if k not in unused}).items():
         group, _, last = key.rpartition(".")
         if last == "_target_":
             settings[group] = choices.get(group) or str(value).removesuffix(".run").split(".")[-1]
             settings[key] = value
-        elif group != "logger" and key not in ("cache", "objective"):
+        else:
             settings[key] = str(value).replace("'", "") if isinstance(value, list) else value
     return settings
 
@@ -104,13 +122,19 @@ def _add_metrics(run: Run, metrics: dict[str, Any]) -> None:
             run.each[key.replace("observations.", "")] = np.array(value, dtype=np.float32)
     if curves := metrics.get("calibration"):
         run.calibration = {key: list(curves[key]) for key in ("levels", "coverage")}
+    run.marked = {name: set(metrics.get(name) or ()) for name in MARKS}
+    run.baselines = list(metrics.get("baselines", ()))
+    # One good measurement in a hundred is a misfit by chance.
+    chance = len(metrics.get("observations", {}).get("p_value", ())) / 100
     marks = {
         "unconverged": metrics.get("converged") is False,
-        "misfitting": metrics.get("misfitting"),
+        "misfitting": len(run.marked["misfitting"]) > chance + 3 * chance**0.5,
         "unadjusted": metrics.get("adjusted") is False,
     }
     run.flags = [name for name, marked in marks.items() if marked]
-    run.note = " ".join(map(str, metrics.get("warnings", [])[:3]))
+    notes = list(map(str, metrics.get("warnings", [])))
+    more = len(notes) - SHOWN_WARNINGS
+    run.note = " ".join(notes[:SHOWN_WARNINGS] + [f"And {more} more."] * (more > 0))
 
 
 def _add_images(run: Run, folder: Path) -> None:

@@ -1,6 +1,6 @@
 // The table: filtering, sorting and choosing runs.
 const marks = (run) => (run.flags.length ? run.flags : [run.status]);
-const DIGITS = { psnr: 2, ssim: 3, coverage: 3, rhat_max: 3, log_evidence: 1, "timings.inference": 1 };
+const DIGITS = { psnr: 2, ssim: 3, coverage: 3, rhat_max: 3, ess_min: 0, log_evidence: 1, "timings.inference": 1 };
 const COLUMNS = [
   { title: "Run", value: (run) => run.name },
   { title: "Status", value: (run) => marks(run).join(" "), badges: true },
@@ -11,7 +11,10 @@ const COLUMNS = [
 
 function matches(run, term) {
   if (/^-./.test(term)) return !matches(run, term.slice(1));
-  const [, key, sign, wanted] = term.match(/^([\w.]+)([=<>])(.+)$/) ?? [];
+  const [, name, sign, wanted] = term.match(/^([\w.]+)([=<>])(.+)$/) ?? [];
+  // Legends give only the end of a setting's name.
+  const exact = DATA.keys.includes(name) || DATA.metrics.includes(name);
+  const key = exact ? name : DATA.keys.find((own) => own.endsWith(`.${name}`));
   if (DATA.keys.includes(key) || DATA.metrics.includes(key)) {
     const value = run.settings[key] ?? run.metrics[key];
     if (sign === "=") return wanted.split(",").some((one) => one === String(run.settings[key]) || Number(one) === value);
@@ -36,7 +39,7 @@ function cell(run, column) {
   }
   if (!column.metric) return element("td", { title: text(value) }, text(value));
   const digits = DIGITS[column.metric];
-  return element("td", { className: "number" }, digits && value !== undefined ? value.toFixed(digits) : shown(value));
+  return element("td", { className: "number" }, digits !== undefined && value !== undefined ? value.toFixed(digits) : shown(value));
 }
 
 function drawTable(runs, state, onSort, onChoose) {
