@@ -110,5 +110,10 @@ def _draw(
         ours and any(set(MARKS) & set(run.flags) for run in row.runs.values())
         for row in rows.values()
     ]
-    hollow = style | {"label": None, "markerfacecolor": "white", "markersize": 3.5, "zorder": 3}
+    hollow: dict[str, Any] = style | {
+        "label": None,
+        "markerfacecolor": "white",
+        "markersize": 3.5,
+        "zorder": 3,
+    }
     axes.plot(x[flagged], found[flagged, 0], linestyle="", **hollow)

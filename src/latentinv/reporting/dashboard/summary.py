@@ -69,10 +69,9 @@ class Summary:
         for metric in self.metrics:
             found = [self.estimate(row, metric) for row in self.rows]
             columns.append([self.title(metric), *_rounded(found)])
-        columns.append(["Images", *(str(row.size) for row in self.rows)])
-        for flag, title in zip(MARKS, ("Unconverged", "Misfits"), strict=True):
-            if any(counts := [row.count(flag) for row in self.rows]):
-                columns.append([title, *("" if own is None else str(own) for own in counts)])
+        columns.append(["Converged", *map(_converged, self.rows)])
+        if any(counts := [row.count("misfitting") for row in self.rows]):
+            columns.append(["Misfits", *("" if own is None else str(own) for own in counts)])
         return Sheet([list(line) for line in zip(*columns, strict=True)], 1 + len(self.keys))
 
 
@@ -81,9 +80,14 @@ def _method(row: Row) -> str:
     return row.method + " (unadjusted)" * biased
 
 
+def _converged(row: Row) -> str:
+    failed = row.count("unconverged")
+    return "" if failed is None else f"{row.size - failed}/{row.size}"
+
+
 def _rounded(found: list[Estimate]) -> list[str]:
     """One column, with the decimals that give a typical error two digits, or else a value three."""
     sizes = sorted(error for _, error in found if error)
     sizes = sizes or sorted(abs(mean) / 10 for mean, _ in found if mean) or [1.0]
-    style = f".{min(max(1 - math.floor(math.log10(sizes[len(sizes) // 2])), 0), 9)}f"
+    style = f"z.{min(max(1 - math.floor(math.log10(sizes[len(sizes) // 2])), 0), 9)}f"
     return [" ± ".join(format(part, style) for part in own if part is not None) for own in found]
