@@ -14,7 +14,7 @@ import matplotlib
 
 TINY = [
     *("dataset.size=8", "dataset.count=600", "model.latent_dim=3", "observations.count=2"),
-    *("trainer.max_epochs=10", "trainer.residual_steps=20"),
+    *("trainer.max_epochs=10", "trainer.residual_steps=20", "model.hidden=[64]"),
 ]
 QUICK = ["logger=none", "baselines=[]", "sampler.chains=8", "sampler.max_draws=8"]
 SWEEP = [
@@ -71,12 +71,17 @@ def _run_here(folder, program, arguments):
         entry_points(group="console_scripts")[program].load()()
 
 
-def in_process(folder, program, *arguments):
+def forked(folder, program, *arguments):
     """A console script, or the path of a Python one, in a fork that has done the slow imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["latentinv.training.train", "latentinv.app.studies.inversion"])
     process = context.Process(target=_run_here, args=(folder, program, arguments))
     process.start()
+    return process
+
+
+def in_process(folder, program, *arguments):
+    process = forked(folder, program, *arguments)
     try:
         process.join(400)
     finally:

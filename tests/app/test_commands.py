@@ -67,7 +67,7 @@ def test_every_operator_noise_and_sampler_runs_on_the_cached_prior(home, first):
 
 
 def test_train_then_invert_from_the_checkpoint(home):
-    options = ["-m", *TINY, "model=conv,linear", "logger=none", "hydra.sweep.dir=trained"]
+    options = ["-m", *TINY[:-1], "model=conv,linear", "logger=none", "hydra.sweep.dir=trained"]
     command(home, *options, name="latentinv-train")
     assert (
         metrics(home / "trained/1")["prior"]["hash"] != metrics(home / "trained/0")["prior"]["hash"]

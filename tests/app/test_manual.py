@@ -3,6 +3,7 @@
 import gzip
 import re
 import shlex
+import shutil
 import struct
 from pathlib import Path
 
@@ -61,6 +62,8 @@ def shrunk(arguments):
         small["observations.count"] = 2
     if "pcn" in given.get("sampler", ""):
         del small["sampler.cooling"]
+    if given.get("experiment") != "htc2022":
+        small["model.hidden"] = "[16]"
     if "checkpoint" in given:
         return arguments
     digits = given.get("experiment") in ("latent_dimension", "compressed_sensing", "head_ct")
@@ -73,6 +76,8 @@ def shrunk(arguments):
     kept = [own for own in arguments if not own.startswith((*DROPPED, *(f"{k}=" for k in small)))]
     # Of a sweep's values, the last one serves.
     kept = [own if "[" in own else re.sub(r"=.*,", "=", own) for own in kept]
+    if "," in given.get("model.latent_dim", "") and "hydra/sweeper" not in given:
+        small["model.latent_dim"] = "2,3"
     extra = [STUDIES[given["experiment"]]] if given.get("experiment") in STUDIES else []
     return [*kept, *(f"{key}={value}" for key, value in small.items()), *extra]
 
@@ -96,7 +101,8 @@ def folder(tmp_path_factory):
     tifffile.imwrite(home / "psf.tif", np.ones((3, 3), "u1"))
     for name in "train.npz", "test.npz":
         np.savez(home / name, images=images)
-    np.save(home / "first200.npy", images[:200] / 255)
+    for name in "first200.npy", "many.npy":
+        np.save(home / name, images[:200] / 255)
     disc = li.data.Discs().images("test")[0]
     (scans := home / "FOLDER").mkdir()
     write_scan(scans / "htc2022_solid_disc_full.mat", disc, np.arange(0, 361, 6.0), "CtDataFull")
@@ -111,6 +117,7 @@ def folder(tmp_path_factory):
     "page", [page for page in PAGES if list(commands(page))], ids=lambda p: p.name
 )
 def test_the_commands_of_a_page_run(page, folder):
+    shutil.rmtree(folder / "outputs/first", ignore_errors=True)
     for program, *arguments in commands(page):
         if program.endswith(NOT_RUN):
             assert program.startswith("latentinv") or (ROOT / program).exists()

@@ -69,9 +69,23 @@ class Slow(MLP):
 
 
 def test_sampling_survives_a_preemption(home, first):
-    line = [*TINY, "observations.count=400", "logger=none", "baselines=[]"]
+    # The first attempt on Slurm dawdles, so that it is in its first block when it is pre-empted.
+    (home / "dawdling.py").write_text(
+        """
+import os, time
+from latentinv.samplers import Langevin
+
+class Dawdling(Langevin):
+    def draw(self, *arguments):
+        if "SLURM_JOB_ID" in os.environ and not os.environ.get("SLURM_RESTART_COUNT"):
+            time.sleep(1)
+        return super().draw(*arguments)
+"""
+    )
+    line = [*TINY, "observations.count=20", "sampler._target_=dawdling.Dawdling"]
+    line += ["logger=none", "baselines=[]"]
     with started(home, *SLURM, *line, "hydra.sweep.dir=preempted") as sweep:
-        wait_for(lambda: (home / "preempted/0/unfinished/inversion-state/0.pt").exists())
+        wait_for(lambda: any(home.glob("preempted/0/unfinished/inversion-state/0/[0-9].pt")))
         urgent = [
             "sbatch",
             "--partition=urgent",

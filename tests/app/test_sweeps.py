@@ -1,19 +1,19 @@
 """Sweeps on one machine: sharing priors, failing, being killed, and going on."""
 
+import itertools
 import json
 import os
 import random
 import re
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from commands import QUICK, SWEEP, TINY, command, metrics, record, started, wait_for
+from commands import QUICK, SWEEP, TINY, command, forked, metrics, record, started, wait_for
 from omegaconf import OmegaConf
 
 import latentinv as li
@@ -231,28 +231,42 @@ def undisturbed(tmp_path_factory):
 
 
 def test_kills_at_random_moments_change_nothing(tmp_path, undisturbed):
-    """Every other kill waits for a file that is being written, if one comes."""
+    """Work is saved often, and every other kill waits for a file that is being written."""
+    (script := tmp_path / "saving.py").write_text(
+        """
+import torch
+from latentinv import keeping
+from latentinv.app.cli import main
+from latentinv.training import callbacks
+
+torch.set_num_threads(1)
+keeping.SECONDS = callbacks.SECONDS = 0.2
+main()
+"""
+    )
     line, lots, kills = [*LONG, "logger=none", "hydra.run.dir=run"], random.Random(0), 0
     whole = metrics(undisturbed)["timings"]["total"]
+    places = (tmp_path / str(number) for number in itertools.count())
+    (place := next(places)).mkdir()
     while kills < 20:
-        with started(tmp_path, *line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
-            deadline = time.monotonic() + lots.uniform(0.1, 0.6) * whole
-            while job.poll() is None and time.monotonic() < deadline:
-                time.sleep(0.02)
-            while job.poll() is None and kills % 2 and time.monotonic() < deadline + 1:
-                if any(".partial" in name for _, _, names in os.walk(tmp_path) for name in names):
-                    break
-                time.sleep(0.002)
-            job.kill()
-        assert job.returncode in (0, -signal.SIGKILL)
-        if job.returncode == 0:
-            assert_same_result(tmp_path / "run", undisturbed)
-            (tmp_path / "run").rename(tmp_path / f"run-{kills}-{lots.random()}")
+        job = forked(place, script, *line)
+        job.join(lots.uniform(0.05, 0.3) * whole)
+        deadline = time.monotonic() + kills % 2
+        while job.is_alive() and time.monotonic() < deadline:
+            if any(".partial" in name for _, _, names in os.walk(place) for name in names):
+                break
+            time.sleep(0.002)
+        job.kill()
+        job.join()
+        assert job.exitcode in (0, -signal.SIGKILL)
+        if job.exitcode == 0:
+            assert_same_result(place / "run", undisturbed)
+            (place := next(places)).mkdir()
         else:
             kills += 1
-    command(tmp_path, *line)
-    assert_same_result(tmp_path / "run", undisturbed)
-    assert not list((tmp_path / "run").rglob("*.partial*"))
+    command(place, *line)
+    assert_same_result(place / "run", undisturbed)
+    assert not list((place / "run").rglob("*.partial*"))
 
 
 def test_ctrl_c_and_sigterm_resume_in_the_same_wandb_run(tmp_path, undisturbed):
