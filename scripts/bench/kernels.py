@@ -89,9 +89,9 @@ def _training_seconds(images, settings):
 def training(inputs):
     print("\n### Milliseconds for a training step\n")
     header("Networks", "Plain loop, float32", "Plain loop, our precision", "Ours")
-    large = li.data.Phantoms(size=64, count=12_000).images("train")[:]
+    large = li.data.Phantoms(size=64, count=8000).images("train")[:]
     cases = {
-        "MLP, 28 × 28": (inputs.training_digits(), Settings(max_epochs=5)),
+        "MLP, 28 × 28": (inputs.training_digits(), Settings(max_epochs=3)),
         "Pyramid, 64 × 64": (large, Settings(Pyramid, max_epochs=1, **SPATIAL)),
     }
     ratios = []

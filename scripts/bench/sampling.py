@@ -19,7 +19,7 @@ from latentinv.inference.model import Model
 from latentinv.inference.passes import GlobalPass
 from latentinv.tensors import stream
 
-SCORED = 8
+SCORED = 4
 MANY = 100
 
 
