@@ -30,6 +30,7 @@ def main():
     arguments = parser(__doc__, count=100)
     kinds = ["local", "global", "manifold"]
     arguments.add_argument("--priors", nargs="+", choices=kinds, default=kinds)
+    arguments.add_argument("--problems", nargs="+", help="only those of these names")
     arguments.add_argument("--noise-factor", type=float, default=1.0)
     arguments.add_argument("--unseen", action="store_true", help=unseen.__doc__)
     arguments.add_argument("--algebra", default="auto")
@@ -38,6 +39,7 @@ def main():
     prior = li.load_prior(args.checkpoint)
     x = images(args.dataset, args.root, args.split)[: args.count]
     problems = unseen(prior.shape) if args.unseen else suite(prior.shape, args.noise_factor)
+    problems = {name: problems[name] for name in args.problems or problems}
     columns = {"psnr": ".2f", "coverage": ".3f", "interval_score": ".3f", "gross_misses": ".4f"}
     header("prior", "problem", *columns, "converged", "misfits", "s an image")
     for kind in args.priors:

@@ -93,6 +93,7 @@ def operators(side):
         "`stacked`": lambda: op.stack(op.MRI(shape), op.Downsampling(shape)),
     }
 
+    @torch.enable_grad()
     def use(make):
         y = make()(x.requires_grad_())
         y.backward(y.detach())
