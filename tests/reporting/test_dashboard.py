@@ -149,6 +149,13 @@ def test_the_figure_has_a_line_for_each_other_setting_and_the_best_baseline(tmp_
     assert [label.get_text() for label in axes.get_xticklabels()] == ["8", "16", "32"]
 
 
+def test_a_repeated_run_keeps_a_row_of_its_own(tmp_path):
+    for gain in 0, 3:
+        write_run(tmp_path / str(gain), 8, 0, gain)
+    summary = Summary(read_runs([tmp_path]), None, None)
+    assert [summary.estimate(row, "psnr")[0] for row in summary.rows] == [24, 27]
+
+
 def test_chance_misfits_and_unused_settings_do_not_show(tmp_path):
     hundred = {"observations": {"p_value": [0.5] * 100}}
     write_run(tmp_path / "0", 8, 0, 0, misfitting=[0, 1], **hundred)

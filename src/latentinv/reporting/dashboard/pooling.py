@@ -76,7 +76,11 @@ def pooled(runs: list[Run], keys: list[str]) -> list[Row]:
                 own = ours if method == OURS else theirs
                 settings = {key: run.settings[key] for key in own if key in run.settings}
                 row = rows.setdefault(repr((method, settings)), Row(method, settings))
-                row.runs.setdefault(tuple(map(run.settings.get, SEEDS)), run)
+                seeds = tuple(map(run.settings.get, SEEDS))
+                if method == OURS and seeds in row.runs:
+                    # Its files or its code may differ, so a repeat is neither pooled nor dropped.
+                    row = rows[run.name] = Row(method, settings)
+                row.runs.setdefault(seeds, run)
     return sorted(rows.values(), key=lambda row: row.method != OURS)
 
 

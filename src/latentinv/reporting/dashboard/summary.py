@@ -82,12 +82,12 @@ def _method(row: Row) -> str:
 
 def _converged(row: Row) -> str:
     failed = row.count("unconverged")
-    return "" if failed is None else f"{row.size - failed}/{row.size}"
+    return "" if failed is None or not row.size else f"{row.size - failed}/{row.size}"
 
 
 def _rounded(found: list[Estimate]) -> list[str]:
-    """One column, with the decimals that give a typical error two digits, or else a value three."""
+    """With the decimals that give a typical error two digits, or else the largest value three."""
     sizes = sorted(error for _, error in found if error)
-    sizes = sizes or sorted(abs(mean) / 10 for mean, _ in found if mean) or [1.0]
+    sizes = sizes or [max((abs(mean) / 10 for mean, _ in found if mean), default=1.0)]
     style = f"z.{min(max(1 - math.floor(math.log10(sizes[len(sizes) // 2])), 0), 9)}f"
     return [" ± ".join(format(part, style) for part in own if part is not None) for own in found]
