@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentinv.reporting.dashboard.runs import OURS, Run
+from latentinv.reporting.dashboard.runs import OURS, Run, metric_of
 
 SEEDS = ("seed", "trainer.seed", "operator.seed")
 # Baselines do not depend on these, beyond the examples that tune them.
@@ -34,13 +34,13 @@ class Row:
     runs: dict[tuple[Any, ...], Run] = field(default_factory=dict)
 
     def samples(self, metric: str) -> Samples:
-        name = metric if self.method == OURS else f"baselines.{self.method}.{metric}"
+        name = metric_of(self.method, metric)
         found: Samples = {}
         for seeds, run in self.runs.items():
             if name in run.each:
                 values, weights = run.each[name], np.ones(len(run.each[name]))
                 if metric == "coverage":
-                    weights = run.each.get(name.replace(metric, "uncertain_pixels"), weights)
+                    weights = run.each.get(metric_of(self.method, "uncertain_pixels"), weights)
                 each = zip(_distinct(run.keys or [0] * len(values)), values, weights, strict=True)
                 found |= {(seeds, key): Sample(float(v), float(w)) for key, v, w in each}
             elif name in run.metrics:
@@ -65,22 +65,21 @@ def _distinct(keys: list[int]) -> list[tuple[int, int]]:
     return [(key, next(seen[key])) for key in keys]
 
 
-def pooled(runs: list[Run], keys: list[str]) -> list[Row]:
+def pooled(finished: list[Run], keys: list[str]) -> list[Row]:
     """Our rows, told apart by the settings `keys`, and then each baseline once for each problem."""
     ours = [key for key in keys if key not in SEEDS]
     theirs = [key for key in ours if key.partition(".")[0] not in OUR_GROUPS]
     rows: dict[str, Row] = {}
-    for run in runs:
-        if run.status == "finished":
-            for method in OURS, *run.baselines:
-                own = ours if method == OURS else theirs
-                settings = {key: run.settings[key] for key in own if key in run.settings}
-                row = rows.setdefault(repr((method, settings)), Row(method, settings))
-                seeds = tuple(map(run.settings.get, SEEDS))
-                if method == OURS and seeds in row.runs:
-                    # Its files or its code may differ, so a repeat is neither pooled nor dropped.
-                    row = rows[run.name] = Row(method, settings)
-                row.runs.setdefault(seeds, run)
+    for run in finished:
+        for method in OURS, *run.baselines:
+            own = ours if method == OURS else theirs
+            settings = {key: run.settings[key] for key in own if key in run.settings}
+            row = rows.setdefault(repr((method, settings)), Row(method, settings))
+            seeds = tuple(map(run.settings.get, SEEDS))
+            if method == OURS and seeds in row.runs:
+                # Its files or its code may differ, so a repeat is neither pooled nor dropped.
+                row = rows[run.name] = Row(method, settings)
+            row.runs.setdefault(seeds, run)
     return sorted(rows.values(), key=lambda row: row.method != OURS)
 
 

@@ -52,6 +52,11 @@ class Run:
         return own + [name for name in self.flags if name not in MARKS]
 
 
+def metric_of(method: str, metric: str) -> str:
+    """A run's name for `metric`, as reached by our method or by a baseline."""
+    return metric if method == OURS else f"baselines.{method}.{metric}"
+
+
 def read_runs(roots: Sequence[Path]) -> list[Run]:
     """Every run under `roots`, named by its path from the folder that they have in common."""
     for root in roots:

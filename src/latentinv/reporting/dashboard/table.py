@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from latentinv.reporting.dashboard.runs import OURS, PER_IMAGE, Run
+from latentinv.reporting.dashboard.runs import OURS, PER_IMAGE, Run, metric_of
 from latentinv.reporting.dashboard.sheets import Sheet, as_csv
 
 HEADLINE = {
@@ -61,13 +61,12 @@ def observations_csv(runs: list[Run]) -> str:
     lines: list[list[Any]] = [["run", *keys, "method", "observation", *PER_IMAGE, "flags"]]
     for run in runs:
         settings = list(map(run.settings.get, keys))
-        for method in None, *run.baselines:
-            prefix = f"baselines.{method}." if method else ""
-            each = [run.each.get(prefix + name) for name in PER_IMAGE]
+        for method in OURS, *run.baselines:
+            each = [run.each.get(metric_of(method, name)) for name in PER_IMAGE]
             for index in range(max((len(own) for own in each if own is not None), default=0)):
                 values = ["" if own is None else own[index] for own in each]
-                flags = "" if method else " ".join(run.flags_of(index))
-                lines.append([run.name, *settings, method or OURS, index, *values, flags])
+                flags = " ".join(run.flags_of(index)) if method == OURS else ""
+                lines.append([run.name, *settings, method, index, *values, flags])
     return as_csv(lines)
 
 
