@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from latentinv.samplers.target import Target
+from latentinv.samplers.target import Target, replays
 
 MOST_PARTS = 12
 
@@ -32,3 +32,4 @@ def part(target: Target, numbers: Sequence[int]) -> tuple[Target, Tensor]:
 def forget_parts(target: Target) -> None:
     """Between runs, its data may change."""
     _known.get(id(target), {}).clear()
+    replays.pop(target, None)

@@ -1,17 +1,23 @@
 """A batch of posteriors, and the chains that move in them."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from latentinv.replaying import Replay
 from latentinv.tensors import normal, uniform
 
 PROBE = 2**-7
 WIDE = 96
+
+replays: "WeakKeyDictionary[Target, defaultdict[tuple[bool, torch.Size], Replay]]"
+replays = WeakKeyDictionary()
 
 
 class Target(ABC):
@@ -62,7 +68,14 @@ class Target(ABC):
         return self.value_and_gradient(z)[1]
 
     def gradient(self, z: Tensor, rough: bool) -> Tensor:
-        return self.rough_gradient(z) if rough else self.value_and_gradient(z)[1]
+        """For use within one run of a sampler, during which the target does not change."""
+
+        def plain(z: Tensor) -> Tensor:
+            return self.rough_gradient(z) if rough else self.value_and_gradient(z)[1]
+
+        if not z.is_cuda:
+            return plain(z)
+        return replays.setdefault(self, defaultdict(Replay))[rough, z.shape](plain, z)
 
     def roughness(self, z: Tensor, scale: Tensor) -> Tensor:
         """The rough gradient's typical squared error (observation,), whitened by a root `scale`."""
