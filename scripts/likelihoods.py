@@ -15,7 +15,7 @@ def main():
         "transmission": (operators.Transmission, li.PoissonNoise(peak=1000)),
         "fourier_magnitude": (operators.FourierMagnitude, li.GaussianNoise(std=0.05)),
     }
-    arguments = parser(__doc__, count=32)
+    arguments = parser(__doc__, count=16)
     arguments.add_argument("--problems", nargs="+", choices=problems, default=problems)
     arguments.add_argument("--max-draws", type=int, default=2048)
     args = arguments.parse_args()

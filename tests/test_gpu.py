@@ -1,10 +1,13 @@
 """Training and inversion on CUDA, against the CPU."""
 
+import numpy as np
 import pytest
 import torch
+from scipy.sparse.linalg import aslinearoperator
 
 import latentinv as li
 from latentinv import operators
+from latentinv.replaying import PLAIN_CALLS, Replay
 
 pytestmark = [
     pytest.mark.gpu,
@@ -66,3 +69,28 @@ def test_training_reaches_the_same_bound_and_its_prior_serves_the_cpu(model, tmp
     y = li.simulate(images[:2], operator, WHITE)
     post = li.invert(y, operator, WHITE, loaded, accelerator="cpu")
     assert (post.mean - images[:2]).std() < 0.1
+
+
+@pytest.mark.parametrize("detour", ["cuda", "cpu"])
+def test_only_what_stays_on_the_device_is_replayed(detour):
+    replay, calls = Replay(), []
+
+    def function(x):
+        calls.append(x)
+        return x.to(detour).sin().cuda() * 2
+
+    inputs = torch.randn(PLAIN_CALLS + 8, 5, device="cuda")
+    found = torch.stack([replay(function, x) for x in inputs])
+    torch.testing.assert_close(found, 2 * inputs.sin())
+    assert (len(calls) < len(inputs)) == (detour == "cuda")
+
+
+def test_an_operator_in_numpy_works_beside_the_gpu(trained, phantoms):
+    matrix = np.random.default_rng(0).normal(size=(40, 144)) / 6
+    ours, theirs = operators.Matrix(matrix, SHAPE), operators.adapt(aslinearoperator(matrix), SHAPE)
+    y = li.simulate(phantoms.images("test")[:1], ours, WHITE)
+    here, there = (
+        li.invert(y, operator, WHITE, trained, accelerator="gpu", algebra="factored")
+        for operator in (ours, theirs)
+    )
+    assert (there.mean - here.mean).norm() < 0.25 * here.std.norm()
