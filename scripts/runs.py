@@ -20,7 +20,9 @@ def head(folder, found):
         "coverage": f"{found['coverage']:.3f}",
         "in the head": f"{covered[inside].mean():.3f}",
         "converged": f"{sum(each['converged'])}/{len(each['converged'])}",
-        "median R-hat": f"{median(each['rhat']):.3f}",
+        # A chain that never moved has an infinite R-hat, which JSON stores as null.
+        "stuck": each["rhat"].count(None),
+        "median R-hat": f"{median(own or np.inf for own in each['rhat']):.3f}",
         "median ESS": f"{median(each['ess']):.0f}",
     }
 
@@ -47,7 +49,8 @@ def time(folder, found):
 
 
 def study(folder, found):
-    return {name: json.dumps(own) for name, own in found.items() if name != "prior"}
+    name = read_json(folder / "run.json")["choices"]["experiment"]
+    return {name: json.dumps(found[name])}
 
 
 def main():

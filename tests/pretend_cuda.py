@@ -53,7 +53,7 @@ class _Placement(TorchFunctionMode):
         if name == "__get__" and (asked := func.__self__.__name__) in ("device", "is_cpu"):
             device = CUDA if _there(args[0]) else CPU
             return device if asked == "device" else device == CPU
-        if name == "_parse_to":
+        if name in ("device", "_parse_to"):
             return func(*args, **kwargs)
         given = _tensors((args, kwargs))
         places = [_there(tensor) for tensor in given]
@@ -64,8 +64,8 @@ class _Placement(TorchFunctionMode):
         if name in ("to", "cpu", "as_tensor") and given:
             there = places[1] if len(given) > 1 else there
             args[0] = args[0] if places[0] == there else args[0].clone()
-        elif name in ("numpy", "__array__"):
-            self._require(not there, name)
+        elif name in ("numpy", "__array__") and there:
+            raise TypeError("a CUDA tensor cannot be converted to NumPy")
         elif name in ("__getitem__", "__setitem__"):
             self._require(places[0] or not any(map(_there, _tensors(args[1]))), name)
             there = places[0]

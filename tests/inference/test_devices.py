@@ -15,6 +15,7 @@ from latentinv.samplers.cooling import Moving, glide
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.target import Place
+from latentinv.tensors import inference_device
 
 META, SHAPE, LATENT = torch.device("meta"), (1, 16, 16), 8
 SHORTEST = {"chains": 4, "max_draws": 4, "anneal": False}
@@ -58,12 +59,13 @@ def test_a_trajectory_never_leaves_its_device(form):
 
 def test_the_pretended_gpu_notices_a_tensor_left_behind():
     with pretend_cuda() as faults:
-        there = torch.ones(3, device="cuda")
+        there = torch.ones(3, device=inference_device("auto"))
         there.cpu() + torch.ones(3)
         assert not faults
         there + torch.ones(3)
-        there.numpy()
-    assert len(faults) == 2
+        with pytest.raises(TypeError):
+            there.numpy()
+    assert len(faults) == 1
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the real one is tested")
@@ -83,3 +85,18 @@ def test_an_inversion_mixes_no_devices(trained, phantoms, noise, algebra):
         post = li.invert(y, operator, noise, trained, sampler, accelerator="gpu", algebra=algebra)
         assert all(part.is_cpu for part in (*post.parts.values(), post.sample(2)))
     assert not faults
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the real one is tested")
+@pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
+def test_a_decoder_in_numpy_works_beside_a_gpu():
+    class InNumpy(torch.nn.Module):
+        def forward(self, z):
+            return torch.from_numpy(2 * z.detach().numpy())
+
+    prior, noise = li.Prior(InNumpy(), 2, (1, 1, 2), residual=None), li.GaussianNoise(1.0)
+    operator, sampler = li.operators.Identity(prior.shape), li.samplers.PCN(max_draws=64)
+    with pretend_cuda() as faults:
+        post = li.invert([[[1.0, -2.0]]], operator, noise, prior, sampler)
+    assert not faults
+    assert post.mean.flatten().tolist() == pytest.approx([0.8, -1.6], abs=0.2)

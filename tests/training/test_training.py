@@ -59,12 +59,12 @@ def test_a_range_far_wider_than_the_images_costs_nothing(phantoms):
         20 + 1000 * phantoms.images("train")[:600],
         li.operators.Identity((1, 12, 12)),
     )
-    noise, means = li.GaussianNoise(200.0), []
+    # Only the CPU repeats to the last digit.
+    noise, means, cpu = li.GaussianNoise(200.0), [], {"accelerator": "cpu"}
     for value_range in None, (0, 65535):
-        prior = li.train(images, 3, model="linear", value_range=value_range, **QUICK)
-        means.append(
-            li.invert(li.simulate(images[:1], operator, noise), operator, noise, prior).mean
-        )
+        prior = li.train(images, 3, model="linear", value_range=value_range, **QUICK, **cpu)
+        y = li.simulate(images[:1], operator, noise)
+        means.append(li.invert(y, operator, noise, prior, **cpu).mean)
     torch.testing.assert_close(means[0].clamp_min(0), means[1])
 
 

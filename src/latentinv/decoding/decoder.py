@@ -32,14 +32,21 @@ class _Pulled(torch.autograd.Function):
 class Decoder:
     """A frozen map from (..., latent) to (..., pixel), with a `rough` twin where that is faster.
 
-    Given some latents `probes` (batch, latent), a module that is a perceptron runs as one.
+    Given some latents `probes` (batch, latent), a module that is a perceptron runs as one, and
+    one that cannot run on the `device` has its `place` on the CPU.
     """
 
     def __init__(
         self, module: nn.Module, device: torch.device, probes: Tensor | None = None
     ) -> None:
-        self.module, self._source, self._device = frozen(module, device), module, device
-        layers = None if probes is None else read(copied(module, device), probes)
+        self.place, self._source, self._device, layers = device, module, device, None
+        if probes is not None:
+            try:
+                layers = read(copied(module, device), probes)
+            except (TypeError, RuntimeError):
+                # NumPy, or tensors that are not buffers. Any other fault comes up again there.
+                self.place = torch.device("cpu")
+        self.module = frozen(module, self.place)
         self.perceptron = None if layers is None else Perceptron(layers, rough=False)
 
     def _twin(self, **changes: Any) -> "Decoder":
@@ -50,11 +57,11 @@ class Decoder:
 
     @cached_property
     def rough(self) -> "Decoder | None":
-        if not fast_bfloat16(self._device):
+        if not fast_bfloat16(self.place):
             return None
         if self.perceptron:
             return self._twin(perceptron=Perceptron(self.perceptron.layers, rough=True))
-        return self._twin(module=frozen(self._source, self._device, rough=True))
+        return self._twin(module=frozen(self._source, self.place, rough=True))
 
     def split(self) -> tuple["Decoder", Linear | None]:
         """The map to the last hidden layer and the linear one from there, if it ends in one that
@@ -70,7 +77,7 @@ class Decoder:
         flat = z.reshape(-1, z.shape[-1])
         if self.perceptron is None:
             with _TURN:
-                decoded = self.module(flat).to(self._device, torch.float32)
+                decoded = self.module(flat.to(self.place)).to(self._device, torch.float32)
         elif z.requires_grad and torch.is_grad_enabled():
             decoded = _Pulled.apply(flat, self.perceptron)
         else:

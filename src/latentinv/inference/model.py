@@ -40,7 +40,7 @@ class Model:
         self.field = self.decode if prior.local is None else Decoder(prior.unit_field(), device, z)
         """What the final conditional sees: with the local residual, the unclipped decoder."""
         self.local = None if prior.local is None else copy.deepcopy(prior.local).to(device)
-        decoded, pixels = self.decode.module(z[:2]), self.pixels
+        decoded, pixels = self.decode.module(z[:2].to(self.decode.place)), self.pixels
         squeezed = [
             [side for side in shape if side > 1] for shape in (decoded.shape[1:], prior.shape)
         ]
