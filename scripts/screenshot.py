@@ -17,7 +17,7 @@ def main():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1360, "height": 900})
         page.goto(args.page.resolve().as_uri())
-        for box in page.locator("tbody").get_by_role("checkbox").all():
+        for box in page.get_by_role("checkbox").all():
             box.uncheck()
         for name in args.runs:
             page.get_by_role("checkbox", name=name, exact=True).check()

@@ -1,10 +1,13 @@
 """The manual's commands run, on tiny stand-ins for their data and with tiny budgets."""
 
 import gzip
+import os
 import re
 import shlex
 import shutil
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +39,7 @@ SCRIPTS = {
     "sizes.py": "--sizes 8 --problems blur --training dataset.count=200 trainer.max_epochs=1",
     "wrong_prior.py": "--count 1 --root outputs/data/mnist",
     "likelihoods.py": "--count 1 --max-draws 4",
+    "many_examples.py": "--count 100 --steps 2",
     "htc2022.py": "",
     "reference.py": "--check",
 }
@@ -101,8 +105,7 @@ def folder(tmp_path_factory):
     tifffile.imwrite(home / "psf.tif", np.ones((3, 3), "u1"))
     for name in "train.npz", "test.npz":
         np.savez(home / name, images=images)
-    for name in "first200.npy", "many.npy":
-        np.save(home / name, images[:200] / 255)
+    np.save(home / "first200.npy", images[:200] / 255)
     disc = li.data.Discs().images("test")[0]
     (scans := home / "FOLDER").mkdir()
     write_scan(scans / "htc2022_solid_disc_full.mat", disc, np.arange(0, 361, 6.0), "CtDataFull")
@@ -128,6 +131,15 @@ def test_the_commands_of_a_page_run(page, folder):
         else:
             jobs = program in ("latentinv", "latentinv-train") and "--help" not in arguments
             in_process(folder, program, *(shrunk(arguments) if jobs else arguments))
+
+
+def test_a_figure_is_made_by_name(folder):
+    (prior := folder / "outputs/figures/mnist").mkdir(parents=True)
+    shutil.copy(folder / "PRIOR", prior / "prior.ckpt")
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    line = [ROOT / "scripts/figures", "sensing"]
+    subprocess.run(line, cwd=folder, env=os.environ | path, check=True, timeout=400)
+    assert (folder / "outputs/figures/images/sensing.png").stat().st_size
 
 
 def test_the_readmes_python_runs():
