@@ -30,17 +30,18 @@ PROBLEMS = {
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_posteriors_agree(trained, phantoms, name):
     operator, noise, covariance, algebra = PROBLEMS[name]
-    y, prior = li.simulate(phantoms.images("test")[:2], operator, noise), trained
-    prior = prior.with_covariance(covariance)
+    y = li.simulate(phantoms.images("test")[:2], operator, noise)
+    prior = trained.with_covariance(covariance)
     here, there = (
         li.invert(y, operator, noise, prior, accelerator=device, algebra=algebra)
         for device in ("cpu", "gpu")
     )
     assert there.converged.all()
-    assert (there.mean - here.mean).norm() < (
-        0.15 if algebra == "dense" else 0.25
-    ) * here.std.norm()
+    share = 0.15 if algebra == "dense" else 0.25
+    assert (there.mean - here.mean).norm() < share * here.std.norm()
     assert (there.std - here.std).norm() < 0.1 * here.std.norm()
+    # Other likelihoods may have no evidence, and NaN passes the comparison below.
+    assert noise is not WHITE or there.log_evidence.isfinite().all()
     error = here.log_evidence_error.hypot(there.log_evidence_error)
     assert not ((there.log_evidence - here.log_evidence).abs() > 0.1 + 4 * error).any()
 

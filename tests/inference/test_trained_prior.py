@@ -109,3 +109,11 @@ def test_dropped_rows_barely_change_the_likelihood_and_gradients_are_right(end):
     (expected,) = torch.autograd.grad(exact.sum(), z)
     assert (gradient - expected).norm() < 1e-3 * expected.norm()
     assert (target.rough_gradient(z) - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_agrees_with_the_cpu(trained, truth):
+    cpu, cuda = (solve(truth[:4], TOMOGRAPHY, 0.05, trained, accelerator=a) for a in ("cpu", "gpu"))
+    assert (cpu.mean - cuda.mean).norm() < 0.15 * cpu.std.norm()
+    torch.testing.assert_close(cpu.log_evidence, cuda.log_evidence, atol=0.3, rtol=0)
