@@ -17,6 +17,7 @@ defaults:
 
 seed: 0
 checkpoint: null
+trust: []
 algebra: auto
 cache: outputs/priors
 objective: psnr

@@ -312,6 +312,7 @@ class Logger(Section):
 class Config(Section):
     seed: Whole
     checkpoint: File | None
+    trust: list[str] = []
     algebra: Literal["auto", "dense", "factored", "iterative"] = "auto"
     cache: str
     objective: str | None
