@@ -9,6 +9,7 @@ SMALL_PIXELS = 3072
 DENSE_PIXELS = 8192
 DENSE_ENTRIES = 2**27
 MOST_PIXELS = 2**20
+MOST_MEASUREMENTS = 2**22
 
 
 def is_large(shape: Sequence[int]) -> bool:
@@ -21,6 +22,16 @@ def check_pixels(shape: Sequence[int], most: int = MOST_PIXELS, subject: str = "
         raise InputError(
             f"images of shape {tuple(shape)} have {math.prod(shape)} values, "
             f"and at most {most} are supported{subject and f' by {subject}'}"
+        )
+
+
+def check_operator(shape: Sequence[int], output_shape: Sequence[int] = ()) -> None:
+    """Refuse an operator of absurd size, before anything is allocated for it."""
+    check_pixels(shape, MOST_MEASUREMENTS, "an operator")
+    if math.prod(output_shape) > MOST_MEASUREMENTS:
+        raise InputError(
+            f"a measurement {tuple(output_shape)} has {math.prod(output_shape):,} values, "
+            f"and at most {MOST_MEASUREMENTS:,} are supported"
         )
 
 

@@ -105,8 +105,11 @@ def test_paths_as_the_shell_passes_them(run, tmp_path, name):
     (tmp_path / name).parent.mkdir()
     shutil.copy("y.npy", name)
     line = [*MEASURED.split(), *QUICK, f"observations.path={Path(name).parent}", "noise.std=0.1"]
-    command(tmp_path, *line, "hydra.run.dir=résultat 1")
-    assert metrics(tmp_path / "résultat 1")["observations"]["name"][0] == f"{Path(name).name}[0]"
+    command(tmp_path, *line, "hydra.run.dir=Smith, J/résultat 1")
+    assert (
+        metrics(tmp_path / "Smith, J/résultat 1")["observations"]["name"][0]
+        == f"{Path(name).name}[0]"
+    )
 
 
 def test_a_matlab_matrix_needs_its_order(run, tmp_path):

@@ -42,12 +42,16 @@ def test_holes_are_not_taken_for_measurements(tmp_path):
 
 def test_numbered_files_pair_rightly_or_not_at_all(tmp_path):
     y, identity = numbered(tmp_path / "y", "y{}"), li.operators.Identity(SHAPE)
-    found = read_observations(measured(y, numbered(tmp_path / "x", "x{}")), identity, False)
-    assert torch.equal(found.y, found.truth)
+    for pattern in "x{}", "x{:02}":
+        found = read_observations(
+            measured(y, numbered(tmp_path / pattern, pattern)), identity, False
+        )
+        assert torch.equal(found.y, found.truth)
+    np.save(stack := tmp_path / "stack.npy", np.ones((11, 8, 8)))
     with pytest.raises(li.InputError, match="pad their numbers"):
-        read_observations(measured(y, numbered(tmp_path / "padded", "x{:02}")), identity, False)
+        read_observations(measured(y, stack), identity, False)
     with pytest.raises(li.InputError, match="pad their numbers"):
-        subsampling(SHAPE, 0.2, str(y), 0)
+        read_observations(measured(stack), subsampling(SHAPE, 0.2, str(y), 0), False)
 
 
 def test_a_kernel_in_camera_counts_is_not_guessed_at(tmp_path):

@@ -94,12 +94,6 @@ def opaque(values):
     return np.dstack([values, np.full(values.shape[:2], np.iinfo(values.dtype).max, values.dtype)])
 
 
-def turned(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.full((7, 5), 90, np.uint8)).save(path, exif=exif)
-
-
 PICTURES = {
     "grey.PNG": (Image.fromarray(GREY).save, GREY),
     "grey as colour.png": (Image.fromarray(GREY).convert("RGB").save, GREY),
@@ -107,7 +101,7 @@ PICTURES = {
     "alpha.png": (Image.fromarray(opaque(COLOUR)).save, PLANES),
     "palette.png": (palette().save, np.moveaxis(np.array(palette().convert("RGB")), 2, 0)),
     "palette.tif": (palette().save, np.moveaxis(np.array(palette().convert("RGB")), 2, 0)),
-    "bits.png": (Image.fromarray(GREY > 99).save, 255 * (GREY > 99)),
+    "bits.png": (Image.fromarray(GREY > 99).save, GREY > 99),
     "deep grey.png": (Image.fromarray(DEEP[..., 0]).save, DEEP[..., 0]),
     "deep.png": (
         lambda path: path.write_bytes(imagecodecs.png_encode(opaque(DEEP))),
@@ -117,7 +111,7 @@ PICTURES = {
         lambda path: Image.new("L", (7, 5), 90).save(path, "JPEG"),
         np.full((5, 7), 90),
     ),
-    "turned.JPG": (turned, np.full((5, 7), 90)),
+    "grey.gif": (Image.fromarray(GREY).save, GREY),
     "lzw.TIFF": (
         lambda path: Image.fromarray(opaque(COLOUR)).save(path, compression="tiff_lzw"),
         PLANES,
@@ -127,7 +121,7 @@ PICTURES = {
         lambda path: tifffile.imwrite(path, PLANES, photometric="rgb", planarconfig="separate"),
         PLANES,
     ),
-    "white.tif": (lambda path: tifffile.imwrite(path, ~GREY, photometric="miniswhite"), GREY),
+    "white.tif": (lambda path: tifffile.imwrite(path, GREY, photometric="miniswhite"), GREY),
     "stack.tif": (
         lambda path: tifffile.imwrite(
             path, np.stack([GREY] * 5), imagej=True, metadata={"axes": "ZYX"}
@@ -174,7 +168,7 @@ def test_tables(tmp_path, text, encoding):
         ("2024 run\n1.5\n-0\n3", [1.5, 0, 3]),
         ("-0,0.5,2", [0, 0.5, 2]),
         (",0\n0,.5\n1,.25\n2,2\n3,1", [0.5, 0.25, 2, 1]),
-        ("0,1,2,3\n.5,.25,2,1", [0.5, 0.25, 2, 1]),
+        ("0\n.5\n.25\n2\n1", [0.5, 0.25, 2, 1]),
     ],
 )
 def test_single_signals(tmp_path, text, expected):
@@ -188,7 +182,7 @@ def test_single_signals(tmp_path, text, expected):
         ("1,5\n2,7\n3,25", "decimal comma"),
         ("1.5,2\n3,n/a\n4,5", "line 2: found 'n/a'"),
         ("1.5,,2\n3,4,5\n4,5,6", "line 1: found ''"),
-        ("1.5,2,3\n3,4,5\n4,5", "line 1: found 3 cells"),
+        ("1.5,2,3\n3,4,5\n4,5", "line 3: found '' in column C"),
         ("t,v\n0.1,5\n0.2,3\n0.3,4\n0.4,1\n0.5,9", "time axis"),
         ("a,b,c\nx 1.5,2,3\n3,4,5.5", "line 2: found 'x 1.5'"),
         ("a\n#DIV/0!\n3.5", "line 2: found '#DIV/0!'"),

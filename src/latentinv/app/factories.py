@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from latentinv.app.building import build
-from latentinv.app.observations import require_plain_order
+from latentinv.app.pairing import paired, require_plain_order
 from latentinv.app.schema import Choice
 from latentinv.app.validation import checked_choice
-from latentinv.data.arrays import flattening, in_c_order, read_array, read_batch, real
-from latentinv.data.formats import open_array
+from latentinv.data.arrays import batch_of, flattening, in_c_order, read_batch, real, tensor_of
+from latentinv.data.formats import Stored, open_array
 from latentinv.errors import InputError
 from latentinv.limits import DENSE_PIXELS
 from latentinv.noise import GaussianNoise
 from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
+from latentinv.operators.matrix import flat_order
 from latentinv.tensors import Shape, finite_tensor
 
 CAMERA_COUNTS = 100
@@ -62,7 +62,9 @@ def blur(
     """A kernel from a picture is scaled to sum to one, since its grey levels have no unit."""
     if kernel is None:
         return Blur(shape, sigma=sigma, boundary=boundary)
-    stored, taps = open_array(kernel, key), read_array(kernel, key)
+    # A signal's kernel is one row or column, but an image's may have any size.
+    stored = open_array(kernel, key, lambda own: shape[1] > 1 or 1 in own.shape)
+    taps = tensor_of(stored)
     if shape[1] == 1 and taps.numel() == max(taps.shape, default=1):
         taps = taps.view(1, -1)
     elif shape[1] == 1:
@@ -72,7 +74,7 @@ def blur(
         )
     if taps.ndim == 3 and stored.kind != "picture" and len(taps) != shape[0] == taps.shape[2]:
         taps = taps.movedim(2, 0)
-    if normalise is None and stored.kind == "picture":
+    if normalise is None and stored.is_picture:
         normalise = stored.dtype.kind != "f"
         if not normalise and taps.sum() > CAMERA_COUNTS:
             raise InputError(
@@ -85,31 +87,42 @@ def blur(
     return Blur(shape, kernel=taps, boundary=boundary)
 
 
-def _masks(path: str, key: str | None, shapes: Sequence[Sequence[int]]) -> Tensor:
-    masks, names = read_batch(path, key, shapes)
-    require_plain_order(names, "observations")
-    masks = finite_tensor(masks, path)
+def _as_mask(stored: Stored) -> Stored:
+    """A picture of whole numbers as true and false, so that masks of any depth go together."""
+    if not stored.is_picture or stored.dtype.kind not in "iu":
+        return stored
+    values = stored.read()
     # JPEG's ripples would otherwise count as kept pixels.
-    return masks > masks.max() / 2 if Path(path).suffix.lower() in (".jpg", ".jpeg") else masks
+    kept = values > values.max() / 2 if stored.lossy else values != 0
+    return Stored.of(stored.path, kept, stored.kind)
+
+
+def _masks(path: str, key: str | None, shapes: Sequence[Sequence[int]]) -> tuple[Tensor, list[str]]:
+    masks, names = read_batch(path, key, shapes, prepare=_as_mask)
+    return finite_tensor(masks, path), names
 
 
 def subsampling(
     shape: Shape, keep: float, mask: str | None, seed: int, key: str | None = None
 ) -> Subsampling:
-    return Subsampling(shape, keep, _masks(mask, key, [shape[1:]]) if mask else None, seed)
+    masks, names = _masks(mask, key, [shape[1:]]) if mask else (None, [])
+    operator = Subsampling(shape, keep, masks, seed)
+    operator.mask_names = names
+    return operator
 
 
 def mri(
     shape: Shape, keep: float, mask: str | None, key: str | None, centred: bool, seed: int
 ) -> MRI:
-    masks = None
-    if mask is not None:
-        masks = _masks(mask, key, [shape[1:], (1, shape[2])]).expand(-1, *shape[1:])
-    return MRI(shape, keep, masks, centred, seed)
+    masks, names = _masks(mask, key, [shape[1:], (1, shape[2])]) if mask else (None, [])
+    masks = None if masks is None else masks.expand(-1, *shape[1:])
+    operator = MRI(shape, keep, masks, centred, seed)
+    operator.mask_names = names
+    return operator
 
 
 def matrix(shape: Shape, path: str, key: str | None, order: str | None = None) -> Matrix:
-    stored = open_array(path, key)
+    stored = open_array(path, key, lambda own: own.shape[1:] == (math.prod(shape),))
     if stored.shape[1:] != (math.prod(shape),):
         turned = "; it looks transposed" if stored.shape[:1] == (math.prod(shape),) else ""
         raise InputError(
@@ -136,32 +149,64 @@ def diagonal_noise(
     path: str | None,
     key: str | None,
     per: str | None = None,
+    names: Sequence[str] = (),
 ) -> GaussianNoise:
     """A level for each measured value, for each observation, or for both.
 
-    `per` says which of the first two a vector is for, where its length fits both.
+    `per` says which of the first two a vector is for, where its length fits both. A table
+    whose rows have names is matched with the `names` of the observations.
     """
     if (std is None) == (path is None):
         raise InputError("give the standard deviations in either noise.std or noise.path")
-    size, stored = math.prod(shape), None if path is None else open_array(path, key)
-    found = torch.tensor(std).shape if stored is None else stored.shape
+    size = math.prod(shape)
+
+    def fits(own: Stored) -> bool:
+        return _has_named_levels(own, size) or math.prod(own.shape) in (count, size, count * size)
+
+    stored = None if path is None else open_array(path, key, fits)
+    # A row for each measured value may have a name too, which is not an observation's.
+    for_values = per == "value" or (per is None and stored and len(stored.names) == size != count)
+    if stored and names and _has_named_levels(stored, size) and not for_values:
+        rows = tensor_of(stored)[paired(names, stored.names, f"noise levels in {path}")]
+        each = shape if rows.shape[1] == size else (1,) * len(shape)
+        return GaussianNoise(rows[:, flat_order(each, flattened or "C").argsort()].view(-1, *each))
+    levels = _levels_in_order(shape, count, flattened, std, stored, per)
+    if levels.ndim > len(shape) and len(levels) > 1:
+        require_plain_order(names, "noise levels")
+    return GaussianNoise(levels)
+
+
+def _has_named_levels(stored: Stored, size: int) -> bool:
+    """Whether a table could have a row for each file. A lone row's name may be just a title."""
+    named = len(stored.names) > 1 or "." in "".join(stored.names)
+    return named and stored.shape[1] in (1, size)
+
+
+def _levels_in_order(
+    shape: tuple[int, ...],
+    count: int,
+    flattened: str | None,
+    std: float | list[float] | None,
+    stored: Stored | None,
+    per: str | None,
+) -> Tensor:
+    size, found = math.prod(shape), torch.tensor(std).shape if stored is None else stored.shape
     vector = [side for side in found if side > 1] == [count] and len(found) < 3
     if stored and not vector and math.prod(found) in (size, count * size):
-        return GaussianNoise(read_batch(stored.path, key, [shape], order=flattened)[0])
-    levels = torch.tensor(std, dtype=torch.float64) if path is None else read_array(path, key)
+        return batch_of(stored, [shape], order=flattened)
+    levels = torch.tensor(std, dtype=torch.float64) if stored is None else tensor_of(stored)
     if vector and per is None:
         # Only NumPy's files tell a vector from a column that broadcasts along an axis.
-        exact = stored is None or stored.kind == "array"
-        if not exact and count in (size, *shape):
+        if stored and stored.kind != "array" and count in (size, *shape):
             raise InputError(
-                f"{path} has {count} levels, which fits both the observations and a measurement "
-                f"{shape}; give noise.per=observation or noise.per=value"
+                f"{stored.path} has {count} levels, which fits both the observations and a "
+                f"measurement {shape}; give noise.per=observation or noise.per=value"
             )
         along = count == size or (len(found) == 2 and count in shape)
         per = "value" if along else "observation"
     if vector and per == "observation":
-        return GaussianNoise(levels.view(count, *[1] * len(shape)))
-    return GaussianNoise(levels.flatten() if levels.numel() == size else levels)
+        return levels.view(count, *[1] * len(shape))
+    return levels.flatten() if levels.numel() == size else levels
 
 
 def correlated_noise(
@@ -182,7 +227,7 @@ def correlated_noise(
         return GaussianNoise(
             covariance=(std or 0) ** 2 * (-torch.cdist(places, places) / length).exp()
         )
-    stored = open_array(path, key)
+    stored = open_array(path, key, lambda own: own.shape == (size, size))
     if stored.shape != (size, size):
         raise InputError(
             f"{path} has shape {stored.shape}, and the covariance must be {(size, size)}"

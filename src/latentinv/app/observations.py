@@ -1,18 +1,16 @@
 """A job's measurements: simulated from the data set, or read from files."""
 
 import math
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import torch
 from torch import Tensor
 
+from latentinv.app.pairing import paired
+from latentinv.app.pairing import require_plain_order as require_plain_order
 from latentinv.app.schema import Measured
 from latentinv.data.arrays import read_batch
 from latentinv.errors import InputError
-from latentinv.operators import ForwardMap, Matrix
+from latentinv.operators import MRI, ForwardMap, Matrix, Subsampling
 from latentinv.tensors import finite_tensor
 
 MOST_HOLES = 0.05
@@ -36,21 +34,11 @@ def order_of(operator: ForwardMap) -> str | None:
     return operator.order if isinstance(operator, Matrix) else None
 
 
-def require_plain_order(names: Sequence[str], paired: str) -> None:
-    """Refuse to pair files by position where y10 comes before y2, which few would expect."""
-    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
-    for index in range(len(names) - 1):
-        if padded[index] > padded[index + 1]:
-            raise InputError(
-                f"in name order {names[index]} comes before {names[index + 1]}, so the {paired} "
-                "might pair with the wrong files; pad their numbers with zeros"
-            )
-
-
 def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> Observations:
     """Where the operator picks entries of a grid, a file may hold the whole grid.
 
-    Its mask may have been `drawn` at random, to thin out a complete measurement.
+    Its mask may have been `drawn` at random, to thin out a complete measurement. Masks that
+    were read from files are put into the order of the observations, in `operator` itself.
     """
     shapes, whole = [operator.output_shape], None
     if picked := operator.picked_rows():
@@ -73,9 +61,8 @@ def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> 
         raise InputError(
             f"{settings.path} has {len(y)} observations, for {operator.mask_count} masks"
         )
-    if operator.mask_count:
-        require_plain_order(names, "masks")
-    if picked and y.shape[1:] == whole:
+    _align_masks(operator, names)
+    if (picked := operator.picked_rows()) and y.shape[1:] == whole:
         if drawn and (holes := float((y.nan_to_num(0) == 0).double().mean())) > MOST_HOLES:
             raise InputError(
                 f"{holes:.0%} of {settings.path} is zero or NaN, as if it was not measured; "
@@ -91,12 +78,15 @@ def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> 
     )
 
 
-def _numbers(names: Sequence[str]) -> list[list[int]]:
-    return [[int(digits) for digits in re.findall(r"\d+", name)] for name in names]
+def _align_masks(operator: ForwardMap, names: list[str]) -> None:
+    for part in operator.modules():
+        if isinstance(part, Subsampling | MRI) and len(part.mask_names) > 1:
+            places = paired(names, part.mask_names, "masks")
+            part.load_state_dict(part.of(places).state_dict())
+            part.mask_names = [part.mask_names[place] for place in places.tolist()]
 
 
 def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor | None:
-    """Paired by name where the two folders have the same names, and otherwise in order."""
     if settings.truth_path is None:
         return None
     truth, own = read_batch(
@@ -106,15 +96,5 @@ def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor
         settings.batch_axis,
         order_of(operator),
     )
-    if len(own) != len(names):
-        raise InputError(
-            f"{settings.truth_path} has {len(own)} images, for {len(names)} observations"
-        )
-    stems, wanted = ([Path(name).stem for name in each] for each in (own, names))
-    if len(set(stems)) == len(stems) and set(stems) == set(wanted):
-        places = {stem: place for place, stem in enumerate(stems)}
-        truth = truth[torch.tensor([places[stem] for stem in wanted])]
-    elif _numbers(own) != _numbers(names):
-        require_plain_order(names, "true images")
-        require_plain_order(own, "measurements")
-    return finite_tensor(truth, settings.truth_path)
+    places = paired(names, own, f"true images in {settings.truth_path}")
+    return finite_tensor(truth[places], settings.truth_path)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from latentinv.results.nested import flattened
+from latentinv.walking import files_under
 
 PACKAGES = ("latentinv", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy", "wandb")
 HASHED_BYTES = 2**28
@@ -84,7 +85,10 @@ def _source(package: str) -> str:
 
 
 def _content(path: Path, nested: bool = False) -> str:
-    files = sorted(path.glob("**/[!.]*" if nested else "[!.]*")) if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = files_under(path) if nested else sorted(path.iterdir())
+        files = [file for file in files if not file.name.startswith(".")]
     sizes = {file: file.stat() for file in files if file.is_file()}
     if sum(stat.st_size for stat in sizes.values()) > HASHED_BYTES:
         return digest([(file.name, own.st_size, own.st_mtime_ns) for file, own in sizes.items()])

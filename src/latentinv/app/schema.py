@@ -75,7 +75,7 @@ class Files(Choice, targets="data.Files"):
     path: Place
     test_path: Place | None
     key: Key
-    batch_axis: End
+    batch_axis: Literal["first", "last", "none"] | None
     value_range: Literal["auto"] | Annotated[list[float], Field(min_length=2, max_length=2)] | None
 
 

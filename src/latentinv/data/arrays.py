@@ -1,7 +1,7 @@
 """Users' arrays, brought into the shape that the problem expects."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.data.formats import Stored, listed, open_array
+from latentinv.data.folders import listed
+from latentinv.data.formats import Stored, open_array
+from latentinv.data.formats.stored import check_count, check_size
 from latentinv.errors import InputError
 from latentinv.operators.matrix import flat_order
 from latentinv.tensors import as_tensor, finite_tensor
@@ -17,9 +19,12 @@ from latentinv.tensors import as_tensor, finite_tensor
 
 def read_array(path: str | Path, key: str | None = None) -> Tensor:
     """The real, finite array in a file. A picture loses the axes that it has no use for."""
-    stored = open_array(path, key)
+    return tensor_of(open_array(path, key))
+
+
+def tensor_of(stored: Stored) -> Tensor:
     values = stored.read()
-    return real(grey(values).squeeze() if stored.kind == "picture" else values, stored.path)
+    return real(grey(values).squeeze() if stored.is_picture else values, stored.path)
 
 
 def real(values: Any, name: str | Path) -> Tensor:
@@ -60,31 +65,36 @@ def read_batch(
     shapes: Sequence[Sequence[int]],
     batch_axis: str | None = None,
     order: str | None = None,
+    prepare: Callable[[Stored], Stored] = lambda stored: stored,
 ) -> tuple[Tensor, list[str]]:
     """A batch (item, *shape) in one of `shapes`, from a file or a folder, and a name for each.
 
     A file holds one item or several, whose axis is first or last. Complex values get a last axis
     of two. `order` says how vectors run through arrays, where the file has one for the other.
-    NaN may remain.
+    `prepare` is applied to each file first. NaN may remain.
     """
     path, parts, names = Path(path).expanduser(), list[Tensor](), list[str]()
     types: dict[str, str] = {}
+
+    def fits(stored: Stored) -> bool:
+        return _batch(stored, shapes, batch_axis, order) is not None
+
     for file in listed(path, nested=False) if path.is_dir() else [path]:
-        stored = open_array(file, key)
-        if stored.kind == "picture":
+        stored = prepare(open_array(file, key, fits))
+        if stored.is_picture:
             types[stored.dtype.name] = file.name
         if len(types) > 1:
             raise InputError(f"{path} has pictures of two types, whose units differ: {types}")
-        parts.append(_batch(stored, shapes, batch_axis, order))
-        count = len(parts[-1])
-        shapes = [parts[-1].shape[1:]]
-        names += [file.name] if count == 1 else [f"{file.name}[{n}]" for n in range(count)]
+        parts.append(part := batch_of(stored, shapes, batch_axis, order))
+        shapes = [part.shape[1:]]
+        check_size(path, (len(names) + len(part), *shapes[0]))
+        names += [file.name] if len(part) == 1 else [f"{file.name}[{n}]" for n in range(len(part))]
     return torch.cat(parts), names
 
 
 def _batch(
     stored: Stored, shapes: Sequence[Sequence[int]], batch_axis: str | None, order: str | None
-) -> Tensor:
+) -> Tensor | None:
     paired = stored.dtype.kind == "c"
     for shape in shapes:
         if paired and shape[-1] != 2:
@@ -92,10 +102,25 @@ def _batch(
         item = tuple(shape[:-1] if paired else shape)
         if (values := _arranged(stored, item, batch_axis, order)) is not None:
             return as_tensor(np.stack([values.real, values.imag], -1) if paired else values)
+    return None
+
+
+def batch_of(
+    stored: Stored,
+    shapes: Sequence[Sequence[int]],
+    batch_axis: str | None = None,
+    order: str | None = None,
+) -> Tensor:
+    """One file's values as a batch, as `read_batch` describes."""
+    if (batch := _batch(stored, shapes, batch_axis, order)) is not None:
+        return batch
+    paired = stored.dtype.kind == "c"
     expected = _squeezed(shapes[0]) or (1,)
     found = _squeezed(stored.shape) or (1,)
     hint = ""
-    if len(expected) > 1 and _squeezed(expected[-2:][::-1]) in (found[-2:], found[:2]):
+    if len(found) > len(expected) and found[-len(expected) :] == expected:
+        hint = "; it has channels or further axes, so save the items as one stack of grey frames"
+    elif len(expected) > 1 and _squeezed(expected[-2:][::-1]) in (found[-2:], found[:2]):
         hint = "; it looks transposed"
     elif paired and all(shape[-1] != 2 for shape in shapes):
         hint = ", and real"
@@ -128,8 +153,8 @@ def _arranged(
             continue
         if len(ends) == 2 and stored.kind in ("matlab", "table") and wanted:
             raise InputError(f"{stored.path} has shape {found}; give batch_axis=first or last")
+        check_count(stored.path, math.prod(found) // math.prod(layout))
         values = np.moveaxis(stored.read().reshape(found), 0 if ends[0] == "first" else -1, 0)
-        refuse_axis(stored, values[0])
         return values.transpose(0, *(axis + 1 for axis in axes)).reshape(-1, *item)
     if order and len(wanted) == 1 and math.prod(found) == wanted[0]:
         return stored.read().reshape(1, *item, order=order)
@@ -141,13 +166,3 @@ def _arranged(
         if flat is None
         else flat[:, flat_order(item, order or "C").argsort()].reshape(-1, *item)
     )
-
-
-def refuse_axis(stored: Stored, first: np.ndarray) -> None:
-    """Refuse a table whose `first` signal is only where the others were sampled."""
-    steps = np.diff(first.ravel()) if stored.kind == "table" else np.empty(0)
-    if len(steps) > 3 and steps[0] and np.allclose(steps, np.mean(steps), rtol=0.05, atol=0):
-        raise InputError(
-            f"{stored.path} begins with evenly spaced values, like a time axis; remove them, or "
-            "name the column that holds the data with key"
-        )

@@ -1,6 +1,5 @@
 """A file or a folder as a list of images (channel, height, width)."""
 
-import math
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -8,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.data.arrays import grey, real, refuse_axis
-from latentinv.data.formats import Stored, listed, open_array
+from latentinv.data.arrays import grey, real
+from latentinv.data.folders import listed
+from latentinv.data.formats import Stored, open_array
+from latentinv.data.formats.stored import check_count
 from latentinv.errors import InputError
 from latentinv.limits import check_pixels
 
@@ -29,41 +30,62 @@ class Source(ABC):
 
 
 def source(path: str | Path, key: str | None, batch_axis: str | None) -> Source:
+    """`batch_axis` is `first`, `last`, or `none` where each file is a single example."""
     path = Path(path).expanduser()
-    found = _Folder(path, key) if path.is_dir() else _Array(open_array(path, key), batch_axis)
-    try:
-        check_pixels(found.shape)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return found
+    if path.is_dir() or batch_axis == "none":
+        return _Files(listed(path, nested=True) if path.is_dir() else [path], key, batch_axis)
+    return _Array(open_array(path, key), batch_axis)
 
 
 def _image_axes(
     path: Path, sides: tuple[int, ...], channels_last: bool
 ) -> tuple[tuple[int, ...], bool]:
     """The (channel, height, width) of an item stored with `sides`, and if its channels are last."""
+    try:
+        check_pixels(sides)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     if len(sides) < 3:
         sides = tuple(side for side in sides if side > 1)
         return (*[1] * (3 - len(sides)), *sides), False
-    if len(sides) > 3:
-        raise InputError(f"{path} holds items of shape {sides}; expected signals or images")
     first, last = sides[0] <= MOST_CHANNELS, sides[2] <= MOST_CHANNELS
+    if len(sides) > 3 or not (first or last):
+        raise InputError(
+            f"{path} holds examples with the axes {sides}, and an example is a signal, or an image "
+            f"of at most {MOST_CHANNELS} channels; if these are volumes or series, save all their "
+            "slices as one stack (slice, height, width)"
+        )
     if last and (channels_last or not first):
         return (sides[2], *sides[:2]), True
     return sides, False
+
+
+def _pages(stored: Stored, batch_axis: str | None) -> tuple[int, tuple[int, ...]]:
+    """How many images a picture holds, and their (channel, height, width)."""
+    pages, channels, *sides = stored.shape
+    if stored.kind == "planes" and pages == 1 and batch_axis != "none":
+        if channels <= MOST_CHANNELS and batch_axis is None:
+            raise InputError(
+                f"{stored.path} has the axes {stored.shape[1:]}, of which the first could be "
+                "frames or channels; give batch_axis=first for frames, or batch_axis=none for "
+                "channels"
+            )
+        pages, channels = channels, 1
+    _image_axes(stored.path, (channels, *sides), False)
+    return pages, (channels, *sides)
 
 
 class _Array(Source):
     def __init__(self, stored: Stored, batch_axis: str | None) -> None:
         if len(stored.shape) < 2:
             raise InputError(f"{stored.path} holds one vector {stored.shape}; expected examples")
-        if stored.kind == "picture":
+        if stored.is_picture:
+            count, shape = _pages(stored, "first")
             # Pages of a stack cannot be read on their own.
-            stored = Stored.of(stored.path, grey(stored.read()))
+            stored = Stored.of(stored.path, grey(stored.read().reshape(count, *shape)))
         self.last = (batch_axis or _batch_axis(stored)) == "last"
         self.stored, self.dtype, self.count = stored, stored.dtype, stored.shape[-self.last]
-        if stored.kind == "table":
-            refuse_axis(stored, stored.read().take(0, -self.last))
+        check_count(stored.path, self.count)
         sides = stored.shape[:-1] if self.last else stored.shape[1:]
         self.shape, self.channels_last = _image_axes(stored.path, sides, self.last)
 
@@ -108,16 +130,20 @@ def _batch_axis(stored: Stored) -> str:
     return "first" if first else "last"
 
 
-class _Folder(Source):
-    """One image in each file, also in subfolders, or in each page of a TIFF."""
+class _Files(Source):
+    """One image in each file, or in each page of a picture."""
 
-    def __init__(self, folder: Path, key: str | None) -> None:
-        self.key, self.pages = key, list[tuple[Path, int]]()
-        coloured: list[Path] = []
-        for number, path in enumerate(listed(folder, nested=True)):
+    def __init__(self, paths: list[Path], key: str | None, batch_axis: str | None) -> None:
+        self.key, self.batch_axis, self.pages = key, batch_axis, list[tuple[Path, int]]()
+        coloured: list[Stored] = []
+        for number, path in enumerate(paths):
             stored = open_array(path, key)
-            picture = stored.kind == "picture"
-            shape = stored.shape[1:] if picture else _image_axes(path, stored.shape, True)[0]
+            picture = stored.is_picture
+            count, shape = (
+                _pages(stored, batch_axis)
+                if picture
+                else (1, _image_axes(path, stored.shape, True)[0])
+            )
             dtype = np.dtype(float) if stored.dtype.kind == "f" else stored.dtype.newbyteorder("=")
             if not number:
                 self.shape, self.dtype, first = shape, dtype, path
@@ -129,13 +155,11 @@ class _Folder(Source):
                 raise InputError(
                     f"{path} holds {dtype}, and {first.name} {self.dtype}: their units differ"
                 )
-            coloured += [path] if picture and shape[0] == 3 else []
-            self.pages += [(path, page) for page in range(stored.shape[0] if picture else 1)]
+            coloured += [stored] if picture and shape[0] == 3 else []
+            self.pages += [(path, page) for page in range(count)]
         self.count = len(self.pages)
         if coloured:
-            # Large pictures take too long to read for this.
-            small = math.prod(self.shape[1:]) <= 2**16
-            colour = not small or any(grey(open_array(p).read()).shape[1] == 3 for p in coloured)
+            colour = any(grey(own.read()).shape[1] == 3 for own in coloured)
             self.shape = (3 if colour else 1, *self.shape[1:])
 
     def __call__(self, index: Tensor) -> Tensor:
@@ -150,7 +174,7 @@ class _Folder(Source):
     def _read(self, path: Path) -> Tensor:
         stored = open_array(path, self.key)
         values = real(stored.read(), path)
-        if stored.kind == "picture":
-            return values
+        if stored.is_picture:
+            return values.reshape(-1, *_pages(stored, self.batch_axis)[1])
         shape, channels_last = _image_axes(path, stored.shape, True)
         return (values.movedim(-1, 0) if channels_last else values).reshape(1, *shape)

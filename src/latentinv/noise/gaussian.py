@@ -5,12 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
 from latentinv.noise.base import Noise, each_in_turn
 from latentinv.tensors import Array, finite_tensor, normal
+
+MOST_CORRELATED = 2**14
 
 
 def check_symmetric(matrix: Tensor, name: str) -> None:
@@ -36,6 +39,11 @@ class GaussianNoise(Noise):
             if not (self.root > 0).all():
                 raise InputError(f"std must be positive, got {float(self.root.min())}")
         elif covariance is not None and std is None:
+            if max(sides := np.shape(covariance), default=0) > MOST_CORRELATED:
+                raise InputError(
+                    f"covariance has shape {tuple(sides)}, and at most {MOST_CORRELATED:,} rows "
+                    "are supported"
+                )
             matrix = finite_tensor(covariance, "covariance").double().cpu()
             check_symmetric(matrix, "covariance")
             self.root, failed = torch.linalg.cholesky_ex(matrix)

@@ -7,12 +7,17 @@ from latentinv.errors import InputError, require_positive
 from latentinv.noise.base import Noise, each_in_turn
 from latentinv.noise.gaussian import GaussianNoise
 
+# Past this, float64 no longer tells whole counts apart.
+MOST_COUNTS = 1e15
+
 
 class PoissonNoise(Noise):
     """y ~ Poisson(`peak` · max(clean, 0) + `background`). The measurement is the counts."""
 
     def __init__(self, peak: float, background: float = 1.0) -> None:
         require_positive(peak=peak, background=background)
+        if max(peak, background) > MOST_COUNTS:
+            raise InputError(f"peak and background may be at most {MOST_COUNTS:g} counts")
         self.peak, self.background = peak, background
 
     def rate(self, clean: Tensor) -> Tensor:

@@ -7,13 +7,28 @@ from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, require_positive
+from latentinv.limits import MOST_MEASUREMENTS, check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.tensors import Array, finite_tensor
 
 
+def _radius(sigma: float, length: int) -> int:
+    return int(4 * sigma + 0.5) if length > 1 else 0
+
+
+def _check_kernel(sides: Sequence[int], taps: Sequence[int]) -> None:
+    """The image is padded by the kernel's size, so that size decides the cost."""
+    padded = (sides[0] + taps[0] - 1) * (sides[1] + taps[1] - 1)
+    if max(taps) > (most := 8 * max(sides) + 1) or padded > MOST_MEASUREMENTS:
+        raise InputError(
+            f"a kernel {tuple(taps)} is too large for images {tuple(sides)}: it may be at most "
+            f"{most} pixels wide, and the image padded by it at most {MOST_MEASUREMENTS:,} pixels"
+        )
+
+
 def _gaussian(sigma: float, length: int) -> Tensor:
     """A normalised Gaussian cut at four sigma, or one tap along an axis of one pixel."""
-    radius = int(4 * sigma + 0.5) if length > 1 else 0
+    radius = _radius(sigma, length)
     taps = (-0.5 * (torch.arange(-radius, radius + 1, dtype=torch.float64) / sigma) ** 2).exp()
     return taps / taps.sum()
 
@@ -49,11 +64,18 @@ class Blur(LinearOperator):
     ) -> None:
         require_positive(stride=stride)
         super().__init__(shape, (*shape[:1], *(-(-side // stride) for side in shape[1:])))
+        check_operator(shape)
         _, height, width = self.shape
         if kernel is not None and sigma is None:
             taps = torch.atleast_2d(finite_tensor(kernel, "kernel")).double().cpu()
+            _check_kernel((height, width), taps.shape[-2:])
         elif sigma is not None and kernel is None:
             require_positive(sigma=sigma)
+            if sigma > (most := max(height, width)):
+                raise InputError(
+                    f"sigma is {sigma:g} pixels, and may be at most the image's longer side, {most}"
+                )
+            _check_kernel((height, width), [2 * _radius(sigma, n) + 1 for n in (height, width)])
             taps = torch.outer(_gaussian(sigma, height), _gaussian(sigma, width))
         else:
             raise InputError("give either sigma or kernel")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, require_positive
-from latentinv.limits import check_entries
+from latentinv.limits import check_entries, check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.tensors import as_tensor, finite_tensor, stream
 
@@ -32,6 +32,7 @@ class Matrix(LinearOperator):
     """
 
     def __init__(self, matrix: Any, shape: Sequence[int], order: str = "C") -> None:
+        check_operator(shape, np.shape(matrix)[:1])
         if hasattr(matrix, "tocoo"):
             entries = matrix.tocoo()
             index, values = torch.tensor(np.stack([entries.row, entries.col])), entries.data
@@ -68,6 +69,7 @@ class Sensing(Matrix):
 
     def __init__(self, shape: Sequence[int], measurements: int = 100, seed: int = 0) -> None:
         require_positive(measurements=measurements)
+        check_operator(shape, (measurements,))
         check_entries(shape, (measurements,))
         entries = torch.randn(measurements, math.prod(shape), generator=stream(seed, "sensing"))
         super().__init__(entries / math.sqrt(measurements), shape)

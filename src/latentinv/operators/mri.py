@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.operators.selection import Selection, random_mask
 from latentinv.tensors import Array, as_tensor, image_shape, stream
@@ -46,6 +47,9 @@ class MRI(Selection):
     at random from `seed`.
     """
 
+    mask_names: Sequence[str] = ()
+    """The names of the masks, if they were read from files."""
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -54,6 +58,7 @@ class MRI(Selection):
         centred: bool = True,
         seed: int = 0,
     ) -> None:
+        check_operator(shape)
         _, height, width = image_shape(shape)
         if mask is None:
             generator = stream(seed, "lines")

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, require_positive
+from latentinv.limits import check_operator
 from latentinv.operators.base import ForwardMap
 from latentinv.operators.tomography import Tomography
 from latentinv.tensors import Array, image_shape, stream
+
+MOST_OVERSAMPLING = 16
 
 
 def _paired(values: Tensor) -> Tensor:
@@ -24,6 +27,7 @@ class Function(ForwardMap):
     """
 
     def __init__(self, function: Callable[[Tensor], Tensor], shape: Sequence[int]) -> None:
+        check_operator(shape)
         result = function(torch.full((2, *image_shape(shape)), 0.5))
         if not isinstance(result, Tensor) or result.shape[:1] != (2,):
             raise InputError("function must return a tensor with the batch as its first axis")
@@ -46,10 +50,13 @@ class FourierMagnitude(ForwardMap):
     def __init__(
         self, shape: Sequence[int], oversampling: float = 1.5, coded: bool = True, seed: int = 0
     ) -> None:
-        if oversampling < 1:
-            raise InputError(f"oversampling must be at least 1, got {oversampling}")
+        if not 1 <= oversampling <= MOST_OVERSAMPLING:
+            raise InputError(
+                f"oversampling must be from 1 to {MOST_OVERSAMPLING}, got {oversampling}"
+            )
         channels, *sides = image_shape(shape)
         padded = [round(side * oversampling) if side > 1 else 1 for side in sides]
+        check_operator(shape, (channels, *padded))
         super().__init__(shape, (channels, *padded))
         turns = torch.rand(sides, generator=stream(seed, "phases"))
         self.phases = nn.Buffer(2 * math.pi * turns * coded)

@@ -12,15 +12,20 @@ from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from latentinv.errors import InputError, require_positive
+from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.tensors import Array, finite_tensor, image_shape
 
 BLOCK_SHADOWS = 2**21
 KEPT_BYTES = 2**31
+MOST_ANGLES = 2**13
+MOST_DETECTORS = 2**14
+MOST_SHADOWS = 2**31
 
 
 class Shadows(NamedTuple):
@@ -90,9 +95,12 @@ class _Kept(dict[Any, _Sparse]):
 
 def degrees_of(angles: int | Array, span: float) -> Tensor:
     """A list of degrees, or a count of them spread over `span`."""
+    count = int(angles) if isinstance(angles, Integral) else math.prod(np.shape(angles))
+    if count > MOST_ANGLES:
+        raise InputError(f"there are {count:,} angles, and at most {MOST_ANGLES:,} are supported")
     if isinstance(angles, Integral):
-        require_positive(angles=int(angles))
-        angles = torch.arange(int(angles), dtype=torch.float64) * span / int(angles)
+        require_positive(angles=count)
+        angles = torch.arange(count, dtype=torch.float64) * span / count
     degrees = finite_tensor(angles, "angles").double().cpu()
     if degrees.ndim != 1 or not len(degrees):
         raise InputError(f"angles must be a whole count or a list of degrees, got {angles!r}")
@@ -105,6 +113,16 @@ class Projection(LinearOperator):
     def __init__(self, shape: Sequence[int], degrees: Tensor, detectors: int) -> None:
         require_positive(detectors=detectors)
         channels, height, width = image_shape(shape)
+        if detectors > MOST_DETECTORS:
+            raise InputError(
+                f"there are {detectors:,} detectors, and at most {MOST_DETECTORS:,} are supported"
+            )
+        check_operator(shape, (channels, len(degrees), detectors))
+        if len(degrees) * height * width > MOST_SHADOWS:
+            raise InputError(
+                f"{len(degrees):,} angles are too many for images {(height, width)}: angles times "
+                f"pixels may be at most {MOST_SHADOWS:,}"
+            )
         super().__init__(shape, (channels, len(degrees), detectors))
         self.angles, self._kept = degrees, _Kept()
         step = 90 if height == width else 180

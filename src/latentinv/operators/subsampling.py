@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.operators.selection import Selection, random_mask
 from latentinv.tensors import Array, image_shape, stream
@@ -29,9 +30,13 @@ class Subsampling(Selection):
     one, the share `keep` of the pixels is drawn at random from `seed`.
     """
 
+    mask_names: Sequence[str] = ()
+    """The names of the masks, if they were read from files."""
+
     def __init__(
         self, shape: Sequence[int], keep: float = 0.2, mask: Array | None = None, seed: int = 0
     ) -> None:
+        check_operator(shape)
         if mask is None:
             mask = random_mask(image_shape(shape)[1:], keep, stream(seed, "mask"))
         super().__init__(Identity(shape), mask)

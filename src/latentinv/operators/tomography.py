@@ -10,6 +10,8 @@ from latentinv.errors import InputError, require_positive
 from latentinv.operators.projection import Projection, Shadows, degrees_of
 from latentinv.tensors import Array, image_shape
 
+WIDEST_SHADOW = 2**10
+
 
 class Tomography(Projection):
     """Line integrals through unit pixels, averaged over unit detectors.
@@ -61,6 +63,12 @@ class FanBeam(Projection):
             )
         pitch = pixel_size * distance / source if pitch is None else pitch
         require_positive(pitch=pitch)
+        nearest = (source - radius) / pixel_size + 0.5
+        if (shadow := distance / pitch / nearest) > WIDEST_SHADOW:
+            raise InputError(
+                f"one pixel's shadow would cover {shadow:.3g} detectors, and at most "
+                f"{WIDEST_SHADOW} are supported; give pitch and the distances in pixel_size's unit"
+            )
         if detectors is None:
             detectors = math.ceil(2 * distance * math.tan(math.asin(radius / source)) / pitch)
         super().__init__(shape, degrees_of(angles, 360), detectors)

@@ -1,6 +1,6 @@
 """Opening users' files. The extension names the format."""
 
-import sys
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from latentinv.errors import InputError
 READERS = {
     suffix: reader
     for reader, suffixes in {
-        "pictures.open_picture": ".png .jpg .jpeg .bmp",
+        "pictures.open_picture": ".png .jpg .jpeg .jpe .jfif .mpo .bmp .gif .webp",
         "pictures.open_tiff": ".tif .tiff",
         "npy.open_npy": ".npy",
         "npy.open_npz": ".npz",
@@ -24,48 +24,24 @@ READERS = {
 }
 
 
-def open_array(path: str | Path, key: str | None = None) -> Stored:
-    """The array in a file, or the one that `key` names there."""
+def open_array(
+    path: str | Path, key: str | None = None, fits: Callable[[Stored], bool] = lambda _: True
+) -> Stored:
+    """The array in a file, or the one that `key` names there.
+
+    Where a table can be read in several ways, `fits` must accept at most one of them.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() not in READERS:
         raise InputError(f"{path}: expected a file that ends in one of {', '.join(READERS)}")
     module, function = READERS[path.suffix.lower()].split(".")
     reader = getattr(import_module(f"{__name__}.{module}"), function)
     with reading(path):
-        return reader(path, key)
-
-
-def listed(folder: Path, nested: bool) -> list[Path]:
-    """A folder's files in name order: those of its commonest kind, and no hidden ones."""
-    kinds: dict[str, list[Path]] = {}
-    for path in sorted(folder.rglob("*") if nested else folder.iterdir()):
-        hidden = any(part.startswith((".", "__", "~$")) for part in path.relative_to(folder).parts)
-        reader = READERS.get(suffix := path.suffix.lower())
-        if (
-            reader
-            and not hidden
-            and path.stem.lower() not in ("readme", "license")
-            and path.is_file()
-        ):
-            kinds.setdefault("pictures" if reader.startswith("pictures") else suffix, []).append(
-                path
-            )
-    if not kinds:
+        stored = reader(path, key)
+    fitting = {advice: own for advice, own in stored.readings.items() if fits(own)}
+    if len(fitting) > 1:
         raise InputError(
-            f"the folder {folder} has no file that ends in one of {', '.join(READERS)}"
+            f"{path} is ambiguous, since a row or column at its edge could be data, or a header, "
+            f"an index or a time axis; give {', or '.join(fitting)}"
         )
-    # Beside as many files of another kind, text files are notes.
-    if 0 < len(kinds.get(".txt", [])) <= sum(map(len, kinds.values())) / 2:
-        del kinds[".txt"]
-    most, *others = sorted(kinds.values(), key=len, reverse=True)
-    if others and len(others[0]) >= max(len(most) / 2, min(len(most), 2)):
-        raise InputError(
-            f"the folder {folder} mixes files like {most[0].name} and {others[0][0].name}"
-        )
-    if others:
-        left = [path.name for kind in others for path in kind]
-        print(
-            f"{folder}: leaving out {', '.join(left[:3])}{' and more' * (len(left) > 3)}",
-            file=sys.stderr,
-        )
-    return most
+    return next(iter(fitting.values()), stored)

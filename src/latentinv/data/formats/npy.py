@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from latentinv.data.formats.stored import Stored, chosen
+from latentinv.data.formats.stored import Stored, check_size, chosen
 
 MAPPED_ROWS = 64
 
@@ -38,7 +38,9 @@ def open_npz(path: Path, key: str | None) -> Stored:
     if key is None and {"format", "shape", "data"} <= set(headers):
         from scipy.sparse import load_npz
 
-        return Stored.of(path, load_npz(path).tocsr())
+        for shape, _ in headers.values():
+            check_size(path, shape)
+        return Stored.of(path, load_npz(path))
     numeric = {name: shape for name, (shape, dtype) in headers.items() if dtype.kind in "biufc"}
     name = chosen(path, numeric, key)
     return Stored(path, *headers[name], _Member(path, f"{name}.npy"))

@@ -1,25 +1,35 @@
 """An array in a file, known by its header until it is read."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from latentinv.errors import InputError
+from latentinv.limits import MOST_MEASUREMENTS
 
 MOST_VALUES = 2**29
+MOST_ITEMS = 2**24
+# How the libraries say that a file ends too early.
+TRUNCATED = re.compile(
+    r"truncated|greater than file size|(could not|failed to) read \d* ?bytes", re.I
+)
 
 
 @dataclass(frozen=True)
 class Stored:
     """`fetch` takes a NumPy index, with at most one axis picked by a sorted array.
 
-    The `kind` is `picture`, whose shape is (page, channel, height, width); `table`, from text;
-    `matlab`; or `array`. `native` says that MATLAB or Octave itself wrote the file.
+    The `kind` is `picture`, whose shape is (page, channel, height, width); `planes`, a picture
+    whose channels may really be frames; `table`, from text; `matlab`; or `array`. `native` says
+    that MATLAB or Octave itself wrote the file, and `lossy` that compression changed its values.
+    A table may have `names` for its rows, and several `readings`, each under the advice that
+    selects it.
     """
 
     path: Path
@@ -28,6 +38,9 @@ class Stored:
     fetch: Callable[[Any], Any]
     kind: str = "array"
     native: bool = False
+    lossy: bool = False
+    names: tuple[str, ...] = ()
+    readings: dict[str, "Stored"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biufc":
@@ -36,9 +49,16 @@ class Stored:
             raise InputError(f"{self.path} holds an empty array, of shape {self.shape}")
 
     @classmethod
-    def of(cls, path: Path, values: Any, kind: str = "array", native: bool = False) -> "Stored":
+    def of(cls, path: Path, values: Any, kind: str = "array", **details: Any) -> "Stored":
         """An array, dense or sparse, that is in memory already."""
-        return cls(path, tuple(values.shape), values.dtype, _Held(values), kind, native)
+        if hasattr(values, "tocsr"):
+            check_sides(path, values.shape)
+            values = values.tocsr()
+        return cls(path, tuple(values.shape), values.dtype, _Held(values), kind, **details)
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind in ("picture", "planes")
 
     def read(self, index: Any = ..., sparse: bool = False) -> Any:
         """The values. A sparse matrix is made dense, unless `sparse` allows it."""
@@ -62,6 +82,20 @@ def check_size(path: Path, shape: tuple[int, ...], most: int = MOST_VALUES) -> N
     if math.prod(shape) > most:
         raise InputError(
             f"{path} holds an array {tuple(shape)}, and at most {most:,} values are read"
+        )
+
+
+def check_count(path: Path, count: int) -> None:
+    if count > MOST_ITEMS:
+        raise InputError(f"{path} holds {count:,} items, and at most {MOST_ITEMS:,} are read")
+
+
+def check_sides(path: Path, shape: tuple[int, ...]) -> None:
+    """A small file can declare a sparse matrix whose row pointers alone would fill the memory."""
+    if max(shape) > MOST_MEASUREMENTS:
+        raise InputError(
+            f"{path} holds a sparse matrix {tuple(shape)}, and at most {MOST_MEASUREMENTS:,} rows "
+            "and columns are supported"
         )
 
 
@@ -90,6 +124,6 @@ def reading(path: Path) -> Iterator[None]:
         if isinstance(error, OSError) and error.filename and error.strerror:
             raise InputError(f"{path}: {error.strerror}") from None
         reason = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(
-            f"{path} is cut short, or is not a {path.suffix} file of numbers: {reason}"
-        ) from None
+        short = isinstance(error, EOFError) or TRUNCATED.search(reason)
+        fault = "is cut short" if short else f"cannot be read as a {path.suffix} file of numbers"
+        raise InputError(f"{path} {fault}: {reason}") from None
