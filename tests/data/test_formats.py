@@ -181,6 +181,7 @@ def test_single_signals(tmp_path, text, expected):
     [
         ("1,5\n2,7\n3,25", "decimal comma"),
         ("1.5,2\n3,n/a\n4,5", "line 2: found 'n/a'"),
+        ("file,std\na,n/a\nb,4.5", "line 2: found 'n/a'"),
         ("1.5,,2\n3,4,5\n4,5,6", "line 1: found ''"),
         ("1.5,2,3\n3,4,5\n4,5", "line 3: found '' in column C"),
         ("t,v\n0.1,5\n0.2,3\n0.3,4\n0.4,1\n0.5,9", "time axis"),

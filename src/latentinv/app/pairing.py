@@ -1,6 +1,7 @@
 """Matching true images, masks and noise levels with the measurements that they belong to."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
@@ -57,7 +58,8 @@ def require_plain_order(names: Sequence[str], paired: str) -> None:
 
 def _split(name: str) -> tuple[str, str]:
     """A name without its folder and extension, and its `[n]` if it has one."""
-    file, item = re.split(r"(?=\[\d+\]$)|$", name.replace("\\", "/"), maxsplit=1)
+    name = unicodedata.normalize("NFKC", name).replace("\\", "/")
+    file, item = re.split(r"(?=\[\d+\]$)|$", name, maxsplit=1)
     path = Path(file)
     return path.stem if path.suffix.lower() in READERS else path.name, item
 

@@ -78,7 +78,9 @@ def _table(path: Path, rows: list[Row]) -> tuple[list[int], np.ndarray]:
         flawed = 2 * len(found) > sum(map(bool, cells)) or (
             fits and found and (place or 0 in found)
         )
-        if values or flawed or any(map(MISSING.fullmatch, cells[:1])):
+        # A dash may stand in a line of units.
+        missing = any(MISSING.fullmatch(own) for own in cells[:1] + [c.strip("-") for c in cells])
+        if values or flawed or missing:
             column = min({*found} ^ {*columns})
             line, cells, _ = last if column in found else rows[place]
             cell = cells[column] if column < len(cells) else ""
