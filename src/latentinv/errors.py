@@ -16,9 +16,12 @@ def require_positive(**values: float) -> None:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """On the CPU, torch and oneDNN say so only in the text of a `RuntimeError`."""
-    words = "can't allocate memory|out of memory|could not create a primitive|std::bad_alloc"
-    said = isinstance(error, RuntimeError) and re.search(words, str(error))
+    """torch's CPU allocator, oneDNN, cuBLAS and cuDNN say so only in a `RuntimeError`'s text."""
+    words = (
+        "OutOfMemoryError|can't allocate memory|out of memory|could not create a primitive"
+        "|std::bad_alloc|_ALLOC(ATION)?_FAILED"
+    )
+    said = isinstance(error, RuntimeError) and re.search(words, described(error))
     return isinstance(error, MemoryError) or bool(said)
 
 

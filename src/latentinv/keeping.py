@@ -1,6 +1,8 @@
 """Saving unfinished work now and then, so that an interrupted job goes on where it was."""
 
+import sys
 import time
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import torch
 
 from latentinv.atomic import atomic_buffer
+from latentinv.errors import out_of_memory
 
 SECONDS = 5.0
 # On a slow disk, the work between two saves takes this many times as long as one.
@@ -17,6 +20,27 @@ PATIENCE = 20
 def save_plain(content: Any, path: Path | str) -> None:
     with atomic_buffer(path) as file:
         torch.save(content, file)
+
+
+def load_intact(path: Path, classes: Sequence[type] = (), device: str | None = None) -> Any:
+    """What torch saved at `path`, or None if the file is missing or damaged.
+
+    torch writes a checksum for every record and does not verify it, so a changed byte would load
+    as a wrong number. Tensors go to `device`, or by default to where they were.
+    """
+    if not path.exists():
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is None:
+                with torch.serialization.safe_globals(list(classes)):
+                    return torch.load(path, map_location=device, weights_only=True)
+    # Damaged bytes can make the two readers raise an error of almost any type.
+    except Exception as error:
+        if out_of_memory(error) or isinstance(error, PermissionError):
+            raise
+    print(f"{path} is damaged, so the work that it held is done again.", file=sys.stderr)
+    return None
 
 
 class Keeper:
@@ -30,12 +54,17 @@ class Keeper:
         self.due = self.began + SECONDS
 
     def load(self, classes: Sequence[type] = ()) -> Any:
-        """The state, which may hold tensors, plain values and `classes`; or None."""
-        if self.path is None or not self.path.exists():
+        """The state, which may hold tensors, plain values and `classes`; or None.
+
+        A damaged file counts as none, so its work is done again.
+        """
+        if self.path is None:
             return None
-        with torch.serialization.safe_globals(list(classes)):
-            state, self.earlier = torch.load(self.path, weights_only=True)
-        return state
+        match load_intact(self.path, classes):
+            case (state, float(seconds)):
+                self.earlier = seconds
+                return state
+        return None
 
     def save(self, state: Any) -> None:
         if self.path is not None:
