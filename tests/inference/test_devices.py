@@ -89,6 +89,7 @@ def test_an_inversion_mixes_no_devices(trained, phantoms, noise, algebra):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the real one is tested")
 @pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
+@pytest.mark.filterwarnings("ignore:The decoder cannot run on the GPU")
 def test_a_decoder_in_numpy_works_beside_a_gpu():
     class InNumpy(torch.nn.Module):
         def forward(self, z):

@@ -1,7 +1,9 @@
 """The decoder as inference calls it."""
 
 import copy
+import re
 import threading
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +14,16 @@ from latentinv.decoding.frozen import copied, frozen
 from latentinv.decoding.perceptron import Linear, Perceptron, Pull
 from latentinv.decoding.reading import read
 from latentinv.dense import fast_bfloat16
+from latentinv.errors import described, out_of_memory
 
 # A user's module need not be safe in threads.
 _TURN = threading.RLock()
+# These errors come from the GPU or its libraries, and say nothing about the decoder.
+_CUDA_FAULT = "CUDA (driver )?error|cuDNN error|CU(BLAS|DNN)_STATUS"
+_STAYS_ON_CPU = (
+    "The decoder cannot run on the GPU ({}), so it runs on the CPU, which is slower. To move it, "
+    "write it in torch and keep its tensors in nn.Buffer."
+)
 
 
 class _Pulled(torch.autograd.Function):
@@ -33,7 +42,7 @@ class Decoder:
     """A frozen map from (..., latent) to (..., pixel), with a `rough` twin where that is faster.
 
     Given some latents `probes` (batch, latent), a module that is a perceptron runs as one, and
-    one that cannot run on the `device` has its `place` on the CPU.
+    one that cannot run on the `device` has its `place` on the CPU, with a warning.
     """
 
     def __init__(
@@ -43,9 +52,13 @@ class Decoder:
         if probes is not None:
             try:
                 layers = read(copied(module, device), probes)
-            except (TypeError, RuntimeError):
+            except (TypeError, RuntimeError) as error:
+                if out_of_memory(error) or re.search(_CUDA_FAULT, str(error)):
+                    raise
                 # NumPy, or tensors that are not buffers. Any other fault comes up again there.
                 self.place = torch.device("cpu")
+                if device != self.place:
+                    warnings.warn(_STAYS_ON_CPU.format(described(error)), stacklevel=2)
         self.module = frozen(module, self.place)
         self.perceptron = None if layers is None else Perceptron(layers, rough=False)
 
