@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.inference.grouping import check_own_maps, check_own_noise
 from latentinv.limits import check_pixels
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
@@ -39,11 +40,13 @@ def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
         )
     if operator.mask_count not in (None, 1, len(y)):
         raise InputError(f"there are {operator.mask_count} masks, and {len(y)} observations")
+    check_own_maps(operator, len(y))
     padding = operator.padded_entries(len(y))
     if padding.any() and isinstance(noise, GaussianNoise) and noise.full:
         raise InputError("correlated noise needs masks that keep equally many values")
     y = finite_tensor(y.masked_fill(padding, 0), "y")
     noise.check(y)
+    check_own_noise(y, operator, noise)
     return y.masked_fill(padding, torch.nan)
 
 

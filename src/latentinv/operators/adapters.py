@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.errors import InputError
-from latentinv.operators.base import ForwardMap, LinearOperator, is_linear
+from latentinv.errors import InputError, described, out_of_memory
+from latentinv.operators.base import OWN_MAPS, ForwardMap, LinearOperator, is_linear
 from latentinv.operators.matrix import flat_order
 from latentinv.operators.nonlinear import Function
 from latentinv.tensors import image_shape
@@ -59,9 +59,17 @@ def adapt(operator: Any, shape: Sequence[int], order: str = "C") -> ForwardMap:
     function = operator.A if hasattr(operator, "noise_model") else operator
     if not callable(function):
         raise InputError(f"{type(operator).__name__} is no operator: it cannot be called")
-    general = Function(function, shape)
-    if not is_linear(general):
-        return general
+    try:
+        general = Function(function, shape)
+        if not is_linear(general):
+            return general
+    except (RuntimeError, IndexError) as error:
+        if out_of_memory(error):
+            raise
+        raise InputError(
+            f"{type(operator).__name__} fails on a batch of images {shape} ({described(error)}). "
+            f"{OWN_MAPS}"
+        ) from None
 
     def plain(inner: Map) -> Map:
         return lambda values: inner(values.float().cpu())

@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from latentinv.errors import InputError, described
+from latentinv.errors import InputError, described, out_of_memory
 from latentinv.limits import check_entries
 from latentinv.tensors import (
     Array,
@@ -20,6 +20,12 @@ from latentinv.tensors import (
     image_shape,
     normal,
     stream,
+)
+
+OWN_MAPS = (
+    "An operator must measure each image of a batch on its own. With settings for each "
+    "observation, it must be a ForwardMap whose `of(index)` returns a new operator for those "
+    "observations"
 )
 
 
@@ -39,7 +45,7 @@ class ForwardMap(nn.Module, ABC):
     """A map from images of `shape` to measurements of `output_shape`."""
 
     mask_count: int | None = None
-    """How many observations it has a mask for, where each has its own."""
+    """How many observations it has a mask or other settings for, where each has its own."""
 
     def __init__(self, shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()
@@ -58,8 +64,17 @@ class ForwardMap(nn.Module, ABC):
         return f"{type(self).__name__}({self.shape} to {self.output_shape})"
 
     def of(self, index: Tensor) -> Self:
-        """The map of the observations at `index`. That of a single one takes any batch."""
+        """The map of the observations at `index`. That of a single one takes any batch.
+
+        Write this method if each observation has settings of its own, such as a gain or a kernel.
+        It returns a new operator, with its own `mask_count`, and leaves this one as it is.
+        """
         return self
+
+    @property
+    def individual(self) -> bool:
+        """Whether the observations' maps may differ in more than the entries that a mask picks."""
+        return type(self).of is not ForwardMap.of
 
     def picked_rows(self) -> "tuple[ForwardMap, Tensor] | None":
         """If this map picks entries of another's flat output: that one, and the places.
@@ -109,8 +124,6 @@ class _Transposable(torch.autograd.Function):
 class LinearOperator(ForwardMap):
     """A linear forward map. A subclass writes `measure`, and may write `back_project`."""
 
-    _transposed: Tensor | None = None
-
     def forward(self, x: Array) -> Tensor:
         x = as_tensor(x)
         if not x.requires_grad or (
@@ -130,10 +143,12 @@ class LinearOperator(ForwardMap):
             with torch.enable_grad():
                 x = y.new_zeros(len(y), *self.shape, requires_grad=True)
                 return torch.autograd.grad(self.measure(x).reshape(y.shape), x, y)[0]
-        if self._transposed is None:
-            check_entries(self.shape, self.output_shape)
-            self._transposed = self.dense()
-        return y.flatten(1) @ self._transposed.to(y)
+        return y.flatten(1) @ self._dense.to(y)
+
+    @cached_property
+    def _dense(self) -> Tensor:
+        check_entries(self.shape, self.output_shape)
+        return self.dense()
 
     @cached_property
     def in_torch(self) -> bool:
@@ -166,14 +181,27 @@ def _differentiable(operator: ForwardMap) -> bool:
     return follows_gradient(operator.measure, torch.zeros(1, *operator.shape))
 
 
-def _probes(operator: ForwardMap, count: int, seed: int = 0) -> Tensor:
+def probe_images(operator: ForwardMap, count: int, seed: int = 0) -> Tensor:
+    """White noise (count, *shape) in float64, to try the operator on."""
     return normal(torch.empty(0, dtype=torch.float64), stream(seed), count, *operator.shape)
+
+
+def testable_copy(operator: ForwardMap) -> tuple[ForwardMap, torch.dtype]:
+    """A copy on the CPU and its type, which is float64 only if the operator is linear."""
+    dtype = torch.float64 if isinstance(operator, LinearOperator) else torch.float32
+    return converted(copy.deepcopy(operator), "cpu", dtype), dtype
+
+
+def agree(first: Tensor, second: Tensor) -> bool:
+    """Whether each pair of measurements in two batches is equal, up to the rounding of float32."""
+    first, second = (own.flatten(1).double().nan_to_num(0, 0, 0) for own in (first, second))
+    return bool(((first - second).norm(dim=1) <= 1e-4 * first.norm(dim=1)).all())
 
 
 @torch.no_grad()
 def is_linear(operator: ForwardMap) -> bool:
     """Whether a mixture of random images gives the same mixture of measurements."""
-    x = _probes(operator, 2)
+    x = probe_images(operator, 2)
     x = torch.cat([x, 3 * x[:1] - 0.5 * x[1:]])
     # Users' units differ, and a detector may saturate only at large values.
     for scale in 1e-3, 1, 1e3, 1e7:
@@ -186,7 +214,7 @@ def is_linear(operator: ForwardMap) -> bool:
 @torch.no_grad()
 def dot_test(operator: LinearOperator, seed: int = 0) -> float:
     """|<Ax, y> - <x, A'y>| / (|Ax| |y|) for random float64 vectors: about 1e-16 if right."""
-    x, other = _probes(operator, 2, seed)
+    x, other = probe_images(operator, 2, seed)
     measured = operator(x)
     # A part of y along A x shows a wrong factor in full, where a random y would dilute it.
     y = measured + operator(other)
@@ -195,18 +223,33 @@ def dot_test(operator: LinearOperator, seed: int = 0) -> float:
     return float(gap.abs() / (measured.norm() * y.norm()).clamp_min(1e-300))
 
 
+@torch.no_grad()
+def _measures_each_alone(operator: ForwardMap, x: Tensor) -> bool:
+    """Whether no measurement depends on its place in the batch `x`, or on the other images."""
+    try:
+        # Some maps, such as a logarithm, have values for positive images only.
+        return all(
+            agree(operator(images), torch.cat([operator(one) for one in images.split(1)]))
+            for images in (x, x.abs())
+        )
+    except (RuntimeError, IndexError, ValueError) as error:
+        if out_of_memory(error):
+            raise
+        return False
+
+
 def verify(operator: ForwardMap) -> None:
     """Refuse an operator that is not what it declares."""
-    operator, name = copy.deepcopy(operator.of(torch.arange(1))), type(operator).__name__
-    linear = isinstance(operator, LinearOperator)
-    converted(operator, "cpu", torch.float64 if linear else torch.float32)
-    x = _probes(operator, 3).to(torch.float64 if linear else torch.float32)
+    name, (operator, dtype) = type(operator).__name__, testable_copy(operator)
+    operator, x = operator.of(torch.arange(1)), probe_images(operator, 3).to(dtype)
     try:
         found = operator.measure(x)
-    except RuntimeError as error:
+    except (RuntimeError, IndexError) as error:
+        if out_of_memory(error):
+            raise
         raise InputError(
             f"{name}.measure fails on a batch {tuple(x.shape)} of {x.dtype} ({described(error)}). "
-            "Keep its tensors in nn.Buffer, or convert them with .to(x)"
+            f"Keep its tensors in nn.Buffer, or convert them with .to(x). {OWN_MAPS}"
         ) from None
     if not isinstance(found, Tensor):
         raise InputError(f"{name}.measure must return a tensor; wrap it in torch.as_tensor")
@@ -214,6 +257,8 @@ def verify(operator: ForwardMap) -> None:
         raise InputError(
             f"{name} declares {operator.output_shape}, and gives {tuple(found.shape[1:])}"
         )
+    if not _measures_each_alone(operator, x):
+        raise InputError(f"{name} measures an image differently alone and in a batch. {OWN_MAPS}")
     if not isinstance(operator, LinearOperator):
         if not _differentiable(operator):
             raise InputError(

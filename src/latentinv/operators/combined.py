@@ -1,6 +1,7 @@
 """Operators made of others: one after another, or side by side."""
 
 import math
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Self, cast
 
@@ -11,7 +12,29 @@ from latentinv.errors import InputError
 from latentinv.operators.base import ForwardMap, LinearOperator
 
 
-class _Chain(ForwardMap):
+class _Combination(ForwardMap):
+    """Each observation gets its own map of every part that has one."""
+
+    def __init__(self, parts: tuple[ForwardMap, ...], output_shape: Sequence[int]) -> None:
+        super().__init__(parts[0].shape, output_shape)
+        self.parts, self.held = parts, nn.ModuleList(parts)
+        counts = {part.mask_count for part in parts if part.mask_count}
+        if len(counts - {1}) > 1:
+            raise InputError(
+                f"the parts have settings for different numbers of observations: {sorted(counts)}"
+            )
+        self.mask_count = max(counts, default=None)
+
+    def of(self, index: Tensor) -> Self:
+        kind: Callable[..., Self] = type(self)
+        return kind(*(part.of(index) for part in self.parts))
+
+    @property
+    def individual(self) -> bool:
+        return any(part.individual for part in self.parts)
+
+
+class _Chain(_Combination):
     def __init__(self, *parts: ForwardMap) -> None:
         for before, after in pairwise(parts):
             if before.output_shape != after.shape:
@@ -20,9 +43,7 @@ class _Chain(ForwardMap):
                     f"and {type(after).__name__} takes {after.shape}"
                 )
         _refuse_own_masks(parts[:-1])
-        super().__init__(parts[0].shape, parts[-1].output_shape)
-        self.parts, self.held = parts, nn.ModuleList(parts)
-        self.mask_count = parts[-1].mask_count
+        super().__init__(parts, parts[-1].output_shape)
 
     def measure(self, x: Tensor) -> Tensor:
         for part in self.parts:
@@ -31,9 +52,6 @@ class _Chain(ForwardMap):
 
     def picture(self, y: Tensor) -> Tensor:
         return self.parts[-1].picture(y)
-
-    def of(self, index: Tensor) -> Self:
-        return type(self)(*self.parts[:-1], self.parts[-1].of(index))
 
     def picked_rows(self) -> tuple[ForwardMap, Tensor] | None:
         picked = self.parts[-1].picked_rows()
@@ -47,14 +65,13 @@ class _LinearChain(_Chain, LinearOperator):
         return y
 
 
-class _Stack(ForwardMap):
+class _Stack(_Combination):
     def __init__(self, *parts: ForwardMap) -> None:
         if len(shapes := {part.shape for part in parts}) > 1:
             raise InputError(f"stacked operators must take the same images, got {sorted(shapes)}")
         _refuse_own_masks(parts)
         self.sizes = [math.prod(part.output_shape) for part in parts]
-        super().__init__(parts[0].shape, (sum(self.sizes),))
-        self.parts, self.held = parts, nn.ModuleList(parts)
+        super().__init__(parts, (sum(self.sizes),))
 
     def measure(self, x: Tensor) -> Tensor:
         return torch.cat([part(x).flatten(1) for part in self.parts], 1)
@@ -70,7 +87,7 @@ class _LinearStack(_Stack, LinearOperator):
 
 
 def _refuse_own_masks(parts: tuple[ForwardMap, ...]) -> None:
-    if any(part.mask_count for part in parts):
+    if any(part.mask_count and part.picked_rows() for part in parts):
         raise InputError("a mask for each observation can only be the last part of a composition")
 
 

@@ -65,9 +65,16 @@ class Selection(LinearOperator):
         if len(self.index) == 1:
             return self
         other = copy.copy(self)
-        other._buffers = {"index": self.index[index], "real": self.real[index]}
+        other._buffers = self._buffers | {"index": self.index[index], "real": self.real[index]}
         other.mask_count = len(index)
         return other
+
+    @property
+    def individual(self) -> bool:
+        """A subclass that selects or measures in its own way does more than pick rows of `grid`."""
+        kind = type(self)
+        measures = self.mask_count is not None and kind.measure is not Selection.measure
+        return measures or kind.of is not Selection.of
 
     def picked_rows(self) -> tuple[LinearOperator, Tensor]:
         shape = self.grid.output_shape
