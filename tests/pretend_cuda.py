@@ -89,13 +89,13 @@ class _Placement(TorchFunctionMode):
 
 
 @contextmanager
-def pretend_cuda():
-    """Inside, torch finds a GPU. Yields the faults, as a set that fills as they happen."""
+def pretend_cuda(memory=2**33):
+    """Inside, torch finds a GPU with `memory` bytes. Yields the set that collects the faults."""
     found = {
         "is_available": lambda: True,
         "is_bf16_supported": lambda **_: False,
         "get_device_name": lambda: "pretended",
-        "get_device_properties": lambda _: SimpleNamespace(total_memory=2**33),
+        "get_device_properties": lambda _: SimpleNamespace(total_memory=memory),
     }
     with (
         mock.patch.multiple(torch.cuda, **found),

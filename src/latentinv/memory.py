@@ -34,8 +34,9 @@ def capacity(device: torch.device) -> int:
 
 def require_memory(size: int, device: torch.device, subject: str) -> None:
     if size > (there := capacity(device)):
+        kind = "GPU memory" if device.type == "cuda" else "memory"
         raise InputError(
-            f"{subject} would need about {size / 2**30:.1f} GiB of memory, "
+            f"{subject} would need about {size / 2**30:.1f} GiB of {kind}, "
             f"and there are {there / 2**30:.1f} GiB"
         )
 

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,18 @@ import torch
 from torch import Tensor
 
 from latentinv.dense import full_float32
-from latentinv.errors import InputError
 from latentinv.inference.checks import check_sizes, checked
 from latentinv.inference.free.solver import FreeSolver
 from latentinv.inference.general import GeneralSolver
+from latentinv.inference.grouping import alike_groups
 from latentinv.inference.linear import LinearSolver
-from latentinv.inference.measurement import Measurements, groups_of
+from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
+from latentinv.inference.planning import chosen_method
 from latentinv.inference.posterior import Posterior
-from latentinv.inference.resuming import prepare
+from latentinv.inference.resuming import problem_key, saved_work
 from latentinv.inference.solver import Parts, Solver
-from latentinv.limits import check_dense, fits, is_large
+from latentinv.limits import is_large
 from latentinv.memory import retain_freed_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -29,8 +31,6 @@ from latentinv.progress import progress_bar
 from latentinv.samplers import Langevin, Sampler
 from latentinv.tensors import Array, inference_device
 
-ALGEBRAS = ("auto", "dense", "factored", "iterative")
-GENERAL = "non-linear maps and noise that is not Gaussian"
 LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
 
 
@@ -58,20 +58,25 @@ def invert(
     is kept in the folder `resume`, where the same call finds it after an interruption. If `y` is
     a part of a larger set, `first` is its place there, which seeds it as it would be seeded there.
 
-    `algebra` is `dense`, `factored` or `iterative`; by default the problem's size decides.
+    `algebra` is `dense`, `factored` or `iterative`; by default the problem's size decides. A form
+    that cannot serve the problem is refused.
     """
     y = checked(y, operator, noise)
     check_sizes(operator, prior)
-    if algebra not in ALGEBRAS:
-        raise InputError(f"algebra must be one of {', '.join(ALGEBRAS)}, got {algebra!r}")
     retain_freed_memory()
     model = Model(prior, inference_device(accelerator))
     sampler = sampler or (Langevin(**LARGE_BUDGET) if is_large(prior.shape) else Langevin())
     solver = _solver(y, operator, noise, model, sampler, seed, algebra)
-    home = None if resume is None else prepare(Path(resume), solver, y, operator, noise)
+    work: AbstractContextManager[Path | None] = nullcontext()
+    if resume is not None:
+        work = saved_work(Path(resume), problem_key(solver, y, operator, noise, first))
     stored: Parts = {}
-    with full_float32(model.device), progress_bar("Inverting", len(y), progress, "image") as bar:
-        for group in groups_of(y, operator, noise):
+    with (
+        work as home,
+        full_float32(model.device),
+        progress_bar("Inverting", len(y), progress, "image") as bar,
+    ):
+        for group in alike_groups(y, operator, noise):
             for rows in torch.arange(len(group)).split(solver.size):
                 index = group[rows]
                 _store(
@@ -101,22 +106,24 @@ def _solver(
     seed: int,
     algebra: str,
 ) -> Solver[Any]:
-    differentiable = model.differentiable
-    shapes = operator.shape, operator.output_shape
-    gaussian = isinstance(noise, GaussianNoise) and not isinstance(model.prior, DensityPrior)
-    if gaussian and isinstance(operator, LinearOperator):
-        assert isinstance(noise, GaussianNoise)
-        small = fits(*shapes) and not is_large(operator.shape)
-        if algebra == "dense" or (algebra == "auto" and small) or not differentiable:
-            check_dense(*shapes, "dense algebra, which a decoder without gradients needs too")
-            return LinearSolver(model, sampler, seed, Measurements.of(y, operator, noise))
-        return FreeSolver(model, sampler, seed, y, operator, noise, algebra)
-    check_dense(*shapes, GENERAL)
-    if algebra not in ("auto", "dense"):
-        raise InputError(f"algebra={algebra} needs a linear operator and Gaussian noise")
-    if not differentiable:
-        raise InputError("with this operator and noise, the decoder must be differentiable")
-    return GeneralSolver(model, sampler, seed, y, copy.deepcopy(operator).to(model.device), noise)
+    method = chosen_method(
+        y,
+        operator,
+        noise,
+        algebra,
+        model.prior.latent_dim,
+        model.device,
+        gaussian_prior=not isinstance(model.prior, DensityPrior),
+        differentiable=model.differentiable,
+    )
+    if method == "general":
+        on_device = copy.deepcopy(operator).to(model.device)
+        return GeneralSolver(model, sampler, seed, y, on_device, noise)
+    assert isinstance(operator, LinearOperator)
+    assert isinstance(noise, GaussianNoise)
+    if method == "dense":
+        return LinearSolver(model, sampler, seed, Measurements.of(y, operator, noise))
+    return FreeSolver(model, sampler, seed, y, operator, noise, algebra)
 
 
 def _store(stored: Parts, parts: Parts, index: Tensor, count: int) -> None:

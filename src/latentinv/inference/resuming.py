@@ -1,62 +1,102 @@
 """The folder in which an inversion keeps its finished blocks and its running chains."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
 
+from latentinv.errors import InputError
+from latentinv.fingerprint import fingerprint
+from latentinv.inference.free.room import affordable_forms
 from latentinv.inference.solver import Solver
 from latentinv.keeping import Keeper
 from latentinv.noise import Noise
-from latentinv.operators import ForwardMap
+from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.operators.base import probe_images, testable_copy
 from latentinv.tensors import normal, stream
+
+PROBED_LATENTS = 4
+
+
+@contextmanager
+def saved_work(folder: Path, key: str) -> Iterator[Path]:
+    """A subfolder that holds work on the problem with this `key`, or none.
+
+    It is locked meanwhile, or another inversion could put its own blocks there.
+    """
+    home = folder / "inversion-state"
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "inversion-state.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"another inversion is keeping its work in {folder}; give each its own resume folder"
+        ) from None
+    try:
+        keeper = Keeper(home / "problem.pt")
+        if keeper.load() != key:
+            if home.exists():
+                shutil.rmtree(home)
+            keeper.save(key)
+        yield home
+    finally:
+        lock.release()
 
 
 @torch.no_grad()
-def prepare(
-    folder: Path, solver: Solver[Any], y: torch.Tensor, operator: ForwardMap, noise: Noise
-) -> Path:
-    """A subfolder that holds work on this very problem, or none.
+def problem_key(
+    solver: Solver[Any], y: Tensor, operator: ForwardMap, noise: Noise, first: int
+) -> str:
+    """A hash of everything that decides the results of the `solver`'s blocks.
 
-    Problems are told apart by how their parts respond to a probe, with room for rounding, since a
-    requeued job may land on another kind of processor.
+    It covers what the parts of the problem hold, and how they respond to probes, which shows state
+    that Python cannot see. No difference is too small to count: where another kind of processor
+    rounds differently, the work is done again.
     """
-    model, generator = solver.model, stream(0, "probe")
-    z = normal(torch.empty(0), generator, 1, model.prior.latent_dim).to(model.device)
-    x = model.images(model.decode(z)).cpu()
-    clean = operator(x.expand(len(y), *x.shape[1:])).to(y).nan_to_num(0, 0, 0)
-    probes = [y.nan_to_num(0), x, clean, noise.log_kernel(y.nan_to_num(0), clean)]
-    probes += [] if model.residual is None else [model.residual.times(model.decode(z)).cpu()]
-    if model.local is not None:
-        probes.append((model.local(model.field(z))[1] * model.local.widening).cpu())
-    names = repr(
-        (
-            version("latentinv"),
-            solver.sampler,
-            solver.seed,
-            model.prior.value_range,
-            model.device.type,
-            solver.name,
-        )
-    )
-    mark: dict[str, Any] = {"names": names, "probes": probes}
-    home = folder / "inversion-state"
-    keeper = Keeper(home / "problem.pt")
-    before = keeper.load()
-    if before is None or not _same(before, mark):
-        shutil.rmtree(home, ignore_errors=True)
-        keeper.save(mark)
-    return home
+    model, sampler = solver.model, solver.sampler
+    settings = [version("latentinv"), solver.name, solver.seed, first]
+    settings += [type(sampler).__qualname__, vars(sampler)]
+    hardware = model.device.type, affordable_forms(y[0].numel(), model.device)
+    parts = y, operator, noise, model.prior, model.prior.unit_examples()
+    with _one_thread():
+        z = normal(torch.empty(0), stream(0, "probe"), PROBED_LATENTS, model.prior.latent_dim)
+        x = model.images(model.decode(z.to(model.device))).cpu()
+        on_cpu, dtype = testable_copy(operator)
+        each = (on_cpu.of(index) for index in _probed(operator, len(y)))
+        clean = torch.cat([own(x[:1].to(dtype)) for own in each]).nan_to_num(0, 0, 0)
+        responses = x, clean, noise.log_kernel(y.nan_to_num(0), clean.to(y).expand_as(y))
+        return fingerprint((settings, hardware, parts, responses), _linear_response)
 
 
-def _same(before: dict[str, Any], now: dict[str, Any]) -> bool:
-    return (
-        before["names"] == now["names"]
-        and len(before["probes"]) == len(now["probes"])
-        and all(
-            old.shape == new.shape and (old - new).abs().max() <= 1e-5 * new.abs().max()
-            for old, new in zip(before["probes"], now["probes"], strict=True)
-        )
-    )
+def _probed(operator: ForwardMap, count: int) -> tuple[Tensor, ...]:
+    """The index of each of `count` observations, or of the first if they share their map."""
+    return torch.arange(count if operator.individual or operator.mask_count else 1).split(1)
+
+
+def _linear_response(value: Any) -> Any:
+    """One linear operator's response to a random image, and any other `value` as it is.
+
+    Two different matrices agree on a random vector with probability zero (Freivalds' test). So the
+    response identifies the operator, whatever it has cached.
+    """
+    if not isinstance(value, LinearOperator) or value.individual or value.mask_count:
+        return value
+    return testable_copy(value)[0](probe_images(value, 1))
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums round differently with another number of threads, which a requeued job may have."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

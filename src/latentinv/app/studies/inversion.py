@@ -13,12 +13,15 @@ from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.atomic import require_space
 from latentinv.errors import InputError
-from latentinv.inference.free.room import require_room, stored_bytes
-from latentinv.inference.invert import GENERAL, invert
+from latentinv.inference.checks import checked
+from latentinv.inference.frames import usable_frames
+from latentinv.inference.free.room import stored_bytes
+from latentinv.inference.invert import invert
 from latentinv.inference.noise_level import estimate_noise
+from latentinv.inference.planning import chosen_method
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
-from latentinv.limits import DENSE_PIXELS, check_dense, is_large
+from latentinv.limits import DENSE_PIXELS, is_large
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.trained import TrainedPrior
@@ -32,10 +35,12 @@ from latentinv.results.export import export
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import load_posterior, save_posterior
 from latentinv.results.shards import shard_range
+from latentinv.tensors import inference_device
 
 UNDETERMINED = (
-    "The data do not determine the noise level. Its upper bound, {:.3g}, was used, so the images "
-    "are less sharp and the intervals wider than a known level would give."
+    "The data do not determine the noise level: they are too few, hide it under the signal, are "
+    "clipped, or differ in it. Its upper bound, {:.3g}, was used, so the images are less sharp and "
+    "the intervals wider than a known level would give."
 )
 
 
@@ -76,8 +81,9 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     _compare(job, comparison, posterior, truth, metrics)
     if count := config.calibration_examples:
         resume = job.unfinished / "held_out"
-        noise = noise.of(y, torch.arange(count) % len(y))
-        found = calibrate(operator, noise, prior, count, resume=resume, **options)
+        cycled = torch.arange(count) % len(y)
+        noise = noise.of(y, cycled)
+        found = calibrate(operator.of(cycled), noise, prior, count, resume=resume, **options)
         metrics["held_out"] = found.overall
     start = time.perf_counter()
     write_posterior_figures(posterior, operator, truth, job.figures)
@@ -97,12 +103,15 @@ def _checked_part(job: Job) -> range:
     part = shard_range(count, wanted.shard, wanted.shards)
     rows = y[0].numel()
     latents = job.prior.latent_dim if job.config.checkpoint else job.config.model.latent_dim
+    checked(y, job.operator, job.noise)
+    device = inference_device(job.config.trainer.accelerator)
+    own = y[part.start : part.stop]
+    chosen_method(own, job.operator, job.noise, job.config.algebra, latents, device)
+    if job.estimates_noise:
+        usable_frames(y)
     matrices, draws = 8 * pixels * (pixels + rows), 200 * pixels + 2**18
     if is_large(job.shape):
-        require_room(len(part), pixels, rows, latents, factored=False)
         matrices, draws = 8 * min(pixels, DENSE_PIXELS) ** 2, stored_bytes(pixels, latents)
-    if not (isinstance(job.operator, LinearOperator) and isinstance(job.noise, GaussianNoise)):
-        check_dense(job.shape, job.operator.output_shape, GENERAL)
     require_space(job.folder, 2**21 + matrices + len(part) * draws)
     return part
 

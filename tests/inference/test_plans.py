@@ -1,0 +1,101 @@
+"""An inversion does what was asked or says why not, and says so before any training."""
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from commands import forked
+from linear_problem import LinearProblem
+from pretend_cuda import pretend_cuda
+from torch import nn
+
+import latentinv as li
+
+pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU is pretended")
+SHORTEST = li.samplers.PCN(chains=4, max_draws=4, anneal=False)
+
+
+def denoise(decoder, shape=(1, 1, 2), count=1, **options):
+    prior, operator = li.Prior(decoder, 2, shape, residual=None), li.operators.Identity(shape)
+    y = torch.zeros(count, *shape)
+    return li.invert(y, operator, li.GaussianNoise(1.0), prior, SHORTEST, **options)
+
+
+class InNumpy(nn.Module):
+    def forward(self, z):
+        return torch.from_numpy(2 * z.detach().numpy())
+
+
+def test_iteration_is_refused_with_correlated_noise():
+    with pytest.raises(li.InputError, match="algebra=iterative needs uncorrelated noise"):
+        LinearProblem().invert(algebra="iterative")
+
+
+@pytest.mark.parametrize("algebra", ["factored", "iterative"])
+def test_matrix_free_algebra_is_refused_without_gradients(algebra):
+    with pytest.raises(li.InputError, match=f"algebra={algebra} needs a differentiable decoder"):
+        denoise(InNumpy(), algebra=algebra)
+
+
+@without_gpu
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
+        RuntimeError("CUDA error: no kernel image is available for execution on the device"),
+    ],
+)
+def test_a_failing_gpu_does_not_move_the_decoder_to_the_cpu(error):
+    class Failing(nn.Module):
+        def forward(self, z):
+            if z.device.type == "cuda":
+                raise error
+            return z
+
+    with pretend_cuda(), pytest.raises(RuntimeError, match="CUDA"):
+        denoise(Failing(), accelerator="gpu")
+
+
+@without_gpu
+def test_a_decoder_that_stays_on_the_cpu_is_reported():
+    with pretend_cuda(), pytest.warns(UserWarning, match="cannot run on the GPU"):
+        denoise(InNumpy(), accelerator="gpu")
+
+
+@without_gpu
+def test_a_gpu_job_is_checked_against_the_memory_of_the_gpu(monkeypatch):
+    """The work needs 0.6 GiB, of which the host holds little more than torch's 0.5."""
+    shape, host = (1, 64, 64), psutil.virtual_memory()
+    options = {"accelerator": "gpu", "algebra": "iterative"}
+    with pretend_cuda(memory=2**29), pytest.raises(li.InputError, match="GiB of GPU memory"):
+        denoise(nn.Linear(2, 64**2), shape, **options)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: host._replace(total=2**29 + 2**24))
+    with pretend_cuda():
+        assert denoise(nn.Linear(2, 64**2), shape, **options).mean.isfinite().all()
+        with pytest.raises(li.InputError, match="GiB of memory"):
+            denoise(nn.Linear(2, 64**2), shape, count=100, **options)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ("dataset.size=128 algebra=dense", "at most 8192 are supported by algebra=dense"),
+        ("noise=correlated algebra=iterative", "needs uncorrelated noise"),
+        ("noise=poisson algebra=factored", "needs a linear operator and Gaussian noise"),
+        ("observations=file observations.path=blank.npy noise.std=auto", "is constant"),
+    ],
+)
+def test_a_refusal_comes_before_training(tmp_path, settings, reason):
+    np.save(tmp_path / "blank.npy", np.zeros((2, 1, 8, 8)))
+    brief = "dataset.size=8 dataset.count=100 trainer.max_steps=1 trainer.residual_steps=1"
+    others = "operator=identity observations.count=1 logger=none cache=cache hydra.run.dir=run"
+    process = forked(tmp_path, "latentinv", *f"{brief} {others} {settings}".split())
+    try:
+        process.join(200)
+    finally:
+        process.kill()
+    assert process.exitcode not in (0, None)
+    assert not list(tmp_path.rglob("*.ckpt"))
+    assert reason in (tmp_path / "run" / "run.json").read_text()
