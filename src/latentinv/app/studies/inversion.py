@@ -11,14 +11,13 @@ from torch import Tensor
 
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
+from latentinv.app.planning import check_plan, latent_dim_of
 from latentinv.atomic import require_space
 from latentinv.errors import InputError
-from latentinv.inference.checks import checked
 from latentinv.inference.frames import usable_frames
 from latentinv.inference.free.room import stored_bytes
 from latentinv.inference.invert import invert
 from latentinv.inference.noise_level import estimate_noise
-from latentinv.inference.planning import chosen_method
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
 from latentinv.limits import DENSE_PIXELS, is_large
@@ -35,7 +34,6 @@ from latentinv.results.export import export
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import load_posterior, save_posterior
 from latentinv.results.shards import shard_range
-from latentinv.tensors import inference_device
 
 UNDETERMINED = (
     "The data do not determine the noise level: they are too few, hide it under the signal, are "
@@ -101,14 +99,12 @@ def _checked_part(job: Job) -> range:
         raise InputError("noise.std=auto needs a linear operator")
     given_gaussian(job)
     part = shard_range(count, wanted.shard, wanted.shards)
-    rows = y[0].numel()
-    latents = job.prior.latent_dim if job.config.checkpoint else job.config.model.latent_dim
-    checked(y, job.operator, job.noise)
-    device = inference_device(job.config.trainer.accelerator)
-    own = y[part.start : part.stop]
-    chosen_method(own, job.operator, job.noise, job.config.algebra, latents, device)
+    index = torch.tensor(part)
+    check_plan(job, y[index], job.operator.of(index), job.noise.of(y, index))
     if job.estimates_noise:
+        # This refuses measurements that are all constant.
         usable_frames(y)
+    rows, latents = y[0].numel(), latent_dim_of(job)
     matrices, draws = 8 * pixels * (pixels + rows), 200 * pixels + 2**18
     if is_large(job.shape):
         matrices, draws = 8 * min(pixels, DENSE_PIXELS) ** 2, stored_bytes(pixels, latents)
