@@ -3,15 +3,12 @@
 import argparse
 from pathlib import Path
 
-from latentinv.atomic import atomic_path
-from latentinv.errors import InputError
 from latentinv.reporting.dashboard.figure import as_pdf
+from latentinv.reporting.dashboard.ownership import write_own_files
 from latentinv.reporting.dashboard.page import page
 from latentinv.reporting.dashboard.runs import read_runs
 from latentinv.reporting.dashboard.summary import Summary
 from latentinv.reporting.dashboard.table import headline, observations_csv, runs_csv
-
-TITLE = b"<title>latentinv runs</title>"
 
 
 def main() -> None:
@@ -23,10 +20,6 @@ def main() -> None:
     parser.add_argument("--against", metavar="KEY", help="the setting along the figure's axis")
     args = parser.parse_args()
     runs, out = read_runs(args.folders), args.out or args.folders[0]
-    if (out / "index.html").exists() and TITLE not in (out / "index.html").read_bytes()[:1000]:
-        raise InputError(
-            f"{out / 'index.html'} is not a dashboard; choose another folder with --out"
-        )
     table, summary = headline(runs), Summary(runs, args.metrics, args.reference)
     texts = {
         "index.html": page(runs),
@@ -39,9 +32,7 @@ def main() -> None:
         "runs-summary.tex": summary.sheet.latex(),
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    for name, content in (files | {"runs-summary.pdf": as_pdf(summary, args.against)}).items():
-        with atomic_path(out / name) as partial:
-            partial.write_bytes(content)
+    write_own_files(out, files | {"runs-summary.pdf": as_pdf(summary, args.against)})
     table.print([bool(run.flags) or run.status != "finished" for run in runs])
     print(f"Means with standard errors: {(out / 'runs-summary.md').resolve()}, .tex, .csv and .pdf")
     print(f"Dashboard: {(out / 'index.html').resolve()}")
