@@ -6,6 +6,7 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -23,12 +24,18 @@ SWEEP = [
 ]
 
 
-def started(folder, *arguments, name="latentinv", **options):
+def _isolated(folder):
+    """The environment of a user whose home is `folder`."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("WANDB_")}
     environment |= {"HOME": str(folder), "WANDB_ERROR_REPORTING": "false"}
     # Should a run ever try to go online, it finds only a closed port on this machine.
     environment |= {"WANDB_BASE_URL": "http://127.0.0.1:9", "GLOO_SOCKET_IFNAME": "lo"}
-    environment |= {"MPLCONFIGDIR": matplotlib.get_cachedir(), "OMP_NUM_THREADS": "1"}
+    environment.pop("NETRC", None)
+    return environment | {"MPLCONFIGDIR": matplotlib.get_cachedir(), "OMP_NUM_THREADS": "1"}
+
+
+def started(folder, *arguments, name="latentinv", variables=None, **options):
+    environment = _isolated(folder) | (variables or {})
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     line = [Path(sys.executable).with_name(name), *map(str, arguments)]
     return subprocess.Popen(
@@ -71,13 +78,39 @@ def _run_here(folder, program, arguments):
         entry_points(group="console_scripts")[program].load()()
 
 
-def forked(folder, program, *arguments):
-    """A console script, or the path of a Python one, in a fork that has done the slow imports."""
+def _run_captured(folder, program, arguments, environment, output):
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor in 1, 2:
+        os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), descriptor)
+    _run_here(folder, program, arguments)
+
+
+def _fork(target, *arguments):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["latentinv.training.train", "latentinv.app.studies.inversion"])
-    process = context.Process(target=_run_here, args=(folder, program, arguments))
+    process = context.Process(target=target, args=arguments)
     process.start()
     return process
+
+
+def forked(folder, program, *arguments):
+    """A console script, or the path of a Python one, in a fork that has done the slow imports."""
+    return _fork(_run_here, folder, program, arguments)
+
+
+def output_of(folder, *arguments, name="latentinv", status=0, variables=None, timeout=120):
+    """All that a command prints. It runs in a fork, which is quicker than `command`."""
+    environment = _isolated(folder) | (variables or {})
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as output:
+        process = _fork(_run_captured, folder, name, arguments, environment, output.name)
+        try:
+            process.join(timeout)
+        finally:
+            process.kill()
+        text = output.read()
+    assert process.exitcode == status, text
+    return text
 
 
 def in_process(folder, program, *arguments):

@@ -1,4 +1,5 @@
-# Jobs share this machine's first GPUs. Without this setting, submitit hides them all.
+# Jobs share this machine's GPUs, or those that CUDA_VISIBLE_DEVICES names.
+# Without gpus_per_node, submitit hides them all.
 defaults:
   - local
 

@@ -3,8 +3,9 @@ defaults:
   - submitit_slurm
 
 name: latentinv
-cpus_per_task: 4
-mem_gb: 4
+# Slurm refuses two ways of asking for one resource, so these give way to the others.
+cpus_per_task: ${unless_given:4,cpus_per_gpu}
+mem_gb: ${unless_given:4,mem_per_cpu,mem_per_gpu}
 timeout_min: 60
 # A job that runs out of time is queued again, and goes on where it was.
 max_num_timeout: 100

@@ -2,5 +2,5 @@
 defaults:
   - slurm_cpu
 
-gres: gpu:${trainer.devices}
-mem_gb: 16
+gres: ${unless_given:'gpu:${trainer.devices}',gpus_per_node,gpus_per_task,gpus}
+mem_gb: ${unless_given:16,mem_per_cpu,mem_per_gpu}

@@ -16,8 +16,8 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 import latentinv
+from latentinv.app import resources, sizing
 from latentinv.app.arguments import with_quoted_paths
-from latentinv.app.sizing import register
 from latentinv.errors import InputError, described
 
 MISTAKES = (HydraException, InputError, OmegaConfBaseException, OSError)
@@ -25,7 +25,8 @@ MISTAKES = (HydraException, InputError, OmegaConfBaseException, OSError)
 _PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[3] / "conf"
 
-register()
+sizing.register()
+resources.register()
 
 
 @hydra.main(str(CONF), "config", version_base="1.3")
@@ -40,14 +41,19 @@ def _train(cfg: DictConfig) -> float | None:
 
 def _job(cfg: DictConfig, train_only: bool) -> float | None:
     from latentinv.app.launch import launch
+    from latentinv.app.optimisation import require_objective, untouched_random_state
     from latentinv.app.requests import job_name, request_of
     from latentinv.app.sweep import Launch
 
     runtime = HydraConfig.get()
     sweep = Launch.of(runtime)
+    optimising = sweep is not None and not runtime.sweeper._target_.endswith(".BasicSweeper")
     try:
         with sweep.job(runtime, job_name(runtime)) if sweep else nullcontext():
-            return launch(request_of(cfg, runtime, train_only))
+            with untouched_random_state():
+                request = request_of(cfg, runtime, train_only)
+                value = launch(request, given_gpu=resources.asks_for_gpus(runtime))
+            return require_objective(cfg.objective, value) if optimising else value
     except Exception as error:
         if sweep is None:
             if isinstance(error, MISTAKES):
@@ -57,7 +63,7 @@ def _job(cfg: DictConfig, train_only: bool) -> float | None:
             traceback.print_exc()
         print(f"latentinv: job #{runtime.job.num} failed: {described(error)}", file=sys.stderr)
         # Hydra's own sweeper would drop its later batches. Others have to know of the failure.
-        if runtime.sweeper._target_.endswith(".BasicSweeper"):
+        if not optimising:
             return None
         raise
 

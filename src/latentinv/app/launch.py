@@ -20,10 +20,10 @@ NO_MEMORY = (
 )
 
 
-def launch(request: Request, **extras: Any) -> float | None:
+def launch(request: Request, given_gpu: bool = False, **extras: Any) -> float | None:
     """Run the job unless it has finished before, and return its `objective`.
 
-    `extras` go to the study.
+    `given_gpu` says that the launcher has allotted the job a GPU. `extras` go to the study.
     """
     started, path = time.perf_counter(), request.folder
     folder, tracker = RunFolder(request), Tracker()
@@ -39,7 +39,7 @@ def launch(request: Request, **extras: Any) -> float | None:
             folder.begin()
             _track(tracker, folder, config)
             try:
-                metrics, details = _work(config, request, tracker, extras)
+                metrics, details = _work(config, request, tracker, given_gpu, extras)
                 metrics.setdefault("timings", {})["total"] = time.perf_counter() - started
                 write_json(metrics, path / "metrics.json")
                 folder.finish(**details)
@@ -50,16 +50,16 @@ def launch(request: Request, **extras: Any) -> float | None:
                     folder.mark(status, error=described(error))
                 tracker.finish(exit_code=1)
                 raise
+
+        from latentinv.reporting.terminal import print_summary
+
         metrics = read_json(path / "metrics.json")
-        if not folder.record.get("logged") and config.logger.mode != "disabled":
-            if tracker.run is None:
-                _track(tracker, folder, config)
-            tracker.log_results(metrics, sorted((path / "figures").glob("*.png")))
-            folder.mark("finished", logged=tracker.finish(exit_code=0))
-
-    from latentinv.reporting.terminal import print_summary
-
-    print_summary(metrics, path)
+        try:
+            print_summary(metrics, path)
+            sys.stdout.flush()
+        finally:
+            if not folder.record.get("logged") and config.logger.mode != "disabled":
+                _log_results(tracker, folder, config, metrics)
     return flattened(metrics).get(config.objective or "")
 
 
@@ -89,15 +89,44 @@ def _track(tracker: Tracker, folder: RunFolder, config: Config) -> None:
     )
 
 
+def _log_results(
+    tracker: Tracker, folder: RunFolder, config: Config, metrics: dict[str, Any]
+) -> None:
+    if not tracker.started:
+        _track(tracker, folder, config)
+        _log_stored_prior(tracker, folder, config)
+    tracker.log_results(metrics, sorted((folder.path / "figures").glob("*.png")))
+    folder.mark("finished", logged=tracker.finish(exit_code=0))
+
+
+def _log_stored_prior(tracker: Tracker, folder: RunFolder, config: Config) -> None:
+    """A job that finished earlier without being logged gets its training curves and prior too."""
+    if not (file := folder.path / "prior.ckpt").exists() or not tracker.active:
+        return
+    from latentinv.priors.trained import load_prior
+
+    try:
+        prior = load_prior(file)
+    except InputError as error:
+        print(f"The W&B run will lack the prior and its curves: {error}", file=sys.stderr)
+        return
+    for row in prior.report["history"]:
+        tracker.log_epoch(row)
+    if config.logger.upload_prior:
+        tracker.link_prior(prior.digest, prior.without_examples().save)
+
+
 def _work(
-    config: Config, request: Request, tracker: Tracker, extras: dict[str, Any]
+    config: Config, request: Request, tracker: Tracker, given_gpu: bool, extras: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The metrics, and what else the record is to hold."""
     from latentinv.app.building import build
+    from latentinv.app.devices import require_usable_gpu
     from latentinv.app.job import Job
     from latentinv.app.studies import training
     from latentinv.inference.invert import TrustWarning
 
+    require_usable_gpu(config.trainer, given_gpu)
     job = Job(config, request.folder, tracker)
     with warnings.catch_warnings():
         # Studies put the same concerns in their metrics, and the summary prints them.

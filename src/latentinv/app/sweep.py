@@ -22,6 +22,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from latentinv.app.locks import held, one_of
+from latentinv.app.resources import VISIBLE_GPUS, asks_for_gpus
 from latentinv.errors import described
 from latentinv.results.nested import read_json, write_json
 
@@ -50,6 +51,13 @@ class Launch:
         """The overrides as typed. Those that a job repeats are common to the whole sweep."""
         return read_json(self.path / "launch.json")["overrides"]
 
+    def _restore_visible_gpus(self) -> None:
+        """submitit gives a local job the machine's first GPUs, whichever the user has chosen."""
+        if (chosen := read_json(self.path / "launch.json").get("visible_gpus")) is None:
+            os.environ.pop(VISIBLE_GPUS, None)
+        else:
+            os.environ[VISIBLE_GPUS] = chosen
+
     @contextmanager
     def job(self, hydra: HydraConf, name: str) -> Iterator[None]:
         """Note how a job ends. If the launcher starts all jobs at once, wait for a free core."""
@@ -57,7 +65,9 @@ class Launch:
         note["id"] = hydra.job.id
         path = self.path / f"job-{hydra.job.num}.json"
         kind = hydra.launcher._target_.rpartition(".")[2]
-        threads = hydra.launcher.get("cpus_per_task") or 1
+        threads = hydra.launcher.get("cpus_per_task") or hydra.launcher.get("cpus_per_gpu") or 1
+        if kind == "LocalLauncher" and asks_for_gpus(hydra):
+            self._restore_visible_gpus()
         if kind != "BasicLauncher":
             os.environ.setdefault("OMP_NUM_THREADS", str(threads))
         slots = max(_cores() // threads, 1)
@@ -136,7 +146,8 @@ class Freeze(Callback):
     def _freeze(self, config: DictConfig) -> None:
         stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
         launch = Launch.current = Launch(Path(config.hydra.sweep.dir, LAUNCHES, stamp).resolve())
-        write_json({"overrides": list(config.hydra.overrides.task)}, launch.path / "launch.json")
+        overrides, gpus = list(config.hydra.overrides.task), os.environ.get(VISIBLE_GPUS)
+        write_json({"overrides": overrides, "visible_gpus": gpus}, launch.path / "launch.json")
         loader: Any = GlobalHydra.instance().config_loader()
         for element in loader.get_search_path().get_path():
             source = Path(element.path.removeprefix("file://"))
