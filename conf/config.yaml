@@ -51,5 +51,7 @@ hydra:
   job:
     chdir: false
   callbacks:
+    optimisation:
+      _target_: latentinv.app.optimisation.PrepareOptuna
     freeze:
       _target_: latentinv.app.sweep.Freeze

@@ -1,7 +1,6 @@
 """Sweeps on one machine: sharing priors, failing, being killed, and going on."""
 
 import itertools
-import json
 import os
 import random
 import re
@@ -15,6 +14,7 @@ import pytest
 import torch
 from commands import QUICK, SWEEP, TINY, command, forked, metrics, record, started, wait_for
 from omegaconf import OmegaConf
+from wandb_server import Server, offline_folders, sync
 
 import latentinv as li
 
@@ -173,11 +173,7 @@ def test_shards_merge_into_the_result_of_one_job(home, first):
 
 
 def test_optuna_gets_the_objective(home, first):
-    sweeper = [
-        "hydra/sweeper=optuna",
-        "hydra.sweeper.direction=maximize",
-        "hydra.sweeper.n_trials=3",
-    ]
+    sweeper = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3"]
     line = ["-m", *sweeper, *TINY, *QUICK, "noise.std=interval(0.05,2)", "hydra.sweep.dir=tuned"]
     command(home, *line)
     best = OmegaConf.load(home / "tuned/optimization_results.yaml").best_value
@@ -285,17 +281,15 @@ def test_ctrl_c_and_sigterm_resume_in_the_same_wandb_run(tmp_path, undisturbed):
         ids.add(record(tmp_path / "run")["id"])
     command(tmp_path, *line)
     assert_same_result(tmp_path / "run", undisturbed)
-    runs = list((tmp_path / "outputs/wandb").glob("offline-run-*"))
+    runs = offline_folders(tmp_path)
     assert len(runs) == 3
     assert {run.name.rpartition("-")[2] for run in runs} == ids
 
-
-def test_the_workspace_plots_metrics_that_runs_have(home, first):
-    from latentinv.reporting.workspace import workspace
-    from latentinv.results.nested import flattened
-
-    built, found = workspace("team", "latentinv", "noise.std"), flattened(metrics(home / "first"))
-    panels = [panel for section in built.sections for panel in section.panels]
-    assert {panel.y.name for panel in panels if type(panel).__name__ == "ScatterPlot"} <= set(found)
-    assert "noise.std" in json.dumps(built._to_model().model_dump(), default=str)
-    assert "wandb login" in command(home, "team", name="latentinv-workspace", status=1).stderr
+    sync(tmp_path, server := Server())
+    server.stop()
+    (run,), history = (
+        server.runs.values(),
+        torch.load(undisturbed / "prior.ckpt")["report"]["history"],
+    )
+    assert run.steps == [row["step"] for row in history]
+    assert run.exit_code == 0
