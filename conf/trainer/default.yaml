@@ -9,5 +9,5 @@ shift: 1
 flips: false
 rotations: false
 residual_steps: 2000
-keep_examples: true
+keep_examples: false
 seed: ${seed}

@@ -90,7 +90,7 @@ def test_checkpoint_loads_safely_in_a_new_process(trained, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["prior.ckpt"]
     code = """
 import sys, torch, latentinv as li
-assert torch.load("prior.ckpt", weights_only=True)["format"] == 2
+assert torch.load("prior.ckpt", weights_only=True)["format"] == 3
 torch.save(li.load_prior("prior.ckpt").sample(3), "samples.pt")
 li.invert
 assert not {"pytorch_lightning", "hydra", "wandb"} & set(sys.modules)
@@ -105,7 +105,7 @@ def test_bad_checkpoints_are_named(trained, tmp_path):
     content, whole = torch.load(path), path.read_bytes()
     for changed, message in [
         (content | {"format": 99}, "format 99"),
-        (content | {"architecture": "os:getcwd"}, "not a Networks class"),
+        (content | {"architecture": "os:getcwd"}, "if you trust it"),
         ({"format": 1, "object": nn.Identity()}, "damaged"),
     ]:
         torch.save(changed, path)

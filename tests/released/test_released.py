@@ -41,3 +41,15 @@ def test_a_checkpoint(folder):
     operator, x = li.operators.Identity(prior.shape), prior.examples[:1]
     post = li.invert(li.simulate(x, operator, noise), operator, noise, prior)
     assert (post.mean - x).abs().max() < 0.05
+
+
+@each_release
+def test_the_examples_come_along_and_can_be_left_behind(folder, tmp_path):
+    stored, prior = torch.load(folder / "prior.ckpt"), li.load_posterior(folder).prior
+    assert len(prior.examples) == len(stored["examples"]) > 0
+    assert (prior.moments is None) == (not stored.get("moments"))
+    prior.save(tmp_path / "shared.ckpt")
+    prior.save(tmp_path / "whole.ckpt", examples=True)
+    shared, whole = (li.load_prior(tmp_path / name) for name in ("shared.ckpt", "whole.ckpt"))
+    assert torch.equal(whole.unit_examples()[0], stored["examples"])
+    assert (len(shared.examples), shared.digest) == (0, prior.digest)

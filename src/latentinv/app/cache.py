@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,16 @@ from latentinv.app.schema import AnyChoice, Choice, Config
 from latentinv.atomic import require_space
 from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
-from latentinv.data.streamed import Images
+from latentinv.data.copies import Copies
+from latentinv.data.streamed import Images, outliers_in
 from latentinv.limits import DENSE_PIXELS
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.training.settings import Means, Settings
+
+# This file marks a folder whose networks were trained with copies kept in one split and outliers
+# filled in, or on images that have neither.
+SCREENED = "screened"
 
 
 class Remembered:
@@ -70,11 +75,11 @@ class Cache:
                     means = Means(
                         trainer.accelerator, trainer.devices, True, home / "state", self.listener
                     )
-                    fit(self.data.images("train"), settings, means).save(path)
+                    fit(self.data.images("train"), settings, means).save(path, examples=True)
                     shutil.rmtree(home / "state")
-                    return load_prior(path)
+                    return load_prior(path, settings.architecture)
         print(f"Using the cached prior {path}", file=sys.stderr)
-        return load_prior(path)
+        return load_prior(path, settings.architecture)
 
     def autoencoder(self, like: TrainedPrior) -> Autoencoder:
         """A plain autoencoder with the networks of the prior `like`."""
@@ -105,4 +110,26 @@ class Cache:
         # Weights that were trained for an earlier version of a user's networks would still load.
         if own := inputs({"model": model.model_dump(by_alias=True)}):
             name = digest([name, own])
-        return settings, Path(self.config.cache).expanduser() / name
+        return settings, self._screened(Path(self.config.cache).expanduser() / name)
+
+    def _screened(self, home: Path) -> Path:
+        """`home`, unless an earlier release trained there on images with copies or outliers."""
+        other = home.with_name(f"{home.name}-{SCREENED}")
+        if (home / SCREENED).exists():
+            return home
+        if other.exists():
+            return other
+        if any((home / name).exists() for name in ("prior.ckpt", "state", "autoencoder")):
+            images = self.data.images("train")
+            if outliers_in(images) or Copies.among(images):
+                print(
+                    f"Not using {home}: it was trained without regard to the copies or outliers "
+                    "among its images",
+                    file=sys.stderr,
+                )
+                return other
+        # The cache may be read-only.
+        with suppress(OSError):
+            home.mkdir(parents=True, exist_ok=True)
+            (home / SCREENED).touch()
+        return home

@@ -32,7 +32,7 @@ class Comparison:
             start = time.perf_counter()
             try:
                 problem = problem or Problem(
-                    y, operator, noise, prior.examples, prior.value_range, job.config.seed
+                    y, operator, noise, job.tuning_images, prior.value_range, job.config.seed
                 )
                 self.estimates[name] = self._method(name, problem)(problem)
                 self.seconds[name] = time.perf_counter() - start
@@ -45,19 +45,12 @@ class Comparison:
             options = {"trained": self.job.autoencoder}
         elif name == "gaussian":
             options = self._gaussian()
-        elif not len(problem.examples):
-            untuned = {"filter": "hann", "cutoff": "morozov", "weight": "morozov"}
-            options = {k: untuned[k] if v == "validation" else v for k, v in options.items()}
         return lambda problem: getattr(baselines, name)(problem, **options)
 
     def _gaussian(self) -> dict[str, Tensor]:
         if given := given_gaussian(self.job):
             return given
-        prior = self.job.prior
-        moments = prior.moments
-        if moments is None and not len(prior.examples):
-            raise NotApplicable("the checkpoint holds nothing to fit a Gaussian to")
-        return dict(zip(("mean", "covariance"), moments or (), strict=False))
+        return dict(zip(("mean", "covariance"), self.job.prior.moments or (), strict=False))
 
 
 def given_gaussian(job: Job) -> dict[str, Tensor]:

@@ -18,8 +18,9 @@ FORMAT = 2
 UNFINISHED = "unfinished"
 OURS = {
     *("metrics.json", "estimates.npz", "baselines.npz", "posterior.nc", "model.pt", "prior.ckpt"),
-    *("figures", "estimates.mat", "tiff"),
+    *("figures", "estimates.mat", "tiff", "prior.examples.pt"),
 }
+KEEP_EXAMPLES = "trainer.keep_examples"
 # Settings that format 1 lacks, and that leave its results as they are unless they are set.
 NEUTRAL = {
     "observations.shards": 1,
@@ -35,8 +36,11 @@ class RunFolder:
     def __init__(self, request: Request) -> None:
         self.request, self.path = request, request.folder
         self.settings, self.inputs = determining(request.values), inputs(request.values)
-        self.identity = digest([self.settings, self.inputs, request.train_only])
+        self.identity = self._identity(self.settings)
         self.record: dict[str, Any] = {}
+
+    def _identity(self, settings: dict[str, Any]) -> str:
+        return digest([settings, self.inputs, self.request.train_only])
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -51,11 +55,22 @@ class RunFolder:
         """Whether this job has run here to its end, and all that it wrote is still there."""
         if self.record.get("identity") != self.identity or self.record["status"] != "finished":
             return False
-        files = [(self.path / name, size) for name, size in self.record["files"].items()]
-        return all(path.is_file() and path.stat().st_size == size for path, size in files)
+        return not self._changed()
+
+    def _changed(self) -> list[str]:
+        """The recorded files that are missing, or no longer have their size."""
+        return [
+            name
+            for name, size in self.record.get("files", {}).items()
+            if not (self.path / name).is_file() or (self.path / name).stat().st_size != size
+        ]
 
     def begin(self) -> None:
         request, resumed = self.request, self.record.get("identity") == self.identity
+        # A damaged result would pass for someone else's file, which nothing may replace.
+        for name in self._changed() if resumed else ():
+            if name in OURS and (self.path / name).is_file():
+                (self.path / name).unlink()
         self.record = provenance() | {
             "format": FORMAT,
             "identity": self.identity,
@@ -67,7 +82,9 @@ class RunFolder:
         }
         observations = request.values["observations"]
         if isinstance(observations, dict) and observations.get("shards", 1) != 1:
-            whole = digest([self.settings | {"observations.shard": None}, self.inputs])
+            whole = digest(
+                [self.settings | {"observations.shard": None, KEEP_EXAMPLES: True}, self.inputs]
+            )
             index, total = observations.get("shard"), observations["shards"]
             self.record["shard"] = {"index": index, "of": total, "whole": whole}
         self.mark("running")
@@ -97,6 +114,11 @@ class RunFolder:
         except (FileNotFoundError, ValueError):
             self.record = {}
         self.record = self.record if "format" in self.record else {}
+        # Up to 0.4.1 the default was true, so the same command gave this identity.
+        chosen = any(line.startswith(KEEP_EXAMPLES) for line in self.request.overrides)
+        earlier = self._identity(self.settings | {KEEP_EXAMPLES: True})
+        if self.record.get("identity") == earlier and not chosen:
+            self.identity = earlier
         names = [*OURS, UNFINISHED, *([] if self.record else ["run.json"])]
         results = sorted(name for name in names if (self.path / name).exists())
         if results and self.record.get("identity") != self.identity and (why := self._difference()):
@@ -112,7 +134,10 @@ class RunFolder:
             return "it has no record of its job"
         theirs = determining(read_yaml(config))
         for key, value in theirs.items():
-            if self.settings.get(key) != value:
+            if self.settings.get(key) != value and (key, self.record["format"]) != (
+                KEEP_EXAMPLES,
+                1,
+            ):
                 return f"its {key} is {value}"
         for key, value in self.record.get("inputs", {}).items():
             if self.inputs.get(key) != value:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.app.building import build
+from latentinv.app.building import build, located
 from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.factories import operator_of
 from latentinv.app.folder import UNFINISHED
@@ -19,7 +19,7 @@ from latentinv.app.observations import (
     require_plain_order,
 )
 from latentinv.app.schema import Choice, Config, Measured, Simulated
-from latentinv.baselines import Autoencoder
+from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
 from latentinv.errors import InputError
 from latentinv.inference.scoring import simulate
@@ -33,7 +33,7 @@ from latentinv.tensors import Shape, image_shape, inference_device
 
 
 class _Carried(DataSet):
-    """The examples that a checkpoint carries, in place of a data set."""
+    """The examples of a checkpoint, in place of a data set."""
 
     def __init__(self, prior: TrainedPrior) -> None:
         self.examples, self.value_range = prior.examples, prior.value_range
@@ -49,6 +49,7 @@ class Job:
         self.config, self.folder, self.tracker = config, folder, tracker
         self.figures = Album(folder / "figures", "pdf" in config.export)
         self.unfinished = folder / UNFINISHED
+        self._prior: TrainedPrior | None = None
         device = inference_device(config.trainer.accelerator)
         name = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
         self.hardware = {"device": f"{device.type} ({name})", "threads": torch.get_num_threads()}
@@ -178,20 +179,41 @@ class Job:
         }
 
     @cached_property
+    def trust(self) -> list[str | type]:
+        """The code that a checkpoint may name: that of `trust`, and the config's own networks."""
+        return [*self.config.trust, located(self.config.model, "model")[0]]
+
+    @property
     def prior(self) -> TrainedPrior:
-        given = self.config.checkpoint
+        """The prior, with its examples wherever they are at hand."""
+        if self._prior is not None:
+            return self._prior
+        config = self.config
         prior = (
-            load_prior(Path(given).expanduser())
-            if given
-            else self.cache.prior(self.config.model.latent_dim)
+            load_prior(config.checkpoint, self.trust)
+            if config.checkpoint
+            else self.cache.prior(config.model.latent_dim)
         )
         for row in prior.report["history"]:
             self.tracker.log_epoch(row)
-        if self.config.logger.upload_prior:
-            self.tracker.link_prior(prior.digest, lambda path: prior.without_examples().save(path))
-        prior = prior if self.config.trainer.keep_examples else prior.without_examples()
-        return prior.with_covariance(self.config.prior.covariance)
+        if config.logger.upload_prior:
+            self.tracker.link_prior(prior.digest, prior.save)
+        self.prior = prior.with_covariance(config.prior.covariance)
+        return self.prior
+
+    @prior.setter
+    def prior(self, prior: TrainedPrior) -> None:
+        self._prior = prior.with_cached_examples(self.config.cache)
+        if self.config.trainer.keep_examples and len(self._prior.examples):
+            self._prior.save_examples(self.folder / "prior.ckpt")
+
+    @cached_property
+    def tuning_images(self) -> Tensor:
+        """What the baselines are tuned on. Draws have a residual, whichever the job uses."""
+        return self.prior.with_covariance("global").examples_or_draws()
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
+        if not len(self.dataset.images("train")):
+            raise NotApplicable("the checkpoint's examples are not at hand to train it on")
         return self.cache.autoencoder(self.prior)

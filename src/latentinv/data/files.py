@@ -1,5 +1,6 @@
 """A user's own examples."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import torch
 
 from latentinv.data.base import DataSet
+from latentinv.data.copies import Copies
 from latentinv.data.examples import Source, source
+from latentinv.data.splitting import split, varied_first
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
 from latentinv.tensors import stream
@@ -22,6 +25,9 @@ class Files(DataSet):
     A twentieth, at most 500, are the validation split. Without a `test_path`, as many again, and
     at least 8 where that leaves enough, are the test split. `value_range` is a pair, None, or
     `auto` for that of the file's type if it is unsigned with 8 or 16 bits, and otherwise none.
+
+    Copies and near copies stay in one split, and examples that repeat an image of `test_path` are
+    left out. The first few validation or test images come from all over `path`.
     """
 
     def __init__(
@@ -36,17 +42,9 @@ class Files(DataSet):
         if isinstance(value_range, str):
             value_range = TYPE_RANGES.get(examples.dtype.name)
         self.value_range = None if value_range is None else (value_range[0], value_range[1])
-        count = examples.count
-        aside = min(count // 20, 500)
-        tested = 0 if test_path else max(aside, min(8, count // 5))
-        order = torch.randperm(count, generator=stream(0, "files"))
-        parts = order.split([count - aside - tested, aside, tested])
+        self.shape, self.splits = examples.shape, dict[str, Streamed]()
         read = _loaded(examples)
-        self.splits = {
-            name: Streamed(read, index.sort().values)
-            for name, index in zip(("train", "validation", "test"), parts, strict=True)
-        }
-        self.shape = examples.shape
+        usable = Streamed(read, torch.arange(examples.count))
         if test_path:
             test = source(test_path, key, batch_axis)
             units = [TYPE_RANGES.get(own.dtype.name) for own in (examples, test)]
@@ -56,11 +54,37 @@ class Files(DataSet):
                     f"and {path} holds {examples.dtype} images {examples.shape}"
                 )
             self.splits["test"] = Streamed(_loaded(test), torch.arange(test.count))
+            usable = _apart_from(usable, self.splits["test"], path, test_path)
+        count, copies = len(usable), Copies.among(usable)
+        aside = min(count // 20, 500)
+        tested = 0 if test_path else max(aside, min(8, count // 5))
+        order = torch.randperm(count, generator=stream(0, "files"))
+        training, *others = split(copies, order, [aside, tested])
+        parts = [training.sort().values, *(varied_first(part, copies) for part in others)]
+        for name, part in zip(("train", "validation", "test"), parts, strict=True):
+            self.splits.setdefault(name, Streamed(read, usable.index[part]))
 
     def images(self, split: str) -> Images:
         images = self.splits[split]
         small = len(images) * torch.Size(self.shape).numel() <= IN_MEMORY
         return (images[:] if len(images) else torch.empty(0, *self.shape)) if small else images
+
+
+def _apart_from(
+    examples: Streamed, test: Streamed, path: str | Path, test_path: str | Path
+) -> Streamed:
+    """The examples that are no copy or near copy of a test image."""
+    count = len(examples)
+    repeated = Copies.among(examples, test).near(count + torch.arange(len(test)))[:count]
+    finding = (
+        f"{int(repeated.sum())} of the {count} images in {path} are copies or near copies of "
+        f"images in {test_path}"
+    )
+    if repeated.sum() > count / 2:
+        raise InputError(f"{finding}; give other test images, or no test_path")
+    if repeated.any():
+        warnings.warn(f"{finding}, and are left out.", stacklevel=3)
+    return Streamed(examples.take, examples.index[~repeated])
 
 
 def _loaded(examples: Source) -> Callable[[torch.Tensor], torch.Tensor]:

@@ -7,6 +7,9 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from latentinv.outliers import Outliers
+from latentinv.tensors import spread_index
+
 CHUNK_VALUES = 2**23
 
 
@@ -43,3 +46,17 @@ def chunks(images: Images) -> Iterator[Tensor]:
     """All the images, a few at a time."""
     size = max(CHUNK_VALUES // images.shape[1:].numel(), 1)
     return (images[start : start + size] for start in range(0, len(images), size))
+
+
+def sample_of(images: Images, most: int = CHUNK_VALUES) -> Tensor:
+    """Evenly spaced images: as many as one chunk holds, and at `most` so many."""
+    return images[spread_index(len(images), min(CHUNK_VALUES // images.shape[1:].numel(), most))]
+
+
+def outliers_in(images: Images) -> Outliers | None:
+    """The stuck pixels and sporadic outliers of the images, if they have any."""
+    if label_of(images):
+        return None
+    found = Outliers.of(sample_of(images, 2048))
+    present = found.stuck.any() or any(found.sporadic(chunk).any() for chunk in chunks(images))
+    return found if present else None

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from latentinv.outliers import without_outliers
+
 ValueRange = tuple[float, float] | None
 
 
 def span(truth: Tensor, value_range: ValueRange) -> float:
-    """The width of the value range, or of the true values where none is declared."""
-    low, high = value_range or (float(truth.min()), float(truth.max()))
+    """The width of the value range, or else of the true values apart from their outliers."""
+    low, high = value_range or map(float, without_outliers(truth).aminmax())
     return high - low or 1.0
 
 

@@ -36,8 +36,10 @@ _KERNELS = [
 class LocalResidual(nn.Module):
     """Offsets, scales and correlations of the residual. Images are flat, in the internal unit."""
 
-    def __init__(self, shape: Shape, bounded: bool) -> None:
+    def __init__(self, shape: Shape, bounded: bool, stuck: Tensor | None = None) -> None:
+        """`stuck` (*shape) is NaN except at pixels whose level the network is not to see."""
         super().__init__()
+        self.stuck = None if stuck is None else nn.Buffer(~stuck.isnan(), persistent=False)
         self.shape, self.bounded = shape, bounded
         channels, self.components = shape[0], len(_KERNELS) + 1
         self.network = nn.Sequential(
@@ -70,6 +72,7 @@ class LocalResidual(nn.Module):
     def forward(self, field: Tensor) -> tuple[Tensor, Tensor]:
         """The offset (image, pixel) and the scales (image, component, pixel) around `field`."""
         field = field.view(-1, *self.shape)
+        field = field if self.stuck is None else field.masked_fill(self.stuck, 0)
         level = self.level
         near = field.clamp(0, 1) * 2 - 1 if self.bounded else field * 2
         features = [near, ((field - 0.5) / 2).tanh() * 2, (self.typical / level).expand_as(field)]

@@ -11,8 +11,11 @@ from latentinv.decoding import Decoder
 from latentinv.errors import InputError, require_positive
 from latentinv.priors.covariance import checked_residual
 from latentinv.priors.local import LocalResidual
+from latentinv.priors.structured import Explicit
 from latentinv.priors.vae import Affine
 from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
+
+DRAWN_VALUES = 2**22
 
 
 def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
@@ -37,6 +40,8 @@ class Prior:
 
     local: LocalResidual | None = None
     """The local residual, if this prior has one and uses it."""
+    widening_examples: int | None = 0
+    """How many of the first examples set the local residual's width, or None if unknown."""
 
     def __init__(
         self,
@@ -68,6 +73,19 @@ class Prior:
         flat = torch.empty(0, math.prod(self.shape)) if held is None else held[0]
         return self.clip(self.units(flat)).unflatten(1, self.shape)
 
+    def examples_or_draws(self) -> Tensor:
+        """Images (image, *shape) to tune on: the examples, or else draws with their residual."""
+        if len(examples := self.examples):
+            return examples
+        count = min(max(DRAWN_VALUES // math.prod(self.shape), 16), 1000)
+        generator = stream(0, "tuning draws")
+        z = normal(torch.empty(0), generator, count, self.latent_dim)
+        x = torch.cat([self.decode(part * self.latent_std) for part in z.split(16)])
+        if (residual := self.residual) is not None:
+            covariance = Explicit(residual) if isinstance(residual, Tensor) else residual
+            x = x + covariance.sample(count, generator).view_as(x)
+        return self.clip(x)
+
     def unit_decoder(self) -> nn.Module:
         """The map from the standard latent to images."""
         return nn.Sequential(Affine(0.0, self.latent_std), self.decoder)
@@ -95,5 +113,5 @@ class Prior:
         z = normal(torch.empty(0), stream(seed, "prior"), count, self.latent_dim)
         return self.clip(self.decode(z * self.latent_std))
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, examples: bool = False) -> None:
         raise InputError("a prior with your own decoder has no checkpoint; save the decoder itself")

@@ -1,9 +1,7 @@
-"""A prior that latentinv trained, and its checkpoint format."""
+"""A prior that latentinv trained, and how it is saved and loaded."""
 
 import dataclasses
-import hashlib
-import importlib
-import pickle
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +12,15 @@ from torch import Tensor, nn
 
 from latentinv.errors import InputError
 from latentinv.keeping import save_plain
+from latentinv.priors import checkpoint
 from latentinv.priors.architectures import BUILT_IN
 from latentinv.priors.covariance import global_residual
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.networks import Networks
 from latentinv.priors.prior import Prior
+from latentinv.priors.stuck import restoring
 from latentinv.priors.vae import VAE, Affine
-
-FORMAT = 2
+from latentinv.trust import Trust, imported
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,8 @@ class Fitted:
     `examples` (image, pixel) are reserved images that no network was fitted to, and `latents` has
     one draw of q(z|x) for each. `report` holds plain values: curves, the ELBO, active units.
     `moments` are the training images' mean and covariance, for the Gaussian baseline. Large
-    images have none, and `covariance` in the form of `fit_global`.
+    images have none, and `covariance` in the form of `fit_global`. `stuck` (*shape) has the
+    levels of stuck pixels, if there are any, and NaN at the others.
     """
 
     vae: VAE
@@ -45,6 +45,7 @@ class Fitted:
     value_range: tuple[float, float] | None
     report: dict[str, Any]
     moments: tuple[Tensor, ...] = ()
+    stuck: Tensor | None = None
 
 
 class TrainedPrior(Prior):
@@ -54,8 +55,9 @@ class TrainedPrior(Prior):
         if covariance not in ("local", "global", None):
             raise InputError(f"covariance must be local, global or None, got {covariance!r}")
         vae, units = fitted.vae, Affine(fitted.offset, fitted.scale)
-        self._field = nn.Sequential(vae.codes.inverse(), vae.field)
-        decoder = nn.Sequential(Affine(0.0, 1 / fitted.latent_std), self._field, vae.link, units)
+        self._field = restoring(nn.Sequential(vae.codes.inverse(), vae.field), fitted.stuck)
+        self._link = restoring(vae.link, fitted.stuck)
+        decoder = nn.Sequential(Affine(0.0, 1 / fitted.latent_std), self._field, self._link, units)
         super().__init__(
             decoder, vae.latent_dim, vae.shape, None, fitted.latent_std, fitted.value_range
         )
@@ -63,6 +65,7 @@ class TrainedPrior(Prior):
         self.fitted, self.covariance, self.units = fitted, covariance, units
         self.local = fitted.local if covariance == "local" else None
         self.report = fitted.report
+        self.widening_examples = fitted.report.get("widening_examples")
         self.scored_range = self.value_range if vae.bounded else None
 
     def with_covariance(self, covariance: str | None) -> "TrainedPrior":
@@ -72,20 +75,24 @@ class TrainedPrior(Prior):
     @cached_property
     def digest(self) -> str:
         """A hash of the weights. The one in `report` is of the settings and the images."""
-        stored = self.fitted.covariance
-        content = hashlib.sha256(
-            (stored if isinstance(stored, Tensor) else stored["lags"]).numpy().tobytes()
-        )
-        for module in self.fitted.vae, self.fitted.local:
-            for values in module.state_dict().values():
-                content.update(values.numpy().tobytes())
-        return content.hexdigest()[:16]
+        return checkpoint.weights_digest(self._plain())
 
     def without_examples(self) -> "TrainedPrior":
-        """The same prior with no example image in it, for sharing."""
-        examples, latents = self.fitted.examples[:0].clone(), self.fitted.latents[:0].clone()
-        fitted = dataclasses.replace(self.fitted, examples=examples, latents=latents)
-        return TrainedPrior(fitted, self.covariance)
+        """The same prior with no example image in it, and without the training images' moments."""
+        return self._with(_no_examples(self.shape, self.latent_dim))
+
+    def with_cached_examples(self, cache: str | Path) -> "TrainedPrior":
+        """The same prior, with the examples that it lacks if the folder `cache` has them.
+
+        They are taken only from a cached prior with the same weights.
+        """
+        if len(self.fitted.examples):
+            return self
+        folder = Path(cache).expanduser()
+        return self._with(checkpoint.cached_private_part(folder, self.report["hash"], self.digest))
+
+    def _with(self, changes: dict[str, Any]) -> "TrainedPrior":
+        return TrainedPrior(dataclasses.replace(self.fitted, **changes), self.covariance)
 
     @property
     def moments(self) -> tuple[Tensor, Tensor] | None:
@@ -96,7 +103,7 @@ class TrainedPrior(Prior):
         return self.units(mean), covariance * self.units.scale**2
 
     def unit_decoder(self) -> nn.Module:
-        return nn.Sequential(self._field, self.fitted.vae.link)
+        return nn.Sequential(self._field, self._link)
 
     def unit_field(self) -> nn.Module:
         return self._field
@@ -104,13 +111,33 @@ class TrainedPrior(Prior):
     def unit_examples(self) -> tuple[Tensor, Tensor] | None:
         return (self.fitted.examples, self.fitted.latents) if len(self.fitted.examples) else None
 
-    def save(self, path: str | Path) -> None:
-        """Write the checkpoint: plain values and tensors only."""
+    def save(self, path: str | Path, examples: bool = False) -> None:
+        """Write the checkpoint: plain values and tensors, and none of your images.
+
+        With `examples`, those go in a second file: `prior.examples.pt` for `prior.ckpt`. A file is
+        replaced only if latentinv wrote it.
+        """
+        path = Path(path).expanduser()
+        checkpoint.refuse_foreign(path, checkpoint.read_checkpoint)
+        # The checkpoint comes last, so that a job that finds it in the cache finds both.
+        if examples:
+            self.save_examples(path)
+        content = {k: v for k, v in self._plain().items() if k not in checkpoint.PRIVATE}
+        save_plain(content, path)
+
+    def save_examples(self, beside: Path) -> None:
+        """Write only the file of examples that belongs `beside` a checkpoint."""
+        path = checkpoint.examples_path(beside)
+        checkpoint.refuse_foreign(path, checkpoint.read_examples)
+        content = {name: getattr(self.fitted, name) for name in checkpoint.PRIVATE}
+        save_plain(content | {"format": checkpoint.FORMAT, "weights": self.digest}, path)
+
+    def _plain(self) -> dict[str, Any]:
         vae = self.fitted.vae
         names = {architecture: name for name, architecture in BUILT_IN.items()}
         own = f"{vae.architecture.__module__}:{vae.architecture.__name__}"
-        content = vars(self.fitted) | {
-            "format": FORMAT,
+        return vars(self.fitted) | {
+            "format": checkpoint.FORMAT,
             "vae": vae.state_dict(),
             "local": self.fitted.local.state_dict(),
             "architecture": names.get(vae.architecture, own),
@@ -120,60 +147,41 @@ class TrainedPrior(Prior):
             "latent_dim": vae.latent_dim,
             "use": self.covariance,
         }
-        save_plain(content, path)
 
 
-def load_plain(path: Path, kind: str, newest: int, lazily: bool = False) -> dict[str, Any]:
-    """Read one of our torch files without running anything in it, and check its format."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such {kind}")
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, OSError):
-        raise InputError(f"{path} is damaged, or is not a latentinv {kind}") from None
-    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
-        raise InputError(f"{path} is not a latentinv {kind}")
-    if content["format"] > newest:
-        raise InputError(
-            f"{path} has format {content['format']}, and this latentinv reads up to {newest}; "
-            "upgrade latentinv"
-        )
-    return content
+def _no_examples(shape: tuple[int, ...], latent_dim: int) -> dict[str, Any]:
+    examples, latents = torch.empty(0, math.prod(shape)), torch.empty(0, latent_dim)
+    return {"examples": examples, "latents": latents, "moments": ()}
 
 
-def _architecture(name: str) -> type[Networks]:
+def _architecture(name: str, trust: Trust, path: Path) -> type[Networks]:
     if name in BUILT_IN:
         return BUILT_IN[name]
-    module, _, attribute = name.partition(":")
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError):
-        raise InputError(f"the checkpoint needs the networks {name}, which do not import") from None
+    found = imported(name.replace(":", "."), trust, str(path), "trust=['{}']")
     if not (isinstance(found, type) and issubclass(found, Networks)):
-        raise InputError(f"the checkpoint names {name}, which is not a Networks class")
+        raise InputError(f"{path} names {name}, which is not a Networks class")
     return found
-
-
-def _content(path: str | Path, lazily: bool = False) -> dict[str, Any]:
-    content = load_plain(Path(path).expanduser(), "checkpoint", FORMAT, lazily)
-    if "vae" not in content:
-        raise InputError(f"{path} is not a latentinv checkpoint")
-    return content
 
 
 def stored_shape(path: str | Path) -> tuple[int, ...]:
     """That of a checkpoint's images."""
-    return _content(path, lazily=True)["shape"]
+    return checkpoint.read_checkpoint(Path(path).expanduser(), lazily=True)["shape"]
 
 
-def load_prior(path: str | Path) -> TrainedPrior:
-    """Open a `prior.ckpt`."""
-    content = _content(path)
-    shape, bounded = content["shape"], content["bounded"]
-    architecture = _architecture(content["architecture"])
+def load_prior(path: str | Path, trust: Trust = ()) -> TrainedPrior:
+    """Open a `prior.ckpt`, with its examples if their file lies beside it.
+
+    A checkpoint with networks that are not latentinv's loads only if `trust` has their class, or
+    its dotted name, or that of its module or package. Loading it runs that code.
+    """
+    path = Path(path).expanduser()
+    content = checkpoint.read_checkpoint(path)
+    shape, bounded, latent_dim = content["shape"], content["bounded"], content["latent_dim"]
+    architecture = _architecture(content["architecture"], trust, path)
+    content |= _no_examples(shape, latent_dim) | checkpoint.private_part(path, content)
     with torch.random.fork_rng(devices=[]):
-        vae = VAE(architecture, content["options"], shape, content["latent_dim"], bounded)
-        local = LocalResidual(shape, bounded)
+        vae = VAE(architecture, content["options"], shape, latent_dim, bounded)
+        local = LocalResidual(shape, bounded, content.get("stuck"))
     for name, module in ("vae", vae), ("local", local):
         module.load_state_dict(content[name])
         content[name] = module.eval().requires_grad_(False)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from latentinv.atomic import atomic_buffer
+from latentinv.outliers import without_outliers
 from latentinv.reporting import TRUE_TYPE
 
 ALARM = "#c1121f"
@@ -38,7 +39,13 @@ class Album:
 
 
 def limits(*images: Tensor) -> tuple[float, float]:
-    """The smallest and largest finite values."""
+    """The smallest and largest finite values, apart from outliers such as a stuck pixel's."""
+    images = tuple(
+        without_outliers(part.flatten(0, -4))
+        if part.ndim >= 4 and part.numel() and part.isfinite().all()
+        else part
+        for part in images
+    )
     values = torch.cat([part[part.isfinite()] for part in images] + [images[0].new_zeros(0)])
     return (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
 

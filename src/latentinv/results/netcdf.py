@@ -9,6 +9,7 @@ from torch import Tensor
 
 from latentinv.atomic import atomic_buffer
 from latentinv.diagnostics.convergence import chain_groups
+from latentinv.errors import InputError
 from latentinv.inference.posterior import Posterior
 
 AXES = ("chain", "draw", "observation", "latent")
@@ -37,6 +38,14 @@ def write_draws(posterior: Posterior, path: Path) -> None:
                 for chain, draws in enumerate(ordered):
                     variable[chain] = draws.numpy()
             group.create_variable("group", ("chain",), data=chain_groups(len(ordered)).numpy())
+
+
+def check_draws(path: Path) -> None:
+    """Refuse a file that `write_draws` did not write."""
+    with h5netcdf.File(path, "r", phony_dims="sort") as file:
+        group = file.groups.get("posterior")
+        if group is None or group.attrs.get("inference_library") != "latentinv":
+            raise InputError(f"{path} does not hold latentinv's draws")
 
 
 def read_draws(path: Path) -> dict[str, Tensor]:

@@ -16,26 +16,34 @@ from latentinv.inference.solver import stacked
 from latentinv.inference.summary import LEVELS
 from latentinv.keeping import save_plain
 from latentinv.noise import GaussianNoise
-from latentinv.priors.trained import TrainedPrior, load_plain, load_prior
+from latentinv.priors.checkpoint import load_plain, read_checkpoint, refuse_foreign, weights_digest
+from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.results.arrays import write_arrays
-from latentinv.results.netcdf import read_draws, write_draws
+from latentinv.results.nested import read_json
+from latentinv.results.netcdf import check_draws, read_draws, write_draws
 from latentinv.results.shards import find_shards
+from latentinv.trust import Trust
 
 FORMAT = 3
 
 
-def save_posterior(posterior: Posterior, folder: str | Path, **extras: Any) -> None:
+def save_posterior(
+    posterior: Posterior, folder: str | Path, *, examples: bool = False, **extras: Any
+) -> None:
     """Write `prior.ckpt`, `estimates.npz`, `posterior.nc` and `model.pt`.
 
-    `extras` go into `estimates.npz`. The prior has to be one that has a checkpoint.
+    `extras` go into `estimates.npz`. The prior has to be one that has a checkpoint, and its
+    example images are written only with `examples`. An earlier result of this function is replaced.
+    A folder with other files of these names, or with a job's finished results, is refused.
     """
     folder = Path(folder)
+    _refuse_occupied(folder, posterior)
     measurements, (lower, upper) = posterior.measurements, posterior.interval(0.9)
     arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
     arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}
     arrays |= {"converged": posterior.converged, "misfit": posterior.misfit}
     arrays |= extras | ({"names": np.array(posterior.names)} if posterior.names else {})
-    posterior.prior.save(folder / "prior.ckpt")
+    posterior.prior.save(folder / "prior.ckpt", examples)
     write_arrays(arrays, folder / "estimates.npz")
     write_draws(posterior, folder / "posterior.nc")
     model = {
@@ -53,15 +61,56 @@ def save_posterior(posterior: Posterior, folder: str | Path, **extras: Any) -> N
     save_plain(model, folder / "model.pt")
 
 
-def load_posterior(folder: str | Path) -> Posterior:
+def _refuse_occupied(folder: Path, posterior: Posterior) -> None:
+    """Check every file before the first is written, so that a refusal changes nothing."""
+    checkpoint, status = folder / "prior.ckpt", _job_status(folder)
+    if status == "finished":
+        raise InputError(f"{folder} holds the results of a finished job; choose another folder")
+    refuse_foreign(checkpoint, read_checkpoint)
+    refuse_foreign(folder / "estimates.npz", _check_estimates)
+    refuse_foreign(folder / "posterior.nc", check_draws)
+    refuse_foreign(folder / "model.pt", _read_model)
+    # A checkpoint that is part of no posterior may be the only copy of a trained prior.
+    alone = checkpoint.exists() and not (folder / "model.pt").exists() and status != "running"
+    digest = getattr(posterior.prior, "digest", None)
+    if alone and weights_digest(read_checkpoint(checkpoint)) != digest:
+        raise InputError(f"{checkpoint} is another prior; choose another folder, or remove it")
+
+
+def _job_status(folder: Path) -> str | None:
+    try:
+        record = read_json(folder / "run.json")
+    except (OSError, ValueError):
+        return None
+    return record.get("status") if isinstance(record, dict) and "format" in record else None
+
+
+def _check_estimates(path: Path) -> None:
+    names = set()
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as file:
+            names = {name.removesuffix(".npy") for name in file.namelist()}
+    if not {"mean", "map", "observation", "levels", "converged"} <= names:
+        raise InputError(f"{path} does not hold latentinv's estimates")
+
+
+def _read_model(path: Path) -> dict[str, Any]:
+    model = load_plain(path, "file of a finished inversion", FORMAT)
+    if not {"adjusted", "seed", "seconds"} <= model.keys():
+        raise InputError(f"{path} is not a latentinv file of a finished inversion")
+    return model
+
+
+def load_posterior(folder: str | Path, trust: Trust = ()) -> Posterior:
     """Open the posterior in a run folder, or in the shards under a sweep's folder, as one.
 
-    It needs nothing from outside that folder.
+    It needs nothing from outside that folder. `trust` names networks that are not latentinv's, as
+    for `load_prior`.
     """
     folder = Path(folder)
     if not (folder / "model.pt").exists() and any(folder.glob("*/run.json")):
-        return joined([_loaded(shard) for shard in find_shards(folder)])
-    return _loaded(folder)
+        return joined([_loaded(shard, trust) for shard in find_shards(folder)])
+    return _loaded(folder, trust)
 
 
 def joined(shards: list[Posterior]) -> Posterior:
@@ -92,8 +141,8 @@ def joined(shards: list[Posterior]) -> Posterior:
     )
 
 
-def _loaded(folder: Path) -> Posterior:
-    model = load_plain(folder / "model.pt", "file of a finished inversion", FORMAT)
+def _loaded(folder: Path, trust: Trust) -> Posterior:
+    model = _read_model(folder / "model.pt")
     try:
         with np.load(folder / "estimates.npz") as file:
             arrays = {
@@ -110,7 +159,7 @@ def _loaded(folder: Path) -> Posterior:
     return Posterior.of(
         arrays | (stacked(model["localities"]) if model["format"] == 1 else model["details"]),
         y=y,
-        prior=load_prior(folder / "prior.ckpt"),
+        prior=load_prior(folder / "prior.ckpt", trust),
         measurements=measurements,
         adjusted=model["adjusted"],
         seed=model["seed"],

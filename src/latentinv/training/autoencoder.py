@@ -9,6 +9,7 @@ from latentinv.baselines import Autoencoder
 from latentinv.data.streamed import Images
 from latentinv.keeping import Keeper
 from latentinv.priors.latent import StandardCodes
+from latentinv.priors.stuck import restoring
 from latentinv.priors.vae import VAE, Terms
 from latentinv.training.networks import Recipe
 from latentinv.training.residual import encoded
@@ -43,5 +44,7 @@ def fit_autoencoder(images: Images, settings: Settings, means: Means) -> Autoenc
     spread, centre = torch.std_mean(codes, 0)
     scaling = nn.Linear(len(centre), len(centre), device="meta")
     scaling.load_state_dict({"weight": spread.diag(), "bias": centre}, assign=True)
-    decoder = nn.Sequential(scaling, networks.field, networks.link, recipe.units)
+    decoder = nn.Sequential(
+        scaling, networks.field, restoring(networks.link, recipe.stuck), recipe.units
+    )
     return Autoencoder(decoder, ((codes - centre) / spread).nan_to_num(0))

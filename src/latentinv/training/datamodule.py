@@ -1,5 +1,6 @@
 """Splitting examples, and serving them in batches."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,11 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from latentinv.data.copies import Copies
+from latentinv.data.splitting import repeat_number, split
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
+from latentinv.outliers import Outliers
 from latentinv.priors.vae import Affine
 from latentinv.tensors import stream
 
@@ -31,10 +35,12 @@ class _Images(Dataset[Tensor]):
         return self.images[torch.tensor(index)]
 
 
-def _in_units(images: Images, units: Affine, index: Tensor) -> Tensor:
+def _in_units(
+    images: Images, units: Affine, clean: Callable[[Tensor], Tensor] | None, index: Tensor
+) -> Tensor:
     # This is several times as fast as indexing.
     picked = images.index_select(0, index) if isinstance(images, Tensor) else images[index]
-    return units.inverse(picked).float()
+    return units.inverse(clean(picked) if clean else picked).float()
 
 
 def _as_it_is(batch: Any) -> Tensor:
@@ -46,9 +52,19 @@ class Examples(LightningDataModule):
 
     The networks learn from `training`. They are validated on `held_out`, which also fits the
     residual. No network is fitted to `reserve`, so it shows how the prior treats a fresh image.
+    Copies and near copies stay in one part, and the reserve keeps one image of each scene.
+
+    The `outliers` are filled in. `as_measured` has the last two parts with their stuck pixels.
     """
 
-    def __init__(self, images: Images, units: Affine, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        images: Images,
+        units: Affine,
+        batch_size: int,
+        seed: int,
+        outliers: Outliers | None = None,
+    ) -> None:
         super().__init__()
         count = len(images)
         if count < FEWEST_IMAGES:
@@ -62,10 +78,20 @@ class Examples(LightningDataModule):
             min(held_out, max(affordable, 64)),
         )
         order = torch.randperm(count, generator=stream(seed, "split"))
-        parts = order.split([count - held_out - reserve, held_out, reserve])
-        read = partial(_in_units, images, units)
+        copies = Copies.among(images)
+        parts = split(copies, order, [held_out, reserve])
+        parts[2] = parts[2][repeat_number(copies.scene[parts[2]]) == 0]
+        if min(map(len, parts)) < 1 or len(parts[1]) < 2:
+            raise InputError(
+                f"the {count} images are copies or near copies of so few that none can be set "
+                "aside to validate the prior; training needs more independent images"
+            )
+        read = partial(_in_units, images, units, outliers.removed if outliers else None)
         self.training = Streamed(read, parts[0])
-        self.held_out, self.reserve = read(parts[1]), read(parts[2])
+        self.held_out, self.reserve = self.as_measured = read(parts[1]), read(parts[2])
+        if outliers:
+            read = partial(_in_units, images, units, outliers.without_sporadic)
+            self.as_measured = read(parts[1]), read(parts[2])
         self.batch_size, self.seed = batch_size, seed
 
     def train_dataloader(self) -> DataLoader[Tensor]:

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from latentinv.data.copies import Copies
+from latentinv.data.splitting import repeat_number, split
+from latentinv.data.streamed import outliers_in
 from latentinv.decoding import Decoder
 from latentinv.errors import InputError
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.model import Model
+from latentinv.inference.widening import fit_widening
 from latentinv.limits import DENSE_PIXELS, check_pixels
 from latentinv.noise import GaussianNoise
 from latentinv.operators import Identity
@@ -19,8 +23,7 @@ from latentinv.samplers.descent import best_mode, local_covariance, root
 from latentinv.tensors import Array, finite_tensor, inference_device, normal, stream
 from latentinv.training.residual import Encoding, fit_residuals
 from latentinv.training.settings import Means
-from latentinv.training.units import chosen_units
-from latentinv.training.widening import fit_widening
+from latentinv.training.units import chosen_units, stuck_in_units
 
 MOST_EXAMPLES = 4000
 FEWEST_EXAMPLES = 20
@@ -60,11 +63,13 @@ def fit_prior(
             f"got shape {tuple(images.shape)}"
         )
     check_pixels(images.shape[1:], DENSE_PIXELS, "fit_prior")
-    images = images[torch.randperm(len(images), generator=stream(seed, "split"))[:MOST_EXAMPLES]]
+    images, reserve = _reserve_first(images, seed)
+    outliers = outliers_in(images)
     prior = _AroundDecoder(decoder, latent_dim, images.shape[1:], None, latent_std, value_range)
-    prior.units, bounded = chosen_units(images, prior.value_range)
+    prior.units, bounded = chosen_units(images, prior.value_range, outliers)
     prior.scored_range = prior.value_range if bounded else None
-    device, reserve = inference_device(accelerator), min(len(images) // 5, 500)
+    device, stuck = inference_device(accelerator), stuck_in_units(outliers, prior.units)
+    images = outliers.without_sporadic(images) if outliers else images
     x, generator = (
         prior.units.inverse(images).to(device, torch.float32),
         stream(seed, "residual", device=device),
@@ -75,14 +80,31 @@ def fit_prior(
     def field(z: Tensor) -> Tensor:
         return decode(z).unflatten(-1, prior.shape)
 
-    encoding = Encoding(mean[reserve:], scale[reserve:], field, lambda image: image, bounded)
+    encoding = Encoding(
+        mean[reserve:], scale[reserve:], field, lambda image: image, bounded, stuck=stuck
+    )
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         covariance, local = fit_residuals(encoding, x[reserve:], residual_steps, generator, means)
     prior.residual, prior.local = global_residual(covariance, prior.units.scale), local
     prior.held = x[:reserve].flatten(1).cpu(), mean[:reserve].cpu()
-    local.widening.fill_(fit_widening(prior, residual_steps // 16, means))
+    prior.widening_examples = fit_widening(prior, residual_steps // 16, accelerator, progress, None)
     return prior
+
+
+def _reserve_first(images: Tensor, seed: int) -> tuple[Tensor, int]:
+    """The images to use, shuffled, and how many of the first are kept from fitting the residual."""
+    order, copies = (
+        torch.randperm(len(images), generator=stream(seed, "split")),
+        Copies.among(images),
+    )
+    size = min(min(len(images), MOST_EXAMPLES) // 5, 500)
+    # `split` takes its parts from the end of the order.
+    rest, reserve = (part.flip(0) for part in split(copies, order.flip(0), [size]))
+    reserve = reserve[repeat_number(copies.scene[reserve]) == 0]
+    if not len(reserve) or len(rest) < 2:
+        raise InputError("the examples are copies or near copies of too few independent images")
+    return images[torch.cat([reserve, rest])[:MOST_EXAMPLES]], len(reserve)
 
 
 @torch.no_grad()

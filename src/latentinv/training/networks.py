@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import math
+import pickle
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from latentinv.data.streamed import Images
+from latentinv.data.streamed import CHUNK_VALUES, Images, outliers_in
 from latentinv.dense import fast_bfloat16
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_pixels
@@ -27,7 +28,7 @@ from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.datamodule import Examples
 from latentinv.training.module import VAEModule
 from latentinv.training.settings import Means, Settings
-from latentinv.training.units import SAMPLE_VALUES, chosen_units
+from latentinv.training.units import chosen_units, stuck_in_units
 
 
 class Recipe:
@@ -43,8 +44,10 @@ class Recipe:
         retain_freed_memory()
         if settings.rotations and self.shape[1] != self.shape[2]:
             raise InputError(f"rotations need square images, and these are {self.shape}")
-        self.units, self.bounded = chosen_units(images, settings.value_range)
-        self.data = Examples(images, self.units, settings.batch_size, settings.seed)
+        outliers = outliers_in(images)
+        self.units, self.bounded = chosen_units(images, settings.value_range, outliers)
+        self.stuck = stuck_in_units(outliers, self.units)
+        self.data = Examples(images, self.units, settings.batch_size, settings.seed, outliers)
         self.settings, self.means = settings, means
         require_positive(devices=means.devices)
         if self.device.type == "cuda" and means.devices > (found := torch.cuda.device_count()):
@@ -63,7 +66,7 @@ class Recipe:
         """The module with its best weights."""
         settings, data, means = self.settings, self.data, self.means
         augment = settings.architecture.augment and shifts_are_small(
-            data.training[: min(1000, SAMPLE_VALUES // math.prod(self.shape) + 2)]
+            data.training[: min(1000, CHUNK_VALUES // math.prod(self.shape) + 2)]
         )
         used = settings if augment else dataclasses.replace(settings, shift=0)
         steps = settings.steps(len(data.training), self.shape)
@@ -72,6 +75,8 @@ class Recipe:
         callbacks += [Listening(means.listener)] if means.listener and means.devices == 1 else []
         with _quiet_and_seeded(settings.seed), tempfile.TemporaryDirectory() as spare:
             state = means.kept("last.ckpt") or Path(spare, "last.ckpt")
+            if state.exists():
+                _refuse_code(state)
             trainer = _trainer(
                 module, data, self.device, means.devices, [*callbacks, Resumable(state)]
             )
@@ -89,6 +94,16 @@ class Recipe:
         module.vae.load_state_dict(module.best)
         module.vae.to(self.device).eval().requires_grad_(False)
         return module
+
+
+def _refuse_code(state: Path) -> None:
+    """Lightning may unpickle the state without restriction, and a cache can be someone else's."""
+    try:
+        torch.load(state, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError):
+        raise InputError(
+            f"{state} is damaged, or holds more than plain values; remove it"
+        ) from None
 
 
 def _trainer(

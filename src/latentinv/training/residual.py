@@ -40,7 +40,7 @@ class Encoding:
     """A Gaussian q(z|x) for each image, and the decoder `link`(`field`(z)).
 
     `spread` is its standard deviations (image, latent), or a root (image, latent, latent). Training
-    has already widened it by the root of `redundancy`.
+    has already widened it by the root of `redundancy`. `stuck` has the levels of any stuck pixels.
     """
 
     mean: Tensor
@@ -49,6 +49,7 @@ class Encoding:
     link: Callable[[Tensor], Tensor]
     bounded: bool
     redundancy: float = 1.0
+    stuck: Tensor | None = None
 
 
 def _drawn(mean: Tensor, spread: Tensor, generator: torch.Generator) -> Tensor:
@@ -73,7 +74,7 @@ def fit_residuals(
     widening = ((moved * missed).mean() / (moved.mean() * missed.mean())).nan_to_num(1).sqrt()
     spread = (spread * (widening / encoding.redundancy**0.5).clamp_min(1)).clamp(-1, 1)
 
-    local = LocalResidual(shape, encoding.bounded).to(images.device)
+    local = LocalResidual(shape, encoding.bounded, encoding.stuck).to(images.device)
     typical = covariance["spread"] if isinstance(covariance, dict) else covariance.diagonal().sqrt()
     local.typical.copy_(typical.view(shape))
     local.ends.copy_(torch.stack(fit_saturation(images)))

@@ -10,12 +10,14 @@ import torch
 from latentinv.baselines import Autoencoder
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
+from latentinv.inference.widening import fit_widening
 from latentinv.limits import DENSE_PIXELS, is_large
 from latentinv.priors.architectures import architecture_for
 from latentinv.priors.covariance import fit_moments, moment_images
 from latentinv.priors.latent import CorrelatedCodes
 from latentinv.priors.networks import Networks
 from latentinv.priors.prior import checked_range
+from latentinv.priors.stuck import StuckPixels, restoring
 from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE
 from latentinv.tensors import Array, finite_tensor, normal, stream
@@ -24,7 +26,6 @@ from latentinv.training.autoencoder import fit_autoencoder
 from latentinv.training.networks import Recipe
 from latentinv.training.residual import Encoding, encoded, fit_residuals
 from latentinv.training.settings import SPATIAL, Means, Settings
-from latentinv.training.widening import fit_widening
 
 ACTIVE_VARIANCE = 0.01
 
@@ -100,11 +101,13 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     if isinstance(vae.codes, CorrelatedCodes):
         _refit_codes(vae, vae.codes, recipe)
     generator = stream(settings.seed, "residual", device=device)
-    encoding = Encoding(*encoded(vae, held_out), vae.field, vae.link, vae.bounded, vae.redundancy)
+    stuck, (residual_images, examples) = recipe.stuck, data.as_measured
+    field, link = (restoring(part, stuck).to(device) for part in (vae.field, vae.link))
+    encoding = Encoding(*encoded(vae, held_out), field, link, vae.bounded, vae.redundancy, stuck)
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
         covariance, local = fit_residuals(
-            encoding, held_out, settings.residual_steps, generator, means
+            encoding, residual_images.to(device), settings.residual_steps, generator, means
         )
     mean, spread = encoded(vae, data.reserve.to(device))
     latents = vae.codes(mean + spread * normal(mean, generator)).cpu()
@@ -116,13 +119,14 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     }
     moments: tuple[torch.Tensor, ...] = ()
     if held_out[0].numel() <= DENSE_PIXELS:
-        moments = fit_moments(data.training[: moment_images(recipe.shape)])
+        some = data.training[: moment_images(recipe.shape)]
+        moments = fit_moments(some if stuck is None else StuckPixels(stuck)(some))
     prior = TrainedPrior(
         Fitted(
             vae=vae.cpu(),
             local=local,
             covariance=covariance,
-            examples=data.reserve.flatten(1),
+            examples=examples.flatten(1),
             latents=latents,
             offset=units.offset,
             scale=units.scale,
@@ -130,9 +134,16 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
             value_range=settings.value_range,
             report=report,
             moments=tuple(part.float() for part in moments),
+            stuck=stuck,
         )
     )
-    local.widening.fill_(fit_widening(prior, settings.residual_steps // 16, means))
+    prior.widening_examples = report["widening_examples"] = fit_widening(
+        prior,
+        settings.residual_steps // 16,
+        means.accelerator,
+        means.progress,
+        means.kept("widening"),
+    )
     return prior
 
 

@@ -3,22 +3,24 @@
 import torch
 from torch import Tensor
 
-from latentinv.data.streamed import Images, chunks, label_of
+from latentinv.data.streamed import Images, chunks, label_of, sample_of
 from latentinv.errors import InputError
 from latentinv.limits import is_large
+from latentinv.outliers import Outliers
 from latentinv.priors.vae import Affine
-from latentinv.tensors import spread_index
 
 FILLED = 0.2
-SAMPLE_VALUES = 2**23
 
 
-def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tuple[Affine, bool]:
+def chosen_units(
+    images: Images, value_range: tuple[float, float] | None, outliers: Outliers | None = None
+) -> tuple[Affine, bool]:
     """The map from the networks' unit to the user's, and whether values saturate at 0 and 1.
 
     Images that use little of their range, as 16-bit ones often do, are scaled by their spread.
+    The images' `outliers` have no say in either.
     """
-    sample = images[spread_index(len(images), SAMPLE_VALUES // images.shape[1:].numel())]
+    sample = sample_of(images)
     if value_range is not None:
         parts = [sample] if label_of(images) else chunks(images)
         ends = torch.stack([torch.stack(chunk.aminmax()) for chunk in parts])
@@ -30,6 +32,7 @@ def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tup
             )
     if len(sample) > 1 and (sample == sample[:1]).all():
         raise InputError("the example images are all the same, so they show no prior")
+    sample = outliers.removed(sample) if outliers else sample
     if value_range is not None:
         contrast = sample.flatten(1).amax(1).median() - sample.flatten(1).amin(1).median()
         if contrast >= FILLED * (high - low):
@@ -37,6 +40,12 @@ def chosen_units(images: Images, value_range: tuple[float, float] | None) -> tup
             return Affine(low, high - low), True
     spread, mean = torch.std_mean(sample)
     return Affine(float(mean), 4 * float(spread) or 1.0), False
+
+
+def stuck_in_units(outliers: Outliers | None, units: Affine) -> Tensor | None:
+    """The stuck pixels' levels (*shape) in the networks' unit, and NaN at the other pixels."""
+    levels = outliers.stuck_levels() if outliers else None
+    return None if levels is None else units.inverse(levels).float()
 
 
 def _background(sample: Tensor, low: float) -> float:

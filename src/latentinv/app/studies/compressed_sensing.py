@@ -18,7 +18,7 @@ def run(job: Job, counts: list[int]) -> dict[str, Any]:
         operator = Sensing(job.shape, count, seed)
         noise = job.noise_for(operator)
         y, prior = simulate(truth, operator, noise, seed), job.prior
-        problem = baselines.Problem(y, operator, noise, prior.examples, prior.value_range, seed)
+        problem = baselines.Problem(y, operator, noise, job.tuning_images, prior.value_range, seed)
         priors = {"residual": prior, "manifold": prior.with_covariance(None)}
         found = {
             name: invert(

@@ -1,0 +1,21 @@
+"""Running a tiny job in the test's own process, which saves the seconds that imports take."""
+
+from pathlib import Path
+
+from commands import QUICK, TINY
+from hydra import compose, initialize_config_dir
+
+from latentinv.app.cli import CONF
+from latentinv.app.launch import launch
+from latentinv.app.record import Request
+from latentinv.app.sizing import register, resolved
+
+SMALL = [*TINY, *QUICK, "trainer.max_epochs=2", "trainer.residual_steps=2"]
+
+
+def run_job(folder, *overrides, train_only=False):
+    register()
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        values = resolved(compose("config", list(overrides)))
+    launch(Request(values, Path(folder).resolve(), train_only, list(overrides)))
+    return Path(folder)
