@@ -8,7 +8,7 @@ import torch
 
 from latentinv.decoding import Decoder
 from latentinv.decoding.frozen import copied
-from latentinv.diagnostics.convergence import converged, effective_size, nested_rhat
+from latentinv.diagnostics.convergence import converged, effective_size, rhat
 from latentinv.inference.conditional import Marginalised
 from latentinv.inference.features import Features
 from latentinv.inference.measurement import Measurements
@@ -86,7 +86,7 @@ def timed(run, index, starts, patience):
         fine = (
             enough
             and z.shape[1] > 1
-            and bool(converged(nested_rhat(z).amax(1), effective_size(z).amin(1)).all())
+            and bool(converged(rhat(z).amax(1), effective_size(z).amin(1)).all())
         )
         if fine or seconds > patience * len(index) * (1 if enough else 2.5):
             return z, seconds, fine

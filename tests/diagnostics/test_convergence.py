@@ -2,11 +2,18 @@ import arviz
 import pytest
 import torch
 
-from latentinv.diagnostics.convergence import converged, effective_size, nested_rhat
+from latentinv.diagnostics.convergence import (
+    converged,
+    effective_size,
+    nested_rhat,
+    normal_scores,
+    rhat,
+    split_rhat,
+)
 
 
 def verdict(draws):
-    return converged(nested_rhat(draws).amax(1), effective_size(draws).amin(1)).tolist()
+    return converged(rhat(draws).amax(1), effective_size(draws).amin(1)).tolist()
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.6, 0.9])
@@ -16,6 +23,13 @@ def test_effective_size_is_arvizs(memory):
         draws[:, :, step] += memory * draws[:, :, step - 1]
     expected = float(arviz.ess(draws[0, ..., 0].numpy(), method="mean"))
     assert float(effective_size(draws)) == pytest.approx(expected, rel=0.03)
+
+
+def test_split_rhat_of_normal_scores_is_arvizs():
+    # Rounding makes ties.
+    draws = (torch.randn(1, 8, 100, 1) + 0.3 * torch.randn(1, 8, 1, 1)).round(decimals=1)
+    expected = float(arviz.rhat(draws[0, ..., 0].numpy(), method="z_scale"))
+    assert float(split_rhat(normal_scores(draws))) == pytest.approx(expected, abs=1e-5)
 
 
 def test_nested_rhat_is_the_papers_formula():

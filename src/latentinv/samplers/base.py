@@ -1,13 +1,13 @@
 """The loop that all samplers share: draw in rounds until converged or out of budget."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, nested_rhat
+from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, rhat
 from latentinv.errors import InputError, require_positive
 from latentinv.keeping import Keeper
 from latentinv.samplers.parts import forget_parts
@@ -17,6 +17,8 @@ from latentinv.tensors import spread_index
 State = TypeVar("State", bound=Batch)
 
 KEPT = 2048
+# Split R-hat needs two draws in each half of a chain.
+FEWEST_DRAWS = 4
 
 
 class Record(NamedTuple):
@@ -46,6 +48,14 @@ class Draws(Batch):
     @property
     def converged(self) -> Tensor:
         return converged(self.rhat, self.ess)
+
+    def repeated(self, count: int) -> "Draws":
+        """Each draw repeated, so that a chain has `count`. The diagnostics stay as they are."""
+        index = torch.arange(count, device=self.z.device) * self.z.shape[2] // count
+        z, potential, acceptance = (
+            part[:, :, index] for part in (self.z, self.potential, self.acceptance)
+        )
+        return replace(self, z=z, potential=potential, acceptance=acceptance)
 
 
 def best_draws(draws: Draws) -> Tensor:
@@ -91,10 +101,15 @@ class Sampler(ABC, Generic[State]):
     def __post_init__(self) -> None:
         if self.chains < GROUPS or self.chains % GROUPS:
             raise InputError(f"chains must be a positive multiple of {GROUPS}, got {self.chains}")
-        if self.max_draws < 4:
-            raise InputError(f"max_draws must be at least 4, got {self.max_draws}")
+        if self.max_draws < FEWEST_DRAWS:
+            raise InputError(f"max_draws must be at least {FEWEST_DRAWS}, got {self.max_draws}")
         if self.step_size is not None:
             require_positive(step_size=self.step_size)
+
+    @property
+    def kept(self) -> int:
+        """How many draws of each chain are kept, which is also the length of the first round."""
+        return min(max(KEPT // self.chains, 64), self.max_draws)
 
     @abstractmethod
     def warm_up(self, target: Target, generator: torch.Generator, start: Tensor | None) -> State:
@@ -126,7 +141,7 @@ class Sampler(ABC, Generic[State]):
         Kept draws always come from one fixed kernel: when slow chains are tuned again, all that
         they have drawn so far becomes warm-up.
         """
-        kept, keeper = min(max(KEPT // self.chains, 64), self.max_draws), keeper or Keeper()
+        kept, keeper = self.kept, keeper or Keeper()
         forget_parts(target)
         if saved := keeper.load([_Run, Record, *_family(Batch)]):
             run, position = saved
@@ -174,8 +189,8 @@ def _thin(window: list[Record], kept: int, made: int, dim: int) -> Draws:
     records = [window[index] for index in spread_index(len(window), kept).tolist()]
     z, potential, acceptance = (torch.stack(parts, 2) for parts in zip(*records, strict=True))
     watched = torch.cat([z[..., :dim], potential[..., None]], -1)
-    rhat, ess = nested_rhat(watched).amax(1), effective_size(watched).amin(1)
-    return Draws(z, potential, acceptance, rhat, ess, torch.full_like(ess, made).long())
+    worst, ess = rhat(watched).amax(1), effective_size(watched).amin(1)
+    return Draws(z, potential, acceptance, worst, ess, torch.full_like(ess, made).long())
 
 
 def _merge(results: list[tuple[Tensor, Draws]]) -> Draws:
