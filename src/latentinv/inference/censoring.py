@@ -120,6 +120,11 @@ class Tilted:
         pull = precision * u_mean + u_force + slope * x_force
         return Sites(offset, slope, own.rsqrt(), precision, pull)
 
+    def widened_sites(self, floor: float) -> Sites:
+        """The sites that match the moments all but exactly, with `floor` added to their spread."""
+        exact = self.sites(floor / 100)
+        return exact._replace(spread=(exact.spread.square() + floor**2).sqrt())
+
     def quantile(self, level: Tensor) -> Tensor:
         """The values of x at `level`, which broadcasts against the cavity."""
         centre, scale, low, high, edge = self._inside

@@ -4,6 +4,8 @@ Clipping is replaced, pixel by pixel, by Gaussian `Sites` that reproduce its eff
 posterior's means and variances. Everything is float64, for one observation.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,8 @@ from latentinv.priors.saturation import Saturation
 TOLERANCE = 0.04
 MOST_SWEEPS = 25
 DAMPING = 0.7
+# Sweeps are diverging once one moves the mean this many times as far as an earlier one did.
+DIVERGING = 3.0
 
 
 def inverse(matrix: Tensor) -> Tensor:
@@ -74,18 +78,41 @@ def propagate(
 ) -> tuple[Sites, bool]:
     """The sites for the prior u ~ N(`mean`, `covariance`), and whether they settled.
 
-    `guess` is a first mean and variance of u, and no site is tighter than `floor`. The sites have
-    settled when a sweep moves the mean of x by less than `TOLERANCE` of its standard deviation.
+    `guess` is a first mean and variance of u, and no site is tighter than about `floor`.
+
+    A site that is held at its floor still matches the mean, which gives the sharpest images. But
+    where the measurement is more precise than the floor, that overshoots and the sweeps diverge.
+    They then start again with exact sites that are widened afterwards, which cannot overshoot.
     """
-    precision = inverse(covariance)
-    information = precision @ mean
-    zero = torch.zeros_like(mean)
-    tilted = Tilted(Cavity(1 / guess[1], zero, zero, guess[0] / guess[1], zero), saturation)
-    sites = tilted.sites(floor)
-    for _ in range(MOST_SWEEPS):
+    precision, zero = inverse(covariance), torch.zeros_like(mean)
+    start = Tilted(Cavity(1 / guess[1], zero, zero, guess[0] / guess[1], zero), saturation)
+
+    def tilted_by(sites: Sites) -> Tilted:
         joint = Joint(matrix, y, precision, sites)
-        before, tilted = tilted.mean, Tilted(joint.cavity(*joint.means(information)), saturation)
-        sites = sites.towards(tilted.sites(floor), DAMPING)
-        if (tilted.mean - before).square().sum() <= TOLERANCE**2 * tilted.variance.sum():
+        return Tilted(joint.cavity(*joint.means(precision @ mean)), saturation)
+
+    sites, settled = _sweeps(start, tilted_by, lambda tilted: tilted.sites(floor))
+    if settled:
+        return sites, True
+    # Widened sites blur more than matched ones, so half the floor is as cautious.
+    return _sweeps(start, tilted_by, lambda tilted: tilted.widened_sites(floor / 2))
+
+
+def _sweeps(
+    tilted: Tilted, tilted_by: Callable[[Sites], Tilted], sites_of: Callable[[Tilted], Sites]
+) -> tuple[Sites, bool]:
+    """Damped parallel updates of all sites, until they settle or diverge.
+
+    They have settled when a sweep moves the mean of x by less than `TOLERANCE` of its standard
+    deviation.
+    """
+    sites, shortest = sites_of(tilted), torch.inf
+    for _ in range(MOST_SWEEPS):
+        before, tilted = tilted.mean, tilted_by(sites)
+        move = float((tilted.mean - before).norm())
+        if not move <= DIVERGING * shortest:
+            break
+        sites, shortest = sites.towards(sites_of(tilted), DAMPING), min(shortest, move)
+        if move <= TOLERANCE * tilted.variance.sum().sqrt():
             return sites, True
     return sites, False
