@@ -48,6 +48,22 @@ def test_a_trained_prior_at_any_noise_and_with_next_to_no_data(trained, phantoms
         assert (operator(post.mean) - operator(x)).abs().max() < 1e-4
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"), [(li.operators.Blur, {"sigma": 1.0}), (li.operators.Tomography, {})]
+)
+def test_less_noise_never_gives_a_worse_image(trained, phantoms, kind, options):
+    x, operator = phantoms.images("test")[:8], kind(trained.shape, **options)
+    sampler, before = li.samplers.Langevin(chains=8, max_draws=16), -np.inf
+    for std in 1e-3, 1e-4, 1e-5, 1e-6, 1e-12:
+        noise = li.GaussianNoise(std)
+        post = li.invert(li.simulate(x, operator, noise), operator, noise, trained, sampler)
+        found = li.score(post, x).overall
+        assert found["psnr"] > before - 0.5
+        assert found["coverage"] > 0.85
+        assert post.details["settled"].all()
+        before = found["psnr"]
+
+
 @pytest.mark.parametrize("value_range", [None, (0, 1)])
 @pytest.mark.parametrize("level", [0.0, 0.5])
 def test_constant_examples_are_refused(level, value_range):

@@ -91,6 +91,7 @@ def test_seed_zero_is_a_seed_and_the_global_stream_is_untouched():
 def test_each_observation_can_have_its_own_noise():
     problem, levels = LinearProblem(count=3), np.array([[2.0], [0.4], [2.0]])
     problem.noise = li.GaussianNoise(levels)
+    problem.y += levels * np.random.default_rng(0).normal(size=problem.y.shape)
     together = problem.invert()
     for i, level in enumerate(levels[:, 0]):
         alone = li.invert(problem.y[i], problem.operator, li.GaussianNoise(level), problem.prior)

@@ -10,12 +10,10 @@ import latentinv as li
 from latentinv import memory
 from latentinv.decoding import Decoder
 from latentinv.inference.free import target as free_target
-from latentinv.inference.free.check import GlobalCheck
 from latentinv.inference.free.marginal import Factored, Iterative
 from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.kept import packed, unpacked
-from latentinv.inference.model import Model
 from latentinv.priors.covariance import fit_global, global_residual
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.structured import Explicit
@@ -250,17 +248,17 @@ def test_other_samplers_and_a_users_operator(trained, phantoms, algebra, kind):
     assert (operator(post.mean) - operator(x)).abs().max() < 0.8
 
 
-def test_the_fit_check_without_examples_is_chi_squared_under_iteration():
-    shape, pixels = (1, 256, 256), 2**16
+def test_the_fit_check_without_examples_is_sharp_under_iteration():
+    shape, pixels = (1, 64, 64), 2**12
     decoder, variances = _linear(shape, 2, 0.01).requires_grad_(False), 0.1 + torch.rand(pixels)
-    misfit = torch.randn(pixels)
-    y = (decoder.bias + misfit * (variances + 0.01).sqrt()).view(shape)
+    # The second misfit is too large by eight standard deviations of its chi-squared statistic.
+    misfit = torch.randn(pixels) * torch.tensor([[1], [1.09]])
+    y = (decoder.bias + misfit * (variances + 0.01).sqrt()).view(2, *shape)
     operator, prior = li.operators.Identity(shape), li.Prior(decoder, 2, shape, variances)
-    sensor = Sensor(y[None], operator, li.GaussianNoise(0.1), prior.units, CPU)
-    model = Model(prior, CPU)
-    check = GlobalCheck(model, Iterative(sensor, model.residual, stream(0)), seed=0)
-    found = check._misfit(sensor.data(y[None]), torch.zeros(1, 2))
-    assert abs(found - misfit.square().sum()) < 0.1 * (2 * pixels) ** 0.5
+    sampler = li.samplers.Langevin(chains=4, max_draws=4)
+    with pytest.warns(li.TrustWarning):
+        post = li.invert(y, operator, li.GaussianNoise(0.1), prior, sampler, algebra="iterative")
+    assert post.misfit.tolist() == [False, True]
 
 
 def test_nearly_singular_noise_keeps_its_volume():

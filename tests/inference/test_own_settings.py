@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import latentinv as li
+from latentinv import baselines
 from latentinv import operators as op
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
@@ -78,6 +79,14 @@ def test_each_observation_is_inverted_with_its_own_gain(prior, make, algebra):
     given = y.reshape(2, *operator.output_shape)
     post = li.invert(given, operator, li.GaussianNoise(0.05), prior, SHORT, algebra=algebra)
     assert_closed_form(post, y, gains, 0.05)
+
+
+@pytest.mark.parametrize("matrix_free", [False, True])
+def test_a_baseline_uses_each_observations_own_gain(matrix_free):
+    operator, x = LinearGains([1.0, 2.0]), torch.full((2, *SHAPE), 0.5)
+    noise = li.GaussianNoise(0.05)
+    problem = baselines.Problem(operator(x), operator, noise, matrix_free=matrix_free)
+    torch.testing.assert_close(baselines.tikhonov(problem, 1e-3).mean, x, atol=1e-2, rtol=0)
 
 
 def test_each_observation_is_inverted_with_its_own_noise(prior):

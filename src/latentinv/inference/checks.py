@@ -15,6 +15,9 @@ from latentinv.operators.base import verify
 from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, as_tensor, finite_tensor
 
+# Inference squares the ratio of signal to noise, and float64 has to resolve that.
+FINEST_RESOLUTION = 1e-8
+
 
 def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
     """A user's measurements as a batch (observation, *output_shape) on the CPU.
@@ -48,6 +51,19 @@ def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
     noise.check(y)
     check_own_noise(y, operator, noise)
     return y.masked_fill(padding, torch.nan)
+
+
+def above_rounding(y: Tensor, noise: Noise) -> Noise:
+    """`noise` itself, unless it is Gaussian and claims more precision than `y` can hold.
+
+    Such a level is raised to half a unit in the last place of the observation's largest value.
+    """
+    if type(noise) is not GaussianNoise or noise.full:
+        return noise
+    largest = y.nan_to_num(0).flatten(1).abs().amax(1, keepdim=True).double()
+    resolution = max(torch.finfo(y.dtype).eps / 2, FINEST_RESOLUTION)
+    rounding, std = resolution * largest.log2().floor().exp2(), noise.factor(y.shape)
+    return noise if (std >= rounding).all() else GaussianNoise(std.maximum(rounding).view(y.shape))
 
 
 def check_sizes(operator: ForwardMap, prior: Prior) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from latentinv.dense import square_root
 from latentinv.inference.conditional import Conditional, GaussianConditional
 from latentinv.inference.evidence import log_evidence
-from latentinv.inference.fit_check import model_p_value
+from latentinv.inference.fit.residuals import chi_squared_p_values
 from latentinv.inference.joint import JointTarget, residuals
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.localise import Locality
@@ -24,7 +24,7 @@ from latentinv.inference.passes import GlobalPass, local_pass, own_targets
 from latentinv.inference.rivals import latent_rivals, residual_rivals
 from latentinv.inference.solver import Parts, Solver, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
-from latentinv.noise import Noise
+from latentinv.noise import AdditiveNoise, GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
 from latentinv.samplers import Draws, Langevin, Sampler, Target
@@ -91,10 +91,10 @@ class GeneralSolver(Solver[Likelihood]):
             images = [self._summary(model.decode(z.flatten(0, 1))) for z in draws.z]
         with self.timed("fit_check"):
             if isinstance(prior, DensityPrior):
-                p_value = self._density_p_values(prior, likelihood, mode, generator)
+                found |= self._density_p_values(prior, likelihood, mode, generator)
             else:
-                p_value = self._p_values(self._stand_ins(likelihood, draws), draws)
-        found |= {"p_value": p_value, "map": model.images(model.decode(mode))}
+                found |= self._p_values(self._stand_ins(likelihood, draws), draws)
+        found["map"] = model.images(model.decode(mode))
         return found | stacked(images) | self.chains(draws, draws)
 
     def _with_residual(self, likelihood: Likelihood, generator: torch.Generator) -> Parts:
@@ -107,7 +107,7 @@ class GeneralSolver(Solver[Likelihood]):
         guide = own_targets(model, passes)
         pilot = self.sample(guide, generator)
         with self.timed("fit_check"):
-            parts["p_value"] = self._p_values(passes, pilot)
+            parts |= self._p_values(passes, pilot)
         members = [(first.group, 0) for first in passes]
         localities: list[Locality] | list[None] = [None] * len(members)
         conditionals: list[Conditional] = [model.conditional(*member, None) for member in members]
@@ -135,7 +135,7 @@ class GeneralSolver(Solver[Likelihood]):
             # With hundreds of coordinates, the bridge's ends may not overlap.
             parts["log_evidence"][parts["log_evidence_error"] > EVIDENCE_ERROR] = torch.nan
         else:
-            unknown = torch.full_like(parts["p_value"], torch.nan)
+            unknown = torch.full_like(parts["p_fit"], torch.nan)
             parts |= {"log_evidence": unknown, "log_evidence_error": unknown}
         return parts | self.chains(draws, draws if model.local is None else pilot)
 
@@ -206,7 +206,7 @@ class GeneralSolver(Solver[Likelihood]):
 
     def _density_p_values(
         self, prior: DensityPrior, likelihood: Likelihood, z: Tensor, generator: torch.Generator
-    ) -> Tensor:
+    ) -> Parts:
         """At the modes `z`. For |z|² stands how far the density is below its usual values."""
         one = likelihood.subset(torch.arange(1))
         alone = LatentTarget(
@@ -215,17 +215,24 @@ class GeneralSolver(Solver[Likelihood]):
         usual = prior.log_density(Langevin(max_draws=32).run(alone, generator).z).quantile(0.9)
         clean = likelihood.clean(self.model.decode(z))
         misfit = likelihood.whiten(likelihood.noise.stand_in(likelihood.y, clean)[0] - clean, clean)
-        statistic = misfit.square().sum(1) + 2 * (usual - prior.log_density(z)).clamp_min(0)
-        return model_p_value(statistic.double(), int((~likelihood.padding).sum()))
+        penalty = 2 * (usual - prior.log_density(z)).clamp_min(0)
+        size = int((~likelihood.padding).sum())
+        found = chi_squared_p_values(misfit.double().square().sum(1), penalty, size, z.shape[1])
+        return self._applicable(found)
 
-    def _p_values(self, passes: list[GlobalPass], draws: Draws) -> Tensor:
+    def _p_values(self, passes: list[GlobalPass], draws: Draws) -> Parts:
         rows = torch.arange(len(passes)).split(1)
         pairs = zip(passes, rows, strict=True)
-        return torch.cat([first.fit(rows[0], draws.subset(row)) for first, row in pairs])
+        found = stacked([first.fit(rows[0], draws.subset(row)) for first, row in pairs])
+        return self._applicable({name: values[:, 0] for name, values in found.items()})
+
+    def _applicable(self, p_values: Parts) -> Parts:
+        """Only additive noise has a level. A few counts look quiet to a Gaussian stand-in."""
+        if not isinstance(self.noise, GaussianNoise | AdditiveNoise):
+            del p_values["p_noise"]
+        return p_values
 
     def _summary(self, flat: Tensor) -> Parts:
         """One observation's images, from all of its draws (draw, pixel)."""
         draws = self.model.images(flat)
-        std, mean = torch.std_mean(draws, 0)
-        kept = draws[spread_index(len(draws), self.kept)]
-        return described(draws) | {"mean": mean, "std": std, "kept": kept}
+        return described(draws) | {"kept": draws[spread_index(len(draws), self.kept)]}

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from latentinv.dense import full_float32
-from latentinv.inference.checks import check_sizes, checked
+from latentinv.inference.blocks import blocks
+from latentinv.inference.checks import above_rounding, check_sizes, checked
+from latentinv.inference.fit.p_values import adjusted_p_values
 from latentinv.inference.free.solver import FreeSolver
 from latentinv.inference.general import GeneralSolver
-from latentinv.inference.grouping import alike_groups
 from latentinv.inference.linear import LinearSolver
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
@@ -63,6 +64,7 @@ def invert(
     """
     y = checked(y, operator, noise)
     check_sizes(operator, prior)
+    stated, noise = noise, above_rounding(y, noise)
     retain_freed_memory()
     model = Model(prior, inference_device(accelerator))
     sampler = sampler or (Langevin(**LARGE_BUDGET) if is_large(prior.shape) else Langevin())
@@ -76,13 +78,13 @@ def invert(
         full_float32(model.device),
         progress_bar("Inverting", len(y), progress, "image") as bar,
     ):
-        for group in alike_groups(y, operator, noise):
-            for rows in torch.arange(len(group)).split(solver.size):
-                index = group[rows]
-                _store(
-                    stored, solver.block(group, rows, first + int(index[0]), home), index, len(y)
-                )
-                bar.update(len(rows))
+        for index, parts in blocks(solver, y, operator, noise, first, home):
+            _store(stored, parts, index, len(y))
+            bar.update(len(index))
+    if noise is not stated:
+        # Rounding varies from value to value, and most have less than the level that was assumed.
+        del stored["p_noise"]
+    stored["p_value"] = torch.stack(list(adjusted_p_values(stored).values())).amin(0)
     posterior = Posterior.of(
         stored,
         y=y,

@@ -41,7 +41,7 @@ class LinearSolver(Solver[GlobalPass]):
         with self.timed("evidence"):
             parts = first.evidence(rows, target, pilot, generator)
         with self.timed("fit_check"):
-            parts["p_value"] = first.fit(rows, pilot)
+            parts |= first.fit(rows, pilot)
         members = [(first.group, row) for row in rows.tolist()]
         conditionals: list[Conditional]
         if model.local is None:

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from latentinv.errors import InputError
 from latentinv.limits import check_dense
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -62,8 +63,10 @@ class Measurements:
     @classmethod
     def of(cls, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> "Measurements":
         check_dense(operator.shape, operator.output_shape, "dense algebra")
+        if operator.individual and len(y) > 1:
+            raise InputError("this needs an operator that the observations share, apart from masks")
         # A single mask stays apart from the matrix too, so that shards of one can be joined.
-        picked = operator.picked_rows() if operator.mask_count else None
+        picked = operator.picked_rows() if operator.mask_count and not operator.individual else None
         whole, rows = picked or (operator, None)
         matrix = checked_matrix(cast(LinearOperator, whole))
         return cls(y, matrix, noise, rows if rows is None else rows.expand(len(y), -1))

@@ -14,6 +14,7 @@ from latentinv.errors import InputError
 from latentinv.inference.censored import CensoredConditional
 from latentinv.inference.conditional import GaussianConditional, Marginalised
 from latentinv.inference.features import Features
+from latentinv.inference.fit.reference import Reference, reference_images
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements, Whitened
 from latentinv.priors.prior import Prior
@@ -51,6 +52,11 @@ class Model:
             )
         self._probes = z
 
+    @property
+    def censored(self) -> bool:
+        """Whether the value range is part of the residual's model, and not applied afterwards."""
+        return self.local is not None and self.local.bounded
+
     @cached_property
     def decoded_features(self) -> Features:
         return Features(self.decode, self._probes)
@@ -58,6 +64,10 @@ class Model:
     @cached_property
     def field_features(self) -> Features:
         return Features(self.field, self._probes)
+
+    @cached_property
+    def reference(self) -> Reference:
+        return reference_images(self.prior)
 
     @cached_property
     def differentiable(self) -> bool:

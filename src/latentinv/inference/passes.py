@@ -5,7 +5,7 @@ from torch import Tensor
 
 from latentinv.inference.conditional import Conditional, GaussianConditional
 from latentinv.inference.evidence import log_evidence
-from latentinv.inference.fit_check import FitCheck
+from latentinv.inference.fit.residuals import FitCheck, Residuals
 from latentinv.inference.localise import Locality, localise
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Group, Model
@@ -23,7 +23,7 @@ class GlobalPass(FitCheck):
     """The posterior with the global residual or none. It also gives evidence and fit."""
 
     def __init__(self, model: Model, group: Group, seed: int, examples: int | None = None) -> None:
-        """At most `examples` of the prior's examples show how well a measurement should fit."""
+        """At most `examples` reference images show how well a measurement should fit."""
         super().__init__(model, len(group.problem.matrix) + group.problem.spare, seed, examples)
         self.group = group
         features, rows = model.decoded_features, group.system.rows
@@ -51,13 +51,15 @@ class GlobalPass(FitCheck):
         evidence = evidence + (exact - target.log_likelihood(z)).mean(1)
         return {"log_evidence": evidence, "log_evidence_error": error}
 
-    def fit(self, rows: Tensor, draws: Draws) -> Tensor:
+    def fit(self, rows: Tensor, draws: Draws) -> dict[str, Tensor]:
         """The p-values of the group's observations at `rows`."""
         problem = self.group.problem
-        return self.p_value(problem.data[rows], draws, problem.leftover[rows])
+        return self.p_values(problem.data[rows], draws, problem.leftover[rows])
 
-    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
-        return self.group.system.misfit(y, self.model.decode(z)).square().sum(1)
+    def _residuals(self, y: Tensor, z: Tensor) -> Residuals:
+        system = self.group.system
+        white = system.misfit(y, self.model.decode(z))
+        return Residuals(white.square().sum(1), (white @ system.whiten).square().sum(1))
 
     def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         matrix = self.group.problem.matrix

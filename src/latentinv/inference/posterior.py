@@ -11,7 +11,7 @@ from torch import Tensor
 
 from latentinv.diagnostics.convergence import converged
 from latentinv.errors import InputError, require_positive
-from latentinv.inference.fit_check import MISFIT_LEVEL
+from latentinv.inference.fit.p_values import MISFIT_LEVEL, TESTS, adjusted_p_values
 from latentinv.inference.kept import unpacked
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
@@ -24,7 +24,6 @@ from latentinv.tensors import Array, as_tensor, stream
 IMAGES = ("mean", "map", "std", "bounds", "draws")
 CHAINS = ("z", "potential", "acceptance")
 VALUES = ("rhat", "ess", "made", "log_evidence", "log_evidence_error", "p_value")
-FAINT = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,7 +116,7 @@ class Posterior:
         for index, fine in enumerate(converged(self.rhat, self.ess).tolist()):
             found = []
             if misfit[index]:
-                found.append(f"MISFIT (p = {float(self.p_value[index]):.1g})")
+                found.append(self._misfit_note(index))
             if not fine:
                 rhat, ess = float(self.rhat[index]), float(self.ess[index])
                 found.append(f"NOT CONVERGED (R-hat {rhat:.3f}, ESS {ess:.0f})")
@@ -133,24 +132,22 @@ class Posterior:
         if self.misfit.any():
             lines.append(
                 "A misfit is unlike what this prior, operator and noise produce, so its error "
-                "bars mean nothing. One good measurement in a hundred is marked by chance."
-            )
-        if (ratio := self._faintness) > FAINT:
-            lines.append(
-                f"The images come out {ratio:.0f} times fainter than the prior's faint examples. "
-                "Check the measurements' unit and the operator's scale, such as a kernel's sum."
+                "bars mean nothing. Check the measurements' unit, the operator and its scale (such "
+                "as a kernel's sum), the noise level and the training images. One good measurement "
+                "in a hundred is marked by chance."
             )
         if not self.adjusted:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
         return lines
 
-    @property
-    def _faintness(self) -> float:
-        """A prior may well explain a blank image, so data in too small a unit are no misfit."""
-        if not len(examples := self.prior.examples):
-            return 0.0
-        sizes, found = examples.flatten(1).norm(dim=1), self.draws[:, 0].flatten(1).norm(dim=1)
-        return float(sizes.quantile(0.05) / found.median().clamp_min(1e-6 * float(sizes.max())))
+    def _misfit_note(self, index: int) -> str:
+        failed = [
+            TESTS[name].finding
+            for name, values in adjusted_p_values(self.details).items()
+            if values[index] < MISFIT_LEVEL
+        ]
+        reasons = f": {', and '.join(failed)}" if failed else ""
+        return f"MISFIT (p = {float(self.p_value[index]):.1g}{reasons})"
 
     @torch.no_grad()
     def interval(

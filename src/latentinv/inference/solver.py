@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -16,6 +17,7 @@ from latentinv.inference.model import Model
 from latentinv.keeping import Keeper
 from latentinv.memory import capacity
 from latentinv.samplers import Draws, Sampler, Target
+from latentinv.samplers.base import FEWEST_DRAWS
 from latentinv.tensors import stream
 
 Parts: TypeAlias = dict[str, Tensor]
@@ -34,7 +36,7 @@ class Solver(ABC, Generic[Setting]):
         self.model, self.sampler, self.seed = model, sampler, seed
         self.seconds = defaultdict[str, float](float)
         self._home: Path | None = None
-        self._runs = 0
+        self._runs, self._brief = 0, False
         self._ready: tuple[Tensor, Setting] | None = None
 
     @property
@@ -52,8 +54,14 @@ class Solver(ABC, Generic[Setting]):
     ) -> Parts:
         """The results of the observations `group[rows]`."""
 
-    def block(self, group: Tensor, rows: Tensor, number: int, home: Path | None) -> Parts:
-        """`solve`, with the random stream `number`, and its progress kept under `home`."""
+    def block(
+        self, group: Tensor, rows: Tensor, number: int, home: Path | None, brief: bool = False
+    ) -> Parts:
+        """`solve`, with the random stream `number`, and its progress kept under `home`.
+
+        If `brief`, the chains make only a few draws, which are repeated to the usual number.
+        """
+        self._brief = brief
         self._home, self._runs, before = home and home / str(number), 0, dict(self.seconds)
         keeper = Keeper(home and home / f"{number}.pt")
         if saved := keeper.load():
@@ -77,12 +85,13 @@ class Solver(ABC, Generic[Setting]):
         start: Tensor | None = None,
         sampler: Sampler[Any] | None = None,
     ) -> Draws:
-        self._runs += 1
+        self._runs, sampler = self._runs + 1, sampler or self.sampler
+        chosen = replace(sampler, max_draws=FEWEST_DRAWS, anneal=False) if self._brief else sampler
         with self.timed("sampling"):
             keeper = Keeper(self._home and self._home / f"{self._runs}.pt")
-            draws = (sampler or self.sampler).run(target, generator, start, keeper)
+            draws = chosen.run(target, generator, start, keeper)
         self.seconds["sampling"] += keeper.earlier
-        return draws
+        return draws.repeated(sampler.kept) if self._brief else draws
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

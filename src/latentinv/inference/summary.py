@@ -21,10 +21,8 @@ def image_moments(
 
     A clipped conditional is dear, so it takes fewer latents and draws four times from each.
     """
-    dear = model.local is not None and model.local.bounded
-    return conditional.moments(
-        model.field(thinned(z, 256 if dear else 2048)), 4 if dear else 1, generator
-    )
+    latents, repeats = (256, 4) if model.censored else (2048, 1)
+    return conditional.moments(model.field(thinned(z, latents)), repeats, generator)
 
 
 def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
@@ -42,8 +40,9 @@ def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
 
 def described(draws: Tensor) -> dict[str, Tensor]:
     """What a `Posterior` stores of one observation's image draws (draw, *shape)."""
+    std, mean = torch.std_mean(draws.double(), 0)
     shown = draws[spread_index(len(draws), SHOWN_DRAWS)]
-    return {"bounds": central_intervals(draws, LEVELS), "draws": shown}
+    return {"mean": mean, "std": std, "bounds": central_intervals(draws, LEVELS), "draws": shown}
 
 
 def conditional_mean(
@@ -56,15 +55,16 @@ def conditional_mean(
 def summarise(
     model: Model, conditional: Conditional, z: Tensor, mode: Tensor, generator: torch.Generator
 ) -> dict[str, Tensor]:
-    """The images that a `Posterior` stores for one observation, in the user's unit."""
-    moments = image_moments(model, conditional, z, generator)
-    draws = model.images(moments.draws)
-    variance = moments.variance.mean(0) + moments.mean.var(0, correction=0)
-    std = (variance.sqrt() * model.prior.units.scale).view(model.prior.shape)
-    if model.local is None and model.prior.value_range is not None:
-        std = draws.std(0)
-    return described(draws) | {
-        "mean": model.images(moments.mean.mean(0)),
-        "map": conditional_mean(model, conditional, mode, generator),
-        "std": std,
-    }
+    """The images that a `Posterior` stores for one observation, in the user's unit.
+
+    Averaging the conditional moments gives `mean` and `std` with less Monte Carlo error than the
+    draws do. But those moments know nothing of a value range that is applied to the draws
+    afterwards, so the draws' own moments serve there.
+    """
+    moments, prior = image_moments(model, conditional, z, generator), model.prior
+    parts = described(model.images(moments.draws))
+    if prior.value_range is None or model.censored:
+        variance = moments.variance.mean(0) + moments.mean.var(0, correction=0)
+        parts["mean"] = model.images(moments.mean.mean(0))
+        parts["std"] = (variance.sqrt() * prior.units.scale).view(prior.shape)
+    return parts | {"map": conditional_mean(model, conditional, mode, generator)}

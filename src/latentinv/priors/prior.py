@@ -15,7 +15,9 @@ from latentinv.priors.structured import Explicit
 from latentinv.priors.vae import Affine
 from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
 
+# Draws that stand in for examples hold about this many values in all.
 DRAWN_VALUES = 2**22
+FEWEST_DRAWS, MOST_DRAWS = 64, 500
 
 
 def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
@@ -75,16 +77,24 @@ class Prior:
 
     def examples_or_draws(self) -> Tensor:
         """Images (image, *shape) to tune on: the examples, or else draws with their residual."""
-        if len(examples := self.examples):
-            return examples
-        count = min(max(DRAWN_VALUES // math.prod(self.shape), 16), 1000)
-        generator = stream(0, "tuning draws")
-        z = normal(torch.empty(0), generator, count, self.latent_dim)
+        examples = self.examples
+        return examples if len(examples) else self.clip(self.draws_with_residual()[0])
+
+    def draws_with_residual(self, spread: float = 0.0) -> tuple[Tensor, Tensor]:
+        """Fixed images (image, *shape) with the global residual, and their standard latents.
+
+        They are not clipped. Each residual has a log-normal scale of this `spread`, whose mean
+        square is one.
+        """
+        count = min(max(DRAWN_VALUES // math.prod(self.shape), FEWEST_DRAWS), MOST_DRAWS)
+        generator = stream(0, "prior draws")
+        z = normal(torch.empty(0, dtype=torch.float32), generator, count, self.latent_dim)
         x = torch.cat([self.decode(part * self.latent_std) for part in z.split(16)])
         if (residual := self.residual) is not None:
             covariance = Explicit(residual) if isinstance(residual, Tensor) else residual
-            x = x + covariance.sample(count, generator).view_as(x)
-        return self.clip(x)
+            scale = (spread * normal(z, generator, count, 1) - spread**2).exp()
+            x = x + (scale * covariance.sample(count, generator)).view_as(x)
+        return x, z
 
     def unit_decoder(self) -> nn.Module:
         """The map from the standard latent to images."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from latentinv.inference.fit_check import FitCheck
+from latentinv.inference.fit.residuals import FitCheck, Residuals
 from latentinv.inference.free.marginal import Marginal
 from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.model import Model
@@ -20,11 +20,12 @@ class GlobalCheck(FitCheck):
     def target(self, y: Tensor) -> FreeTarget:
         return FreeTarget(self.model.decode, self.model.prior.latent_dim, self.marginal, y)
 
-    def _misfit(self, y: Tensor, z: Tensor) -> Tensor:
-        marginal, misfit = self.marginal, y.to(self.marginal.like) - self.target(y).measured(z)
-        # Examples calibrate any statistic, but only the exact one is chi-squared.
-        weights = marginal.precision(misfit) if self.has_examples else marginal.solve(misfit)
-        return (misfit * weights).sum(1, dtype=torch.float64)
+    def _residuals(self, y: Tensor, z: Tensor) -> Residuals:
+        misfit = y.to(self.marginal.like) - self.target(y).measured(z)
+        # The reference calibrates any statistic, so an approximate precision serves.
+        weights = self.marginal.precision(misfit)
+        sums = ((weights * own).sum(1, dtype=torch.float64) for own in (misfit, weights))
+        return Residuals(*sums)
 
     def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         sensor, like = self.marginal.sensor, self.marginal.like

@@ -7,7 +7,6 @@ from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.free.summary import MOST_KEPT, draw_count
 from latentinv.memory import capacity, require_memory
 from latentinv.priors.structured import Covariance
-from latentinv.tensors import inference_device
 
 SMALL_ROWS = 4096
 MOST_ROWS = 16384
@@ -54,19 +53,13 @@ def stored_bytes(pixels: int, latent_dim: int) -> int:
 
 
 def require_room(
-    count: int,
-    pixels: int,
-    rows: int,
-    latent_dim: int,
-    factored: bool,
-    device: torch.device | None = None,
+    count: int, pixels: int, rows: int, latent_dim: int, factored: bool, device: torch.device
 ) -> None:
     """Refuse `count` observations whose results and working memory cannot fit.
 
-    The results are kept in the host's memory. The work is done on `device`, which by default is
-    the one that `accelerator="auto"` takes.
+    The work is done on `device`, and the results are kept in the host's memory.
     """
-    device, host = device or inference_device("auto"), torch.device("cpu")
+    host = torch.device("cpu")
     algebra = _bytes(rows) if factored else 4 * rows * (8 * latent_dim + 24 * BLOCK)
     working = 20 * draw_count(pixels) * pixels + algebra + 200 * latent_dim**2
     results = count * stored_bytes(pixels, latent_dim)

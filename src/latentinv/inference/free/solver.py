@@ -11,7 +11,7 @@ from latentinv.inference.evidence import log_evidence
 from latentinv.inference.free.check import GlobalCheck
 from latentinv.inference.free.marginal import Iterative
 from latentinv.inference.free.residual import matched_residual
-from latentinv.inference.free.room import chosen_marginal, require_room
+from latentinv.inference.free.room import chosen_marginal
 from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.free.summary import summarise
 from latentinv.inference.free.target import FreeTarget
@@ -53,8 +53,6 @@ class FreeSolver(Solver[GlobalCheck]):
         super().__init__(model, sampler, seed)
         self.y, self.operator, self.noise = y, operator, noise
         self.algebra = "factored" if noise.full else algebra
-        rows, latents = y[0].numel(), model.prior.latent_dim
-        require_room(len(y), model.pixels, rows, latents, self.algebra == "factored")
 
     @property
     def name(self) -> str:
@@ -69,7 +67,7 @@ class FreeSolver(Solver[GlobalCheck]):
         target, final = check.target(data), model.local is None and check.marginal.exact
         pilot = draws = self.sample(target, generator, sampler=None if final else self._scout())
         with self.timed("fit_check"):
-            parts = {"p_value": check.p_value(data, pilot, leftover=0.0)}
+            parts = check.p_values(data, pilot, leftover=0.0)
         offset: Tensor | float = 0.0
         if model.local is not None:
             with self.timed("evidence"):

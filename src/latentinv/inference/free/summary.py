@@ -14,6 +14,9 @@ from latentinv.tensors import spread_index, thinned
 DRAWN_VALUES = 2**22
 LATENTS = 256
 MOST_KEPT = 512
+# The share of clipping's pull on the mean that stays. With none, a pixel whose Gaussian mean is
+# past a bound would be certain to lie at it.
+CLIPPING_PULL = 0.2
 
 
 def draw_count(pixels: int) -> int:
@@ -50,12 +53,26 @@ def summarise(
             part += marginal.chunked(lambda own: covariance.sample(len(own), generator), part)
             condition(part, sensor.noise(len(part), generator, marginal.like))
         # The mean is known more exactly than these draws give it.
-        draws += estimates[0] - draws.mean(0)
-    draws, estimates = draws + offset, estimates + offset
+        draws += estimates[0] - draws.mean(0, dtype=torch.float64)
+    draws, best = draws + offset, estimates[1] + offset
     if model.local is not None and model.local.bounded:
         _, level, spread = model.local.saturation
-        draws = draws.clamp(level[0] - 3 * spread[0], level[1] + 3 * spread[1])
-        estimates = estimates.clamp(*level)
-    draws, (mean, best) = model.images(draws), model.images(estimates)
+        draws = _saturated(draws, level[0] - 3 * spread[0], level[1] + 3 * spread[1])
+        best = best.clamp(*level)
+    draws = model.images(draws)
     kept = packed(draws[spread_index(count, MOST_KEPT)])
-    return described(draws) | kept | {"mean": mean, "map": best, "std": draws.std(0)}
+    return described(draws) | kept | {"map": model.images(best)}
+
+
+def _saturated(draws: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Gaussian `draws` (draw, pixel) within the bounds, with nearly the mean that they had.
+
+    The Gaussian has the moments of a residual that is saturated already, so clipping it as it is
+    would pull pixels away from a bound twice. Newton's method shifts each pixel to undo that.
+    """
+    wanted = draws.mean(0).clamp(low, high).lerp(draws.clamp(low, high).mean(0), CLIPPING_PULL)
+    for _ in range(4):
+        clipped = draws.clamp(low, high)
+        inside = (clipped == draws).sum(0).clamp_min(1) / len(draws)
+        draws = draws + (wanted - clipped.mean(0)) / inside
+    return draws.clamp(low, high)
