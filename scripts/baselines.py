@@ -16,13 +16,14 @@ def main():
     methods = {
         name: getattr(baselines, name) for name in ["minimum_norm", "tsvd", "tikhonov", "tv", "fbp"]
     }
-    methods["gaussian"] = lambda problem: baselines.gaussian(problem, *prior.moments)
+    methods["gaussian"] = lambda problem: baselines.gaussian(problem, *prior.moments or ())
     if args.autoencoder:
         examples = images(args.dataset, args.root, "train")
         trained = li.train_autoencoder(examples, prior.latent_dim, value_range=prior.value_range)
         methods["autoencoder"] = lambda problem: baselines.autoencoder(problem, trained)
+    tuning = prior.examples_or_draws()
     problems = {
-        name: baselines.Problem(li.simulate(x, *given), *given, prior.examples, prior.value_range)
+        name: baselines.Problem(li.simulate(x, *given), *given, tuning, prior.value_range)
         for name, given in suite(prior.shape).items()
     }
 

@@ -26,7 +26,8 @@ MEASURED = "checkpoint=prior.ckpt observations=file"
 def run(tmp_path, home, first, monkeypatch):
     """Runs a job in this process, among some files."""
     monkeypatch.chdir(tmp_path)
-    shutil.copy(home / "first/prior.ckpt", tmp_path)
+    prior = li.load_prior(home / "first/prior.ckpt").with_cached_examples(home / "outputs/priors")
+    prior.save(tmp_path / "prior.ckpt", examples=True)
     sinogram = li.operators.Tomography((1, 8, 8))(X)[:, 0].numpy()
     arrays = {"y": sinogram, "turned": sinogram[0].T, "x": X[:, 0], "wide": np.ones((40, 9, 9))}
     arrays |= {"nan": np.where(sinogram > 1, np.nan, sinogram), "flat": np.ones((72, 72))}
@@ -164,6 +165,19 @@ def test_images_with_holes_and_a_level_for_each(run):
     errors = [np.abs(found["mean"][i] - X[i].numpy())[0, masks[i]].max() for i in range(3)]
     assert max(errors[:2]) < 5e-3 < errors[2]
     assert found["names"].tolist() == ["holes.npy[0]", "holes.npy[1]", "holes.npy[2]"]
+
+
+def test_noise_levels_go_with_the_files_that_they_name(run, tmp_path):
+    (tmp_path / "images").mkdir()
+    for name, image in zip("abc", X, strict=True):
+        np.save(f"images/{name}.npy", image)
+    (tmp_path / "levels.csv").write_text("file,std\nc.npy,0.001\na.npy,0.002\nb.npy,0.0005")
+    found = run(
+        f"{MEASURED} observations.path=images operator=identity "
+        "noise=diagonal noise.path=levels.csv"
+    )
+    # Noise this small leaves the prior no say in the spread.
+    np.testing.assert_allclose(found["std"].max((1, 2, 3)), [0.002, 0.0005, 0.001], rtol=0.3)
 
 
 def test_complex_k_space(run):

@@ -5,7 +5,7 @@ from typing import Any
 
 from hydra.utils import get_object
 
-from latentinv.app.schema import Choice
+from latentinv.app.schema import Choice, Config
 from latentinv.errors import InputError
 
 
@@ -31,3 +31,8 @@ def build(choice: Choice, group: str, **context: Any) -> Any:
         return target(**arguments)
     except InputError as error:
         raise error if group == "study" else InputError(f"{group}: {error}") from None
+
+
+def trusted(config: Config) -> list[str | type]:
+    """The code that a checkpoint may name: that of `trust`, and the config's own networks."""
+    return [*config.trust, located(config.model, "model")[0]]

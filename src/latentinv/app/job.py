@@ -8,16 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.app.building import build, located
+from latentinv.app.building import build, trusted
 from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.factories import operator_of
 from latentinv.app.folder import UNFINISHED
-from latentinv.app.observations import (
-    Observations,
-    order_of,
-    read_observations,
-    require_plain_order,
-)
+from latentinv.app.observations import Observations, order_of, read_observations
+from latentinv.app.pairing import require_plain_order
 from latentinv.app.schema import Choice, Config, Measured, Simulated
 from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
@@ -139,18 +135,18 @@ class Job:
     def noise_for(self, operator: ForwardMap) -> Noise:
         wanted, shape = self.config.observations, operator.output_shape
         if isinstance(wanted, Measured):
-            y = self.observations.y.nan_to_num(0)
+            y, names = self.observations.y.nan_to_num(0), self.observations.names
         else:
-            y = torch.zeros(()).expand(wanted.count, *shape)
-        noise = build(
-            self.config.noise, "noise", shape=shape, count=len(y), flattened=order_of(operator)
-        )
+            y, names = torch.zeros(()).expand(wanted.count, *shape), ()
+        context = {"shape": shape, "count": len(y), "flattened": order_of(operator), "names": names}
+        noise = build(self.config.noise, "noise", **context)
         try:
             noise.check(y)
         except InputError as error:
             raise InputError(f"noise: {error}") from None
-        if isinstance(wanted, Measured) and noise.levels(y).any():
-            require_plain_order(self.observations.names, "noise levels")
+        # Levels from a file were paired with the observations when it was read.
+        if names and noise.levels(y).any() and not self.config.noise.arguments.get("path"):
+            require_plain_order(names, "noise levels")
         return noise
 
     @property
@@ -178,11 +174,6 @@ class Job:
             "progress": True,
         }
 
-    @cached_property
-    def trust(self) -> list[str | type]:
-        """The code that a checkpoint may name: that of `trust`, and the config's own networks."""
-        return [*self.config.trust, located(self.config.model, "model")[0]]
-
     @property
     def prior(self) -> TrainedPrior:
         """The prior, with its examples wherever they are at hand."""
@@ -190,7 +181,7 @@ class Job:
             return self._prior
         config = self.config
         prior = (
-            load_prior(config.checkpoint, self.trust)
+            load_prior(config.checkpoint, trusted(config))
             if config.checkpoint
             else self.cache.prior(config.model.latent_dim)
         )

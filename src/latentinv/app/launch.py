@@ -103,17 +103,18 @@ def _log_stored_prior(tracker: Tracker, folder: RunFolder, config: Config) -> No
     """A job that finished earlier without being logged gets its training curves and prior too."""
     if not (file := folder.path / "prior.ckpt").exists() or not tracker.active:
         return
+    from latentinv.app.building import trusted
     from latentinv.priors.trained import load_prior
 
     try:
-        prior = load_prior(file)
+        prior = load_prior(file, trusted(config))
     except InputError as error:
         print(f"The W&B run will lack the prior and its curves: {error}", file=sys.stderr)
         return
     for row in prior.report["history"]:
         tracker.log_epoch(row)
     if config.logger.upload_prior:
-        tracker.link_prior(prior.digest, prior.without_examples().save)
+        tracker.link_prior(prior.digest, prior.save)
 
 
 def _work(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from latentinv.app.pairing import paired
-from latentinv.app.pairing import require_plain_order as require_plain_order
 from latentinv.app.schema import Measured
 from latentinv.data.arrays import read_batch
 from latentinv.errors import InputError

@@ -100,6 +100,16 @@ def provenance() -> dict[str, Any]:
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     commit = ""
     if shutil.which("git"):
-        line = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        # A folder's own git settings can name a program to watch its files with.
+        line = [
+            "git",
+            "-c",
+            "core.fsmonitor=false",
+            "describe",
+            "--always",
+            "--dirty",
+            "--abbrev=40",
+            "--exclude=*",
+        ]
         commit = subprocess.run(line, capture_output=True, text=True, check=False).stdout.strip()
     return {"versions": versions, "git_commit": commit or None}

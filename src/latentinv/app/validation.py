@@ -77,8 +77,6 @@ def validate(values: dict[str, Any]) -> Config:
         raise InputError(
             f"observations.shard must be below {config.observations.shards}, the shards"
         )
-    if config.calibration_examples and not config.trainer.keep_examples:
-        raise InputError("calibration_examples needs trainer.keep_examples=true")
     known = config.study.target in Choice.known
     if known and config.objective and not OBJECTIVES.fullmatch(config.objective):
         raise InputError(

@@ -12,7 +12,8 @@ from torch import Tensor
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
 from latentinv.inference.checks import checked
-from latentinv.inference.measurement import Measurements, groups_of
+from latentinv.inference.grouping import alike_groups
+from latentinv.inference.measurement import Measurements
 from latentinv.limits import fits
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -77,7 +78,7 @@ class Problem:
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
         self._kept: dict[int, System] = {}
-        self.groups = groups_of(self.y, operator, noise)
+        self.groups = alike_groups(self.y, operator, noise)
 
     @cached_property
     def _measurements(self) -> Measurements:
@@ -92,11 +93,14 @@ class Problem:
             yield index, system
 
     def _system(self, index: Tensor) -> System:
+        own = self.y[index], self.operator.of(index[:1]), self.noise.of(self.y, index[:1])
         if self.matrix_free:
-            return FreeSystem(
-                self.y[index], self.operator.of(index[:1]), self.noise.of(self.y, index[:1])
-            )
-        return DenseSystem(self._measurements.whitened(index, Affine(0, 1), torch.device("cpu")))
+            return FreeSystem(*own)
+        if self.operator.individual:
+            measurements, index = Measurements.of(*own), torch.arange(1)
+        else:
+            measurements = self._measurements
+        return DenseSystem(measurements.whitened(index, Affine(0, 1), torch.device("cpu")))
 
     def gather(self, solve: Callable[[System], dict[str, Tensor]]) -> dict[str, Tensor]:
         """Solve every system, and put the results in the order of the observations."""

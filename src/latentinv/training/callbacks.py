@@ -56,7 +56,10 @@ class Listening(Callback):
     """Hands each new row of the training curves to a function."""
 
     def __init__(self, listener: Callable[[dict[str, float]], None]) -> None:
-        self.listener = listener
+        self.listener, self.handed = listener, 0
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        self.listener(module.history[-1])
+        # Training that is resumed starts with the rows of its earlier attempts.
+        for row in module.history[self.handed :]:
+            self.listener(row)
+        self.handed = len(module.history)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 import math
-import pickle
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from latentinv.data.streamed import CHUNK_VALUES, Images, outliers_in
 from latentinv.dense import fast_bfloat16
 from latentinv.errors import InputError, require_positive
+from latentinv.keeping import load_intact
 from latentinv.limits import check_pixels
 from latentinv.memory import retain_freed_memory
 from latentinv.priors.vae import VAE
@@ -75,8 +75,11 @@ class Recipe:
         callbacks += [Listening(means.listener)] if means.listener and means.devices == 1 else []
         with _quiet_and_seeded(settings.seed), tempfile.TemporaryDirectory() as spare:
             state = means.kept("last.ckpt") or Path(spare, "last.ckpt")
-            if state.exists():
-                _refuse_code(state)
+            # This also keeps Lightning from unpickling anything but plain values.
+            if state.exists() and load_intact(state, device="cpu") is None:
+                # A residual that was begun belongs to the networks that are lost.
+                state.with_name("residual.pt").unlink(missing_ok=True)
+                state.unlink()
             trainer = _trainer(
                 module, data, self.device, means.devices, [*callbacks, Resumable(state)]
             )
@@ -94,16 +97,6 @@ class Recipe:
         module.vae.load_state_dict(module.best)
         module.vae.to(self.device).eval().requires_grad_(False)
         return module
-
-
-def _refuse_code(state: Path) -> None:
-    """Lightning may unpickle the state without restriction, and a cache can be someone else's."""
-    try:
-        torch.load(state, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError):
-        raise InputError(
-            f"{state} is damaged, or holds more than plain values; remove it"
-        ) from None
 
 
 def _trainer(

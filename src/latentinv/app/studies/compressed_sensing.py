@@ -4,6 +4,7 @@ from typing import Any
 
 from latentinv import baselines
 from latentinv.app.job import Job
+from latentinv.app.planning import check_plan
 from latentinv.inference.invert import invert
 from latentinv.inference.scoring import simulate
 from latentinv.operators import Sensing
@@ -17,7 +18,9 @@ def run(job: Job, counts: list[int]) -> dict[str, Any]:
     for count in counts:
         operator = Sensing(job.shape, count, seed)
         noise = job.noise_for(operator)
-        y, prior = simulate(truth, operator, noise, seed), job.prior
+        y = simulate(truth, operator, noise, seed)
+        check_plan(job, y, operator, noise)
+        prior = job.prior
         problem = baselines.Problem(y, operator, noise, job.tuning_images, prior.value_range, seed)
         priors = {"residual": prior, "manifold": prior.with_covariance(None)}
         found = {

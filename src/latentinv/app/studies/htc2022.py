@@ -24,6 +24,7 @@ from latentinv.results.arrays import write_arrays
 from latentinv.results.export import export
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import joined, save_posterior
+from latentinv.tensors import inference_device
 
 # One view for so many degrees, within these numbers. More would add little but time.
 VIEW_DEGREES = 4.5
@@ -37,9 +38,12 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
     std = job.config.noise.arguments.get("std")
     if not isinstance(std, float | int):
         raise InputError("experiment=htc2022 needs noise=white, with noise.std in mm")
+    if job.config.algebra not in ("auto", "factored"):
+        raise InputError("experiment=htc2022 needs algebra=factored, which is its default")
+    device = inference_device(job.config.trainer.accelerator)
     for scan in scans:
         values = scan.reduced(job.shape[1], views(scan))[0].numel()
-        require_room(len(scans), math.prod(job.shape), values, 1, factored=True)
+        require_room(len(scans), math.prod(job.shape), values, 1, factored=True, device=device)
     prior = job.prior
     if prior.shape != (1, prior.shape[1], prior.shape[1]) or prior.value_range != (0, 1):
         raise InputError("experiment=htc2022 needs a prior on square images in [0, 1], as discs")

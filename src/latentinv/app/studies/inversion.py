@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.app.planning import check_plan, latent_dim_of
@@ -44,7 +45,7 @@ UNDETERMINED = (
 
 def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     """With `shards`, the folder of a sweep, the posterior is read from there."""
-    merged = load_posterior(shards) if shards else None
+    merged = load_posterior(shards, trusted(job.config)) if shards else None
     if merged is not None and isinstance(merged.prior, TrainedPrior):
         job.prior = merged.prior
     config, options, everything = job.config, job.options, job.observations
@@ -68,7 +69,8 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
         posterior = invert(y, operator, noise, prior, first=part.start, resume=resume, **options)
         posterior = dataclasses.replace(posterior, names=own.names)
     extras = {"pictures": pictures(operator, y, range(min(ROWS, len(y))))}
-    save_posterior(posterior, job.folder, **extras, **({} if truth is None else {"truth": truth}))
+    extras |= {} if truth is None else {"truth": truth}
+    save_posterior(posterior, job.folder, examples=False, **extras)
     export(posterior, config.export, job.folder)
     scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)

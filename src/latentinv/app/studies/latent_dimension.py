@@ -3,6 +3,7 @@
 from typing import Any
 
 from latentinv.app.job import Job
+from latentinv.app.planning import check_plan
 from latentinv.errors import InputError
 from latentinv.inference.invert import invert
 from latentinv.inference.scoring import score, simulate
@@ -15,6 +16,7 @@ def run(job: Job, dimensions: list[int]) -> dict[str, Any]:
         raise InputError("this experiment trains its own priors, so it takes no checkpoint")
     truth, (operator, noise), options = job.truth, job.linear_gaussian, job.options
     y = simulate(truth, operator, noise, job.config.seed)
+    check_plan(job, y, operator, noise)
     uses = {"residual": job.config.prior.covariance or "local", "manifold": None}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in uses}
     for dimension in dimensions:

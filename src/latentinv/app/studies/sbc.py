@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import torch
+
 from latentinv.app.job import Job
+from latentinv.app.planning import check_plan
 from latentinv.diagnostics.ranks import uniformity
 from latentinv.inference.sbc import sbc_ranks
 from latentinv.reporting.calibration_figures import rank_figure
@@ -15,6 +18,7 @@ def run(job: Job, assumed_noise: float) -> dict[str, Any]:
     """`assumed_noise` scales the noise level that the inversion is told."""
     (operator, noise), options = job.small_linear_gaussian, job.options
     count = job.simulated.count
+    check_plan(job, torch.zeros(count, *operator.output_shape), operator, noise)
     ranks, posterior = sbc_ranks(
         operator,
         noise,
