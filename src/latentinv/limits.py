@@ -9,7 +9,7 @@ SMALL_PIXELS = 3072
 DENSE_PIXELS = 8192
 DENSE_ENTRIES = 2**27
 MOST_PIXELS = 2**20
-MOST_MEASUREMENTS = 2**22
+MOST_MEASUREMENTS = 2**24
 
 
 def is_large(shape: Sequence[int]) -> bool:

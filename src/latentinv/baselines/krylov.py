@@ -8,25 +8,6 @@ from torch import Tensor
 Product = Callable[[Tensor], Tensor]
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(1, keepdim=True)
-
-
-def conjugate_gradients(times: Product, target: Tensor, x: Tensor, steps: int) -> Tensor:
-    """Solve M x = target from the start `x`, for a positive definite M."""
-    direction = residual = target - times(x)
-    energy, goal = _dot(residual, residual), 1e-16 * _dot(target, target)
-    for _ in range(steps):
-        if not (busy := energy > goal).any():
-            break
-        image = times(direction)
-        length = (energy / _dot(direction, image)).where(busy, 0)
-        x, residual = x + length * direction, residual - length * image
-        before, energy = energy, _dot(residual, residual)
-        direction = residual + (energy / before).where(busy, 0) * direction
-    return x
-
-
 def bidiagonalise(forward: Product, back: Product, y: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Golub and Kahan's process from `y`: B (batch, steps + 1, steps), and V (batch, steps, pixel).
 

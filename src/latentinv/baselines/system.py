@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from latentinv.baselines.krylov import Product, bidiagonalise, conjugate_gradients
+from latentinv.baselines.krylov import Product, bidiagonalise
+from latentinv.inference.free.krylov import conjugate_gradients
 from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.measurement import Whitened
 from latentinv.noise import GaussianNoise
@@ -127,20 +128,14 @@ class FreeSystem(System):
 
     def __init__(self, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> None:
         self.sensor = Sensor(y[:1], operator, noise, Affine(0, 1), torch.device("cpu"))
-        self.data, self.leftover = self._white(self.sensor.data(y)), y.new_zeros(len(y))
+        self.data, self.leftover = self.sensor.whitened(self.sensor.data(y)), y.new_zeros(len(y))
         self.size = int(self.sensor.seen.sum())
 
-    def _white(self, data: Tensor, transposed: bool = False) -> Tensor:
-        if (root := self.sensor.root) is None:
-            return data
-        root = root if transposed else root.T
-        return torch.linalg.solve_triangular(root, data, upper=not transposed, left=False)
-
     def forward(self, x: Tensor) -> Tensor:
-        return self._white(self.sensor.forward(x.double()))
+        return self.sensor.white_forward(x.double())
 
     def back(self, y: Tensor) -> Tensor:
-        return self.sensor.back(self._white(y, transposed=True))
+        return self.sensor.white_back(y)
 
     def fitter(self, spread: Product) -> Fit:
         last = self.data[:0]
@@ -149,7 +144,7 @@ class FreeSystem(System):
             nonlocal last
             start = last if steps and last.shape == y.shape else torch.zeros_like(y)
             last = conjugate_gradients(
-                lambda v: self.forward(spread(self.back(v))) + weight * v, y, start, steps or 2000
+                lambda v: self.forward(spread(self.back(v))) + weight * v, y, steps or 2000, start
             )
             return spread(self.back(last))
 

@@ -7,12 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.inference.fit.amplitude import check_amplitudes
 from latentinv.inference.grouping import alike_groups
 from latentinv.inference.solver import Parts, Solver
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
-from latentinv.priors.density import DensityPrior
 
 
 def blocks(
@@ -28,16 +26,8 @@ def blocks(
     A gross misfit has a narrow posterior far from the prior, which would hold up its neighbours
     for a result that means nothing. So it gets a block of its own, and only a few draws.
     """
-    model = solver.model
     for group in alike_groups(y, operator, noise):
-        tests: Parts = {}
-        gross = torch.zeros(len(group), dtype=torch.bool)
-        # A density is made by hand, and is often far wider than the values that it is meant for.
-        if not isinstance(model.prior, DensityPrior):
-            with solver.timed("fit_check"):
-                shared = operator.of(group[:1]), noise.of(y, group[:1])
-                found = check_amplitudes(y[group], *shared, model, solver.seed)
-            tests, gross = {"p_faint": found.p_faint, "p_bright": found.p_bright}, found.gross
+        tests, gross = solver.screen(y[group], operator.of(group[:1]), noise.of(y, group[:1]))
         for block in torch.arange(len(group)).split(solver.size):
             for brief in False, True:
                 if len(rows := block[gross[block] == brief]):

@@ -12,11 +12,13 @@ from latentinv.limits import check_pixels
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
 from latentinv.operators.base import verify
-from latentinv.priors.prior import Prior
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.families import AnyPrior
 from latentinv.tensors import Array, as_tensor, finite_tensor
 
 # Inference squares the ratio of signal to noise, and float64 has to resolve that.
 FINEST_RESOLUTION = 1e-8
+ANY_SIZE = "A prior that is trained with model=denoising serves images of any size"
 
 
 def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
@@ -66,9 +68,13 @@ def above_rounding(y: Tensor, noise: Noise) -> Noise:
     return noise if (std >= rounding).all() else GaussianNoise(std.maximum(rounding).view(y.shape))
 
 
-def check_sizes(operator: ForwardMap, prior: Prior) -> None:
+def prior_for(operator: ForwardMap, prior: AnyPrior) -> AnyPrior:
+    """The prior for the operator's images."""
+    if isinstance(prior, DenoisingPrior):
+        return prior.at(operator.shape)
     if operator.shape != prior.shape:
         raise InputError(
-            f"the operator is for images {operator.shape}, the prior for {prior.shape}"
+            f"the operator is for images {operator.shape}, the prior for {prior.shape}. {ANY_SIZE}"
         )
     check_pixels(operator.shape)
+    return prior

@@ -16,13 +16,14 @@ from latentinv.inference.conditional import Conditional, GaussianConditional
 from latentinv.inference.evidence import log_evidence
 from latentinv.inference.fit.residuals import chi_squared_p_values
 from latentinv.inference.joint import JointTarget, residuals
+from latentinv.inference.latent_solver import LatentSolver
 from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements, checked_matrix
 from latentinv.inference.model import Group, Model
 from latentinv.inference.passes import GlobalPass, local_pass, own_targets
 from latentinv.inference.rivals import latent_rivals, residual_rivals
-from latentinv.inference.solver import Parts, Solver, block_size, stacked
+from latentinv.inference.solver import Parts, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
 from latentinv.noise import AdditiveNoise, GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -39,7 +40,7 @@ RELINEARISATIONS = 2
 EVIDENCE_ERROR = 0.4
 
 
-class GeneralSolver(Solver[Likelihood]):
+class GeneralSolver(LatentSolver[Likelihood]):
     def __init__(
         self,
         model: Model,

@@ -11,14 +11,15 @@ from torch import Tensor
 
 from latentinv.dense import full_float32
 from latentinv.inference.blocks import blocks
-from latentinv.inference.checks import above_rounding, check_sizes, checked
+from latentinv.inference.checks import above_rounding, checked, prior_for
+from latentinv.inference.denoising.solver import DenoisingSolver
 from latentinv.inference.fit.p_values import adjusted_p_values
 from latentinv.inference.free.solver import FreeSolver
 from latentinv.inference.general import GeneralSolver
 from latentinv.inference.linear import LinearSolver
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
-from latentinv.inference.planning import chosen_method
+from latentinv.inference.planning import check_denoising, chosen_method
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.resuming import problem_key, saved_work
 from latentinv.inference.solver import Parts, Solver
@@ -26,8 +27,9 @@ from latentinv.limits import is_large
 from latentinv.memory import retain_freed_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.density import DensityPrior
-from latentinv.priors.prior import Prior
+from latentinv.priors.families import AnyPrior
 from latentinv.progress import progress_bar
 from latentinv.samplers import Langevin, Sampler
 from latentinv.tensors import Array, inference_device
@@ -44,7 +46,7 @@ def invert(
     y: Array,
     operator: ForwardMap,
     noise: Noise,
-    prior: Prior,
+    prior: AnyPrior,
     sampler: Sampler[Any] | None = None,
     seed: int = 0,
     accelerator: str = "auto",
@@ -60,22 +62,23 @@ def invert(
     a part of a larger set, `first` is its place there, which seeds it as it would be seeded there.
 
     `algebra` is `dense`, `factored` or `iterative`; by default the problem's size decides. A form
-    that cannot serve the problem is refused.
+    that cannot serve the problem is refused. A denoising prior takes the image's shape from the
+    operator, and only multiplies with it.
     """
     y = checked(y, operator, noise)
-    check_sizes(operator, prior)
+    prior = prior_for(operator, prior)
     stated, noise = noise, above_rounding(y, noise)
     retain_freed_memory()
-    model = Model(prior, inference_device(accelerator))
+    device = inference_device(accelerator)
     sampler = sampler or (Langevin(**LARGE_BUDGET) if is_large(prior.shape) else Langevin())
-    solver = _solver(y, operator, noise, model, sampler, seed, algebra)
+    solver = _solver(y, operator, noise, prior, device, sampler, seed, algebra)
     work: AbstractContextManager[Path | None] = nullcontext()
     if resume is not None:
         work = saved_work(Path(resume), problem_key(solver, y, operator, noise, first))
     stored: Parts = {}
     with (
         work as home,
-        full_float32(model.device),
+        full_float32(device),
         progress_bar("Inverting", len(y), progress, "image") as bar,
     ):
         for index, parts in blocks(solver, y, operator, noise, first, home):
@@ -90,7 +93,7 @@ def invert(
         y=y,
         prior=prior,
         measurements=solver.measurements if isinstance(solver, LinearSolver) else None,
-        adjusted=solver.sampler.adjusted,
+        adjusted=None if isinstance(solver, DenoisingSolver) else sampler.adjusted,
         seed=seed,
         seconds=dict(solver.seconds),
     )
@@ -103,11 +106,16 @@ def _solver(
     y: Tensor,
     operator: ForwardMap,
     noise: Noise,
-    model: Model,
+    prior: AnyPrior,
+    device: torch.device,
     sampler: Sampler[Any],
     seed: int,
     algebra: str,
 ) -> Solver[Any]:
+    if isinstance(prior, DenoisingPrior):
+        linear, gaussian = check_denoising(y, operator, noise, sampler, algebra, device)
+        return DenoisingSolver(prior, device, sampler, seed, y, linear, gaussian)
+    model = Model(prior, device)
     method = chosen_method(
         y,
         operator,

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from latentinv.inference.conditional import Conditional
+from latentinv.inference.latent_solver import LatentSolver
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
 from latentinv.inference.passes import GlobalPass, local_pass
-from latentinv.inference.solver import Parts, Solver, block_size, stacked
+from latentinv.inference.solver import Parts, block_size, stacked
 from latentinv.inference.summary import summarise
 from latentinv.samplers import Sampler
 from latentinv.samplers.descent import best_mode
@@ -19,7 +20,7 @@ from latentinv.threads import each
 MOST_IN_BLOCK = 16
 
 
-class LinearSolver(Solver[GlobalPass]):
+class LinearSolver(LatentSolver[GlobalPass]):
     def __init__(
         self, model: Model, sampler: Sampler[Any], seed: int, measurements: Measurements
     ) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from latentinv.dense import square_root
 from latentinv.errors import InputError
-from latentinv.inference.checks import check_sizes, checked
+from latentinv.inference.checks import checked, prior_for
 from latentinv.inference.frames import stuck_values, usable_frames
 from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.grouping import alike_groups
@@ -21,7 +21,8 @@ from latentinv.inference.model import Model
 from latentinv.limits import fits, is_large
 from latentinv.noise import GaussianNoise
 from latentinv.operators import ForwardMap, LinearOperator
-from latentinv.priors.prior import Prior
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.families import AnyPrior
 from latentinv.tensors import Array, normal, stream
 
 PRIOR_DRAWS = 4096
@@ -72,17 +73,17 @@ class _Spectra:
 
 
 @torch.no_grad()
-def estimate_noise(y: Array, operator: ForwardMap, prior: Prior) -> NoiseLevel:
+def estimate_noise(y: Array, operator: ForwardMap, prior: AnyPrior) -> NoiseLevel:
     """One standard deviation for all of `y`.
 
     Constant and repeated frames are left out. So are clipped frames and those with another level,
     if the rest determine it.
     """
     y = checked(y, operator, GaussianNoise(1.0))
-    check_sizes(operator, prior)
+    prior = prior_for(operator, prior)
     if not isinstance(operator, LinearOperator):
         raise InputError("the noise level can be estimated with a linear operator only")
-    spectra = _banded(list(_group_spectra(y, operator, Model(prior, torch.device("cpu")))))
+    spectra = _banded(list(_group_spectra(y, operator, prior)))
     unclipped = spectra.stuck.sum(1) <= MOST_STUCK * spectra.terms.sum(1)
     if unclipped.any() and not unclipped.all():
         level = _common_level(spectra.of(unclipped))
@@ -166,26 +167,34 @@ def _banded(groups: list[_Spectra]) -> _Spectra:
     return _Spectra((centres * BAND_WIDTH).exp(), *torch.cat(tables, 1))
 
 
-def _group_spectra(y: Tensor, operator: LinearOperator, model: Model) -> Iterator[_Spectra]:
-    """Those of the usable frames, for each group that shares its operator."""
-    prior, generator, unit = model.prior, stream(0, "noise level"), GaussianNoise(1.0)
-    small = fits(operator.shape, operator.output_shape) and not is_large(operator.shape)
+def _prior_moments(prior: AnyPrior, small: bool) -> tuple[Tensor, Tensor]:
+    """The prior's mean (1, pixel), and rows R (row, pixel) whose R'R is its covariance."""
+    if isinstance(prior, DenoisingPrior):
+        x = prior.units.inverse(prior.examples_or_draws()).flatten(1).double()
+        return x.mean().expand(1, x.shape[1]), (x - x.mean()) / len(x) ** 0.5
+    model, generator = Model(prior, torch.device("cpu")), stream(0, "noise level")
     z = normal(torch.empty(0), generator, PRIOR_DRAWS if small else WAVE_DRAWS, prior.latent_dim)
     x = torch.cat([model.decode(part) for part in z.split(256 if small else 8)]).double()
     if small:
         covariance = torch.atleast_2d(x.T.cov())
         covariance = covariance if model.covariance is None else covariance + model.covariance
-        mean, spanning = x.mean(0, keepdim=True), square_root(covariance).T
-    else:
-        x = x if model.residual is None else x + model.residual.sample(len(x), generator)
-        mean, spanning = x.mean(0, keepdim=True), (x - x.mean(0)) / len(x) ** 0.5
+        return x.mean(0, keepdim=True), square_root(covariance).T
+    x = x if model.residual is None else x + model.residual.sample(len(x), generator)
+    return x.mean(0, keepdim=True), (x - x.mean(0)) / len(x) ** 0.5
 
+
+def _group_spectra(y: Tensor, operator: LinearOperator, prior: AnyPrior) -> Iterator[_Spectra]:
+    """Those of the usable frames, for each group that shares its operator."""
+    small = fits(operator.shape, operator.output_shape) and not is_large(operator.shape)
+    # A denoising prior is stationary, so waves are its eigenvectors at every size.
+    small &= not isinstance(prior, DenoisingPrior)
+    (mean, spanning), unit = _prior_moments(prior, small), GaussianNoise(1.0)
     usable = usable_frames(y)
     y, operator = y[usable], operator.of(usable)
     stuck = stuck_values(y.flatten(1)).double()
     groups = sorted(alike_groups(y, operator, unit), key=lambda index: stuck[index].mean().item())
     for index in groups[:MOST_GROUPS]:
-        sensor = Sensor(y[index[:1]], operator.of(index[:1]), unit, prior.units, model.device)
+        sensor = Sensor(y[index[:1]], operator.of(index[:1]), unit, prior.units, mean.device)
         signal = torch.cat([sensor.forward(part) for part in spanning.split(256)])
         data = sensor.data(y[index]) - sensor.forward(mean)
         parts = [own[:, sensor.seen] for own in (signal, data, stuck[index])]

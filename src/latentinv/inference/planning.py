@@ -1,19 +1,24 @@
 """Choosing how to invert, and refusing what cannot be done. None of it needs a trained prior."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.inference.free.room import require_room
+from latentinv.inference.denoising.summary import kept_count
+from latentinv.inference.free.room import RUNTIME_BYTES, require_room
 from latentinv.limits import check_dense, check_pixels, fits, is_large
+from latentinv.memory import require_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.samplers import Langevin, Sampler
 
 ALGEBRAS = ("auto", "dense", "factored", "iterative")
 MATRIX_FREE = ("factored", "iterative")
+# What the four chains of a denoising prior take at most, for each value of an image.
+WORKING_BYTES = 800
 
 Method = Literal["dense", "matrix-free", "general"]
 """The first two integrate the residual out of a linear Gaussian problem. The last samples it."""
@@ -73,3 +78,33 @@ def chosen_method(
     factored = algebra == "factored" or noise.full
     require_room(len(y), math.prod(operator.shape), y[0].numel(), latent_dim, factored, device)
     return "matrix-free"
+
+
+def check_denoising(
+    y: Tensor,
+    operator: ForwardMap,
+    noise: Noise,
+    sampler: Sampler[Any],
+    algebra: str,
+    device: torch.device,
+) -> tuple[LinearOperator, GaussianNoise]:
+    """The operator and the noise, if a denoising prior can invert `y` as asked."""
+    if not (isinstance(operator, LinearOperator) and isinstance(noise, GaussianNoise)):
+        raise InputError(
+            "the denoising prior needs a linear operator and Gaussian noise; for other "
+            "likelihoods, train a prior for one image size with model=mlp or model=conv"
+        )
+    if algebra not in ("auto", "iterative"):
+        raise InputError(f"the denoising prior forms no matrix, so algebra cannot be {algebra!r}")
+    if type(sampler) is not Langevin or sampler.step_size is not None or not sampler.anneal:
+        raise InputError(
+            "the denoising prior has its own Langevin dynamics, so it needs sampler=langevin with "
+            "the default step_size and anneal"
+        )
+    pixels, host = math.prod(operator.shape), torch.device("cpu")
+    working = RUNTIME_BYTES + WORKING_BYTES * pixels
+    results = len(y) * (100 + kept_count(operator.shape)) * pixels
+    subject = f"{len(y)} observations of images with {pixels} values"
+    require_memory(working, device, subject)
+    require_memory(results + (working if device == host else RUNTIME_BYTES), host, subject)
+    return operator, noise

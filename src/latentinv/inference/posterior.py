@@ -18,6 +18,7 @@ from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
 from latentinv.inference.solver import Parts
 from latentinv.inference.summary import LEVELS, central_intervals, image_moments
+from latentinv.priors.families import AnyPrior
 from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, as_tensor, stream
 
@@ -39,6 +40,10 @@ class Posterior:
     `details` has whatever else was found for each observation. Further images come from the
     `measurements` and each observation's `Locality` there or, where the residual was sampled or
     the images are large, from those `kept` there.
+
+    A denoising prior has a score and no density. So it gives no `potential`, no `log_evidence` and
+    no Metropolis test: those and `acceptance` are NaN, and `adjusted` is None. Its latent is an
+    image, of which `z` follows a few pixels.
     """
 
     mean: Tensor
@@ -57,9 +62,9 @@ class Posterior:
     p_value: Tensor
     details: Parts
     y: Tensor
-    prior: Prior
+    prior: AnyPrior
     measurements: Measurements | None
-    adjusted: bool
+    adjusted: bool | None
     seed: int
     seconds: dict[str, float] = field(default_factory=dict)
     names: tuple[str, ...] = ()
@@ -93,9 +98,19 @@ class Posterior:
     def converged(self) -> Tensor:
         """Whether each observation's chains, and all that they rest on, converged."""
         faults = self._faults().values()
-        return functools.reduce(
-            lambda fine, bad: fine & ~bad, faults, converged(self.rhat, self.ess)
-        )
+        return functools.reduce(lambda fine, bad: fine & ~bad, faults, self._sampled_enough)
+
+    @property
+    def _sampled_enough(self) -> Tensor:
+        return self.details.get("accurate", converged(self.rhat, self.ess))
+
+    @property
+    def mc_error(self) -> Tensor:
+        """The Monte Carlo error of each mean, as an RMS in posterior standard deviations.
+
+        Only the denoising prior measures it, and it is NaN under the others.
+        """
+        return self.details.get("mc_error", torch.full((len(self),), math.nan))
 
     def _faults(self) -> dict[str, Tensor]:
         none = torch.zeros(len(self), dtype=torch.bool)
@@ -113,11 +128,14 @@ class Posterior:
     def concerns(self) -> list[str]:
         """For each observation, why not to trust it; empty where nothing is known against it."""
         notes, misfit, faults = [], self.misfit, self._faults()
-        for index, fine in enumerate(converged(self.rhat, self.ess).tolist()):
+        for index, fine in enumerate(self._sampled_enough.tolist()):
             found = []
             if misfit[index]:
                 found.append(self._misfit_note(index))
-            if not fine:
+            if not fine and "mc_error" in self.details:
+                error = float(self.mc_error[index])
+                found.append(f"NOT CONVERGED (Monte Carlo error {error:.2g} standard deviations)")
+            elif not fine:
                 rhat, ess = float(self.rhat[index]), float(self.ess[index])
                 found.append(f"NOT CONVERGED (R-hat {rhat:.3f}, ESS {ess:.0f})")
             else:
@@ -136,7 +154,7 @@ class Posterior:
                 "as a kernel's sum), the noise level and the training images. One good measurement "
                 "in a hundred is marked by chance."
             )
-        if not self.adjusted:
+        if self.adjusted is False:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
         return lines
 
@@ -188,6 +206,7 @@ class Posterior:
                 order = torch.randperm(len(kept), generator=stream(self.seed, *keys, index))
                 yield index, kept[order[torch.arange(count or len(kept)) % len(kept)]]
             return
+        assert isinstance(self.prior, Prior)
         model = Model(self.prior, torch.device("cpu"))
         for index, group, row in model.each(self.measurements):
             own = (self.details[part.name][index] for part in fields(Locality))

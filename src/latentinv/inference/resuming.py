@@ -19,9 +19,6 @@ from latentinv.keeping import Keeper
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.operators.base import probe_images, testable_copy
-from latentinv.tensors import normal, stream
-
-PROBED_LATENTS = 4
 
 
 @contextmanager
@@ -60,18 +57,17 @@ def problem_key(
     that Python cannot see. No difference is too small to count: where another kind of processor
     rounds differently, the work is done again.
     """
-    model, sampler = solver.model, solver.sampler
+    sampler, device = solver.sampler, solver.device
     settings = [version("latentinv"), solver.name, solver.seed, first]
     settings += [type(sampler).__qualname__, vars(sampler)]
-    hardware = model.device.type, affordable_forms(y[0].numel(), model.device)
-    parts = y, operator, noise, model.prior, model.prior.unit_examples()
+    hardware = device.type, affordable_forms(y[0].numel(), device)
     with _one_thread():
-        z = normal(torch.empty(0), stream(0, "probe"), PROBED_LATENTS, model.prior.latent_dim)
-        x = model.images(model.decode(z.to(model.device))).cpu()
+        prior, x = solver.identity()
+        parts = y, operator, noise, prior
         on_cpu, dtype = testable_copy(operator)
         each = (on_cpu.of(index) for index in _probed(operator, len(y)))
-        clean = torch.cat([own(x[:1].to(dtype)) for own in each]).nan_to_num(0, 0, 0)
-        responses = x, clean, noise.log_kernel(y.nan_to_num(0), clean.to(y).expand_as(y))
+        clean = torch.cat([own(x.to(dtype)) for own in each]).nan_to_num(0, 0, 0)
+        responses = clean, noise.log_kernel(y.nan_to_num(0), clean.to(y).expand_as(y))
         return fingerprint((settings, hardware, parts, responses), _linear_response)
 
 

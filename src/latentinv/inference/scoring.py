@@ -11,13 +11,15 @@ from latentinv.diagnostics import calibration
 from latentinv.diagnostics.images import psnr, ssim
 from latentinv.errors import InputError
 from latentinv.inference import widening
+from latentinv.inference.checks import prior_for
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.summary import LEVELS
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.outliers import without_outliers
-from latentinv.priors.prior import Prior
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.families import AnyPrior
 from latentinv.tensors import Array, finite_tensor, stream
 
 
@@ -102,7 +104,7 @@ def simulate(x: Array, operator: ForwardMap, noise: Noise, seed: int = 0) -> Ten
 def calibrate(
     operator: ForwardMap,
     noise: Noise,
-    prior: Prior,
+    prior: AnyPrior,
     count: int = 50,
     seed: int = 0,
     **options: Any,
@@ -112,6 +114,7 @@ def calibrate(
     It tells what the error bars are worth where no truth is known. `options` go to `invert`.
     No example is scored with a residual whose width it helped to set.
     """
+    prior = prior_for(operator, prior)
     truth = held_out(prior, count)
     if operator.mask_count:
         operator = operator.of(torch.arange(count) % operator.mask_count)
@@ -126,14 +129,16 @@ def calibrate(
 
 
 def _folds(
-    prior: Prior, count: int, options: dict[str, Any], resume: Path | None
-) -> list[tuple[Tensor, Prior]]:
+    prior: AnyPrior, count: int, options: dict[str, Any], resume: Path | None
+) -> list[tuple[Tensor, AnyPrior]]:
     """Indices among the last `count` examples, each with a prior that those have not tuned.
 
     The first examples set the width of the local residual. Where there are so few that the two
     sets overlap, this is two-fold cross-validation: each half gets the width that the others give.
     """
     index, start = torch.arange(count), len(prior.examples) - count
+    if isinstance(prior, DenoisingPrior):
+        return [(index, prior)]
     tuning = prior.widening_examples
     tuning = widening.affordable_images(prior) if tuning is None else tuning
     if prior.local is None or tuning <= start or prior.local.widening == 1:
@@ -145,14 +150,14 @@ def _folds(
         options.get("progress", False),
         resume and resume / "widening",
     )
-    folds = []
+    folds: list[tuple[Tensor, AnyPrior]] = []
     for half in index.tensor_split(min(count, 2)):
         others = ~torch.isin(torch.arange(tuning), start + half)
         folds.append((half, widening.widened(prior, widening.widening_for(counts[others]))))
     return folds
 
 
-def held_out(prior: Prior, count: int) -> Tensor:
+def held_out(prior: AnyPrior, count: int) -> Tensor:
     """The last `count` of the prior's examples."""
     examples = prior.examples
     if not 0 < count <= len(examples):

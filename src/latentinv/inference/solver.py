@@ -6,18 +6,17 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
-from latentinv.inference.model import Model
 from latentinv.keeping import Keeper
 from latentinv.memory import capacity
-from latentinv.samplers import Draws, Sampler, Target
-from latentinv.samplers.base import FEWEST_DRAWS
+from latentinv.noise import Noise
+from latentinv.operators import ForwardMap
+from latentinv.samplers import Sampler
 from latentinv.tensors import stream
 
 Parts: TypeAlias = dict[str, Tensor]
@@ -32,8 +31,8 @@ class Solver(ABC, Generic[Setting]):
 
     size: int
 
-    def __init__(self, model: Model, sampler: Sampler[Any], seed: int) -> None:
-        self.model, self.sampler, self.seed = model, sampler, seed
+    def __init__(self, device: torch.device, sampler: Sampler[Any], seed: int) -> None:
+        self.device, self.sampler, self.seed = device, sampler, seed
         self.seconds = defaultdict[str, float](float)
         self._home: Path | None = None
         self._runs, self._brief = 0, False
@@ -43,6 +42,14 @@ class Solver(ABC, Generic[Setting]):
     def name(self) -> str:
         """What tells this solver's unfinished work from another's."""
         return f"{type(self).__name__} {self.size}"
+
+    @abstractmethod
+    def identity(self) -> tuple[Any, Tensor]:
+        """What tells the prior from any other, and an image (1, *shape) to probe operators with."""
+
+    def screen(self, y: Tensor, operator: ForwardMap, noise: Noise) -> tuple[Parts, Tensor]:
+        """The tests of fit that need no inversion, and which of `y` are gross misfits by them."""
+        return {}, torch.zeros(len(y), dtype=torch.bool)
 
     @abstractmethod
     def prepare(self, group: Tensor) -> Setting:
@@ -71,44 +78,18 @@ class Solver(ABC, Generic[Setting]):
         if self._ready is None or self._ready[0] is not group:
             with self.timed("setup"):
                 self._ready = group, self.prepare(group)
-        generator = stream(self.seed, "block", number, device=self.model.device)
+        generator = stream(self.seed, "block", number, device=self.device)
         parts = self.solve(self._ready[1], group, rows, generator)
         keeper.save((parts, {k: total - before.get(k, 0) for k, total in self.seconds.items()}))
-        if self._home:
+        if self._home and self._home.exists():
             shutil.rmtree(self._home)
         return parts
-
-    def sample(
-        self,
-        target: Target,
-        generator: torch.Generator,
-        start: Tensor | None = None,
-        sampler: Sampler[Any] | None = None,
-    ) -> Draws:
-        self._runs, sampler = self._runs + 1, sampler or self.sampler
-        chosen = replace(sampler, max_draws=FEWEST_DRAWS, anneal=False) if self._brief else sampler
-        with self.timed("sampling"):
-            keeper = Keeper(self._home and self._home / f"{self._runs}.pt")
-            draws = chosen.run(target, generator, start, keeper)
-        self.seconds["sampling"] += keeper.earlier
-        return draws.repeated(sampler.kept) if self._brief else draws
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.seconds[stage] += time.perf_counter() - start
-
-    def chains(self, draws: Draws, pilot: Draws) -> Parts:
-        """The latent draws. A local residual rests on the `pilot`, so both have to converge."""
-        prior = self.model.prior
-        return vars(draws) | {
-            "z": draws.z[..., : prior.latent_dim] * prior.latent_std,
-            "potential": draws.potential.float(),
-            "acceptance": draws.acceptance.float(),
-            "rhat": draws.rhat.maximum(pilot.rhat),
-            "ess": draws.ess.minimum(pilot.ess),
-        }
 
 
 def block_size(room: int, most: int, device: torch.device) -> int:

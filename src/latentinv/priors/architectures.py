@@ -20,5 +20,7 @@ def architecture_for(model: str, shape: Sequence[int]) -> type[Networks]:
     if model in ("auto", "conv") and is_large(shape):
         return Pyramid
     if model not in ("auto", *BUILT_IN):
-        raise InputError(f"model must be one of auto, {', '.join(BUILT_IN)}, got {model!r}")
+        raise InputError(
+            f"model must be one of auto, denoising, {', '.join(BUILT_IN)}, got {model!r}"
+        )
     return BUILT_IN.get(model, MLP)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.keeping import save_plain
 
 FORMAT = 3
 PRIVATE = ("examples", "latents", "moments")
@@ -36,7 +37,7 @@ def load_plain(path: Path, kind: str, newest: int, lazily: bool = False) -> dict
 
 def read_checkpoint(path: Path, lazily: bool = False) -> dict[str, Any]:
     content = load_plain(path, "checkpoint", FORMAT, lazily)
-    if not {"vae", "shape"} <= content.keys():
+    if "shape" not in content or content.keys().isdisjoint({"vae", "denoiser"}):
         raise InputError(f"{path} is not a latentinv checkpoint")
     return content
 
@@ -47,21 +48,22 @@ def examples_path(checkpoint: Path) -> Path:
 
 def read_examples(path: Path) -> dict[str, Any]:
     content = load_plain(path, "file of examples", FORMAT)
-    if not {"weights", *PRIVATE} <= content.keys():
+    if not {"weights", "examples"} <= content.keys():
         raise InputError(f"{path} is not a latentinv file of examples")
     return content
 
 
 def weights_digest(content: dict[str, Any]) -> str:
     """A hash of the weights in a checkpoint's `content`."""
-    stored, stuck = content["covariance"], content.get("stuck")
+    if "denoiser" in content:
+        parts = list(content["denoiser"].values())
+    else:
+        stored, stuck = content["covariance"], content.get("stuck")
+        parts = [stored if isinstance(stored, Tensor) else stored["lags"]]
+        parts += [*content["vae"].values(), *content["local"].values()]
+        parts += [] if stuck is None else [stuck]
     digest = hashlib.sha256()
-    for values in (
-        stored if isinstance(stored, Tensor) else stored["lags"],
-        *content["vae"].values(),
-        *content["local"].values(),
-        *([] if stuck is None else [stuck]),
-    ):
+    for values in parts:
         digest.update(values.numpy().tobytes())
     return digest.hexdigest()[:16]
 
@@ -76,6 +78,13 @@ def private_part(path: Path, content: dict[str, Any]) -> dict[str, Any]:
     if beside.exists() and (found := read_examples(beside))["weights"] == weights_digest(content):
         content = found
     return {name: content[name] for name in PRIVATE if name in content}
+
+
+def save_private_part(content: dict[str, Any], weights: str, beside: Path) -> None:
+    """Write the file of examples that belongs `beside` the checkpoint with these `weights`."""
+    path = examples_path(beside)
+    refuse_foreign(path, read_examples)
+    save_plain(content | {"format": FORMAT, "weights": weights}, path)
 
 
 def cached_private_part(cache: Path, training_hash: str, weights: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from latentinv.keeping import save_plain
 from latentinv.priors import checkpoint
 from latentinv.priors.architectures import BUILT_IN
 from latentinv.priors.covariance import global_residual
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.networks import Networks
 from latentinv.priors.prior import Prior
@@ -127,10 +128,8 @@ class TrainedPrior(Prior):
 
     def save_examples(self, beside: Path) -> None:
         """Write only the file of examples that belongs `beside` a checkpoint."""
-        path = checkpoint.examples_path(beside)
-        checkpoint.refuse_foreign(path, checkpoint.read_examples)
         content = {name: getattr(self.fitted, name) for name in checkpoint.PRIVATE}
-        save_plain(content | {"format": checkpoint.FORMAT, "weights": self.digest}, path)
+        checkpoint.save_private_part(content, self.digest, beside)
 
     def _plain(self) -> dict[str, Any]:
         vae = self.fitted.vae
@@ -168,7 +167,7 @@ def stored_shape(path: str | Path) -> tuple[int, ...]:
     return checkpoint.read_checkpoint(Path(path).expanduser(), lazily=True)["shape"]
 
 
-def load_prior(path: str | Path, trust: Trust = ()) -> TrainedPrior:
+def load_prior(path: str | Path, trust: Trust = ()) -> TrainedPrior | DenoisingPrior:
     """Open a `prior.ckpt`, with its examples if their file lies beside it.
 
     A checkpoint with networks that are not latentinv's loads only if `trust` has their class, or
@@ -176,6 +175,8 @@ def load_prior(path: str | Path, trust: Trust = ()) -> TrainedPrior:
     """
     path = Path(path).expanduser()
     content = checkpoint.read_checkpoint(path)
+    if "denoiser" in content:
+        return DenoisingPrior.from_checkpoint(content | checkpoint.private_part(path, content))
     shape, bounded, latent_dim = content["shape"], content["bounded"], content["latent_dim"]
     architecture = _architecture(content["architecture"], trust, path)
     content |= _no_examples(shape, latent_dim) | checkpoint.private_part(path, content)

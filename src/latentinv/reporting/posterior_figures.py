@@ -49,7 +49,7 @@ def _annotate(figure: Figure, posterior: Posterior, index: list[int]) -> None:
     label_rows(
         figure.axes[0], [posterior.labels[i][-24:] for i in index], [notes[i] for i in index]
     )
-    if not posterior.adjusted:
+    if posterior.adjusted is False:
         figure.suptitle(UNADJUSTED, color=ALARM, fontsize=10)
 
 

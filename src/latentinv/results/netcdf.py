@@ -24,7 +24,7 @@ def write_draws(posterior: Posterior, path: Path) -> None:
         for title, variables in groups.items():
             group = file.create_group(title)
             group.attrs["inference_library"] = "latentinv"
-            group.attrs["adjusted"] = int(posterior.adjusted)
+            group.attrs["adjusted"] = int(bool(posterior.adjusted))
             for name, values in variables.items():
                 ordered = values.movedim(0, 2)
                 axes = AXES[: ordered.ndim]

@@ -87,12 +87,16 @@ class Sampler(ABC, Generic[State]):
 
     `chains` run for each observation, in four groups. Each makes at most `max_draws` draws.
     `step_size` is tuned when it is None. `anneal` brings the likelihood in gradually.
+
+    The denoising prior runs one chain in each group, and takes only `max_draws` and `tolerance`:
+    the Monte Carlo error of the mean image at which it stops, in posterior standard deviations.
     """
 
     chains: int = 32
     max_draws: int = 2048
     step_size: float | None = None
     anneal: bool = True
+    tolerance: float = 0.1
 
     adjusted: ClassVar[bool] = True
     steered: ClassVar[bool] = False
@@ -103,6 +107,7 @@ class Sampler(ABC, Generic[State]):
             raise InputError(f"chains must be a positive multiple of {GROUPS}, got {self.chains}")
         if self.max_draws < FEWEST_DRAWS:
             raise InputError(f"max_draws must be at least {FEWEST_DRAWS}, got {self.max_draws}")
+        require_positive(tolerance=self.tolerance)
         if self.step_size is not None:
             require_positive(step_size=self.step_size)
 

@@ -13,7 +13,7 @@ from latentinv.progress import progress_bar
 
 
 class Progress(Callback):
-    """One bar for the whole of training, with the latest validation ELBO."""
+    """One bar for the whole of training, with the latest validation score."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         total, shown = trainer.max_steps, trainer.is_global_zero
@@ -23,7 +23,11 @@ class Progress(Callback):
         self.bar.update()
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        self.bar.set_postfix(elbo=f"{module.history[-1]['validation_elbo']:.1f}", refresh=False)
+        name, value = (
+            module.criterion.removeprefix("validation_"),
+            module.history[-1][module.criterion],
+        )
+        self.bar.set_postfix({name: f"{value:.2f}"}, refresh=False)
 
     def on_train_end(self, *_: Any) -> None:
         self.bar.close()

@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from latentinv.errors import InputError
 from latentinv.priors.vae import VAE, Terms
 from latentinv.tensors import normal, stream
 from latentinv.training.augmentation import shifted, turned
+from latentinv.training.fitting import TrackedModule
 from latentinv.training.schedule import one_cycle
 from latentinv.training.settings import Settings
 
@@ -19,20 +18,20 @@ WARM_UP = 0.2
 AUGMENTED = 0.8
 
 
-class VAEModule(LightningModule):
-    """Maximises the ELBO, and remembers the curves and the best weights.
+class VAEModule(TrackedModule):
+    """Maximises the ELBO.
 
     The KL term fades in, since latent units that are given up early never come back. Shifts stop
     before the end, so that the prior settles on the images as they are.
     """
 
+    criterion = "validation_elbo"
+
     def __init__(self, vae: VAE, settings: Settings, steps: int, scale: float) -> None:
-        super().__init__()
+        super().__init__(settings, steps)
         # Densities are reported in the user's unit, of which the networks' unit is `scale`.
         self.jacobian = math.prod(vae.shape) * math.log(scale)
-        self.vae, self.settings, self.steps = vae, settings, steps
-        self.history: list[dict[str, float]] = []
-        self.best: dict[str, Tensor] = {}
+        self.vae = vae
         self._sums = {"training": torch.zeros(3), "validation": torch.zeros(3)}
 
     def _terms(self, stage: str, batch: Tensor, white: Tensor) -> Terms:
@@ -42,12 +41,10 @@ class VAEModule(LightningModule):
         return terms
 
     def on_train_epoch_start(self) -> None:
-        """Seeding each epoch makes a resumed training equal to an uninterrupted one."""
         # Lightning's own count of epochs, which it gives the sampler, slips by one on resuming.
         loader: Any = self.trainer.train_dataloader
         loader.sampler.set_epoch(self.global_step)
-        keys = "epoch", self.global_step, self.global_rank
-        torch.manual_seed(stream(self.settings.seed, *keys).initial_seed())
+        super().on_train_epoch_start()
 
     def training_step(self, batch: Tensor) -> Tensor:
         done = self.global_step / self.steps
@@ -64,7 +61,7 @@ class VAEModule(LightningModule):
         self._terms("validation", batch, normal(batch, generator, len(batch), self.vae.latent_dim))
 
     def on_validation_epoch_end(self) -> None:
-        row = {"step": float(self.global_step)}
+        row = {}
         for stage, own in self._sums.items():
             sums = self.trainer.strategy.reduce(own, reduce_op="sum")
             row[f"{stage}_elbo"] = (
@@ -72,22 +69,7 @@ class VAEModule(LightningModule):
             )
             row[f"{stage}_error"], row[f"{stage}_kl"] = (sums[:2] / sums[2]).tolist()
             own.zero_()
-        if not all(map(math.isfinite, row.values())):
-            raise InputError(
-                f"training diverged by step {self.global_step}; lower the learning_rate"
-            )
-        if all(row["validation_elbo"] > earlier["validation_elbo"] for earlier in self.history):
-            self.best = {name: part.cpu().clone() for name, part in self.vae.state_dict().items()}
-        self.history.append(row)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["latentinv"] = {"history": self.history, "best": self.best}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history, self.best = (
-            checkpoint["latentinv"]["history"],
-            checkpoint["latentinv"]["best"],
-        )
+        self.record(row)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         rate = self.settings.learning_rate

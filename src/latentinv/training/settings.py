@@ -8,9 +8,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from latentinv.data.streamed import Images, chunks, label_of
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import is_large
+from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.networks import MLP, Networks
 from latentinv.tensors import Shape
 
@@ -20,13 +23,20 @@ FEWEST_STEPS = 2000
 LARGE_WORK = 2**25
 SPATIAL: dict[str, Any] = {"latent_dim": 256, "batch_size": 16, "learning_rate": 2e-3}
 """The defaults that differ for large images."""
+DENOISING: dict[str, Any] = {
+    "batch_size": 16,
+    "learning_rate": 0.01,
+    "flips": True,
+    "rotations": True,
+}
+"""The defaults that differ for the denoising model."""
 
 
 @dataclass(frozen=True)
 class Settings:
     """The model, the optimiser and the seed. `docs/configuration.md` explains each."""
 
-    architecture: type[Networks] = MLP
+    architecture: type[Networks] | type[Denoiser] = MLP
     options: dict[str, Any] = field(default_factory=dict)
     latent_dim: int = 32
     latent_std: float = 1.0
@@ -59,17 +69,20 @@ class Settings:
         steps = min(steps, self.max_steps or steps)
         return steps - steps % min(batches, steps)
 
-    def fingerprint(self, images: Images) -> str:
+    def fingerprint(self, images: Images | list[Tensor]) -> str:
         """A hash of these settings and of the images' content."""
         # Switches that are off leave no trace, so that a new one does not empty users' caches.
         described = {key: value for key, value in asdict(self).items() if value is not False}
-        described |= {"format": 1, "shape": images.shape, "type": images[:1].dtype}
+        stacks = [image[None] for image in images] if isinstance(images, list) else [images]
+        shape = [own.shape for own in images] if isinstance(images, list) else images.shape
+        described |= {"format": 1, "shape": shape, "type": stacks[0][:1].dtype}
         digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
-        if label := label_of(images):
-            digest.update(label.encode())
-        else:
-            for chunk in chunks(images):
-                digest.update(chunk.contiguous().numpy().data)
+        for stack in stacks:
+            if label := label_of(stack):
+                digest.update(label.encode())
+            else:
+                for chunk in chunks(stack):
+                    digest.update(chunk.contiguous().numpy().data)
         return digest.hexdigest()[:16]
 
 

@@ -8,12 +8,15 @@ import numpy as np
 import torch
 
 from latentinv.baselines import Autoencoder
+from latentinv.data.mixed import checked_images
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
 from latentinv.inference.widening import fit_widening
 from latentinv.limits import DENSE_PIXELS, is_large
 from latentinv.priors.architectures import architecture_for
 from latentinv.priors.covariance import fit_moments, moment_images
+from latentinv.priors.denoising.network import Denoiser
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.latent import CorrelatedCodes
 from latentinv.priors.networks import Networks
 from latentinv.priors.prior import checked_range
@@ -23,15 +26,16 @@ from latentinv.priors.vae import VAE
 from latentinv.tensors import Array, finite_tensor, normal, stream
 from latentinv.training.augmentation import turned
 from latentinv.training.autoencoder import fit_autoencoder
+from latentinv.training.denoising.train import fit_denoising
 from latentinv.training.networks import Recipe
 from latentinv.training.residual import Encoding, encoded, fit_residuals
-from latentinv.training.settings import SPATIAL, Means, Settings
+from latentinv.training.settings import DENOISING, SPATIAL, Means, Settings
 
 ACTIVE_VARIANCE = 0.01
 
 
 def train(
-    images: Array | Streamed,
+    images: Array | Streamed | Sequence[Array],
     latent_dim: int | None = None,
     *,
     model: str | type[Networks] = "auto",
@@ -40,14 +44,23 @@ def train(
     devices: int = 1,
     progress: bool = True,
     **settings: Any,
-) -> TrainedPrior:
+) -> TrainedPrior | DenoisingPrior:
     """Train a prior on `images` (image, channel, height, width), in any unit.
 
     Give the `value_range` if the values have one: images come out sharper. It is (0, 255) for
     8-bit images. Further keywords are the fields of `Settings`, such as `max_epochs` or `seed`.
+
+    With `model="denoising"` the prior serves images of any size, and `images` may be a list of
+    arrays that differ in size.
     """
-    chosen = _settings(images, latent_dim, model, value_range, settings)
-    return fit(_examples(images), chosen, Means(accelerator, devices, progress))
+    means = Means(accelerator, devices, progress)
+    if model == "denoising":
+        chosen = _denoising_settings(images, latent_dim, value_range, settings)
+        listed = isinstance(images, list | tuple)
+        return fit_denoising(checked_images(images) if listed else _examples(images), chosen, means)
+    return fit(
+        _examples(images), _settings(images, latent_dim, model, value_range, settings), means
+    )
 
 
 def train_autoencoder(
@@ -81,14 +94,36 @@ def _settings(
     if model == "auto" and "hidden" in settings.get("options", ()):
         model = "mlp"
     architecture = architecture_for(model, shape) if isinstance(model, str) else model
-    if unknown := settings.keys() - {field.name for field in dataclasses.fields(Settings)}:
-        raise InputError(f"{min(unknown)} is not a training setting")
-    if value_range is None and getattr(images, "dtype", None) in (np.dtype("uint8"), torch.uint8):
-        value_range = (0, 255)
     if latent_dim is not None:
         settings = settings | {"latent_dim": latent_dim}
     if architecture.spatial and is_large(shape):
         settings = SPATIAL | settings
+    return _checked(architecture, images, value_range, settings)
+
+
+def _denoising_settings(
+    images: Any,
+    latent_dim: int | None,
+    value_range: Sequence[float] | None,
+    settings: dict[str, Any],
+) -> Settings:
+    if latent_dim is not None:
+        raise InputError("the denoising model's latent is an image, so it takes no latent_dim")
+    return _checked(Denoiser, images, value_range, DENOISING | settings)
+
+
+def _checked(
+    architecture: type[Networks] | type[Denoiser],
+    images: Any,
+    value_range: Sequence[float] | None,
+    settings: dict[str, Any],
+) -> Settings:
+    if unknown := settings.keys() - {field.name for field in dataclasses.fields(Settings)}:
+        raise InputError(f"{min(unknown)} is not a training setting")
+    each = images if isinstance(images, list | tuple) else [images]
+    types = [getattr(own, "dtype", None) for own in each]
+    if value_range is None and all(own in (np.dtype("uint8"), torch.uint8) for own in types):
+        value_range = (0, 255)
     return Settings(architecture, value_range=checked_range(value_range), **settings)
 
 

@@ -21,25 +21,30 @@ def chosen_units(
     The images' `outliers` have no say in either.
     """
     sample = sample_of(images)
-    if value_range is not None:
-        parts = [sample] if label_of(images) else chunks(images)
-        ends = torch.stack([torch.stack(chunk.aminmax()) for chunk in parts])
-        (low, high), (least, most) = value_range, ends.aminmax()
-        if least < low or most > high:
-            raise InputError(
-                f"the images run from {float(least):g} to {float(most):g}, "
-                f"outside their value_range {value_range}"
-            )
+    check_within(sample if label_of(images) else images, value_range)
     if len(sample) > 1 and (sample == sample[:1]).all():
         raise InputError("the example images are all the same, so they show no prior")
     sample = outliers.removed(sample) if outliers else sample
     if value_range is not None:
+        low, high = value_range
         contrast = sample.flatten(1).amax(1).median() - sample.flatten(1).amin(1).median()
         if contrast >= FILLED * (high - low):
             low = _background(sample, low) if is_large(images.shape[1:]) else low
             return Affine(low, high - low), True
     spread, mean = torch.std_mean(sample)
     return Affine(float(mean), 4 * float(spread) or 1.0), False
+
+
+def check_within(images: Images, value_range: tuple[float, float] | None) -> None:
+    if value_range is None:
+        return
+    ends = torch.stack([torch.stack(chunk.aminmax()) for chunk in chunks(images)])
+    least, most = ends.aminmax()
+    if least < value_range[0] or most > value_range[1]:
+        raise InputError(
+            f"the images run from {float(least):g} to {float(most):g}, "
+            f"outside their value_range {value_range}"
+        )
 
 
 def stuck_in_units(outliers: Outliers | None, units: Affine) -> Tensor | None:

@@ -45,10 +45,39 @@ def block_solve(
     return x, right - residual, False
 
 
-def log_quadratic(times: Product, probes: Tensor, steps: int) -> Tensor:
-    """p' log(M) p for each of `probes`, by Lanczos quadrature."""
-    size = probes.norm(dim=1, keepdim=True)
-    before, now, link = torch.zeros_like(probes), probes / size, torch.zeros_like(size)
+def conjugate_gradients(
+    times: Product,
+    target: Tensor,
+    steps: int,
+    start: Tensor | None = None,
+    precondition: Product = lambda residual: residual,
+) -> Tensor:
+    """Solve M x = `target` for each entry of its first axis on its own, from zero or `start`."""
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum(list(range(1, a.ndim)), keepdim=True)
+
+    x, residual = (
+        (torch.zeros_like(target), target) if start is None else (start, target - times(start))
+    )
+    direction = precondition(residual)
+    energy, goal = dot(residual, direction), 1e-16 * dot(target, precondition(target))
+    for _ in range(steps):
+        if not (busy := energy > goal).any():
+            break
+        image = times(direction)
+        length = (energy / dot(direction, image)).where(busy, 0)
+        x, residual = x + length * direction, residual - length * image
+        guess = precondition(residual)
+        before, energy = energy, dot(residual, guess)
+        direction = guess + (energy / before).where(busy, 0) * direction
+    return x
+
+
+def lanczos(times: Product, probes: Tensor, steps: int) -> Tensor:
+    """The lower part of the tridiagonal matrix (probe, step, step) that each of `probes` gives."""
+    now = probes / probes.norm(dim=1, keepdim=True)
+    before, link = torch.zeros_like(now), torch.zeros_like(now[:, :1])
     diagonal, links = [], []
     for _ in range(steps):
         image = times(now) - link * before
@@ -56,6 +85,10 @@ def log_quadratic(times: Product, probes: Tensor, steps: int) -> Tensor:
         image = image - diagonal[-1] * now
         links.append(link := image.norm(dim=1, keepdim=True))
         before, now = now, image / link.clamp_min(1e-30)
-    small = torch.cat(diagonal, 1).diag_embed() + torch.cat(links[:-1], 1).diag_embed(-1)
-    values, vectors = torch.linalg.eigh(small.double())
-    return size[:, 0].square() * (vectors[:, 0].square() * values.clamp_min(1e-30).log()).sum(1)
+    return torch.cat(diagonal, 1).diag_embed() + torch.cat(links[:-1], 1).diag_embed(-1)
+
+
+def log_quadratic(times: Product, probes: Tensor, steps: int) -> Tensor:
+    """p' log(M) p for each of `probes`, by Lanczos quadrature."""
+    values, vectors = torch.linalg.eigh(lanczos(times, probes, steps).double())
+    return probes.square().sum(1) * (vectors[:, 0].square() * values.clamp_min(1e-30).log()).sum(1)

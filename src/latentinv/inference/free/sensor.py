@@ -60,6 +60,19 @@ class Sensor:
         weighted = (data * self._gain.to(data)).unflatten(1, self.operator.output_shape)
         return self._like(data).adjoint(weighted.to(self._place)).flatten(1).to(data)
 
+    def whitened(self, data: Tensor, transposed: bool = False) -> Tensor:
+        """`data` (batch, row) without the noise's correlation, or that map's transpose."""
+        if self.root is None:
+            return data
+        root = (self.root if transposed else self.root.T).to(data)
+        return torch.linalg.solve_triangular(root, data, upper=not transposed, left=False)
+
+    def white_forward(self, x: Tensor) -> Tensor:
+        return self.whitened(self.forward(x))
+
+    def white_back(self, data: Tensor) -> Tensor:
+        return self.back(self.whitened(data, transposed=True))
+
     def noise(self, count: int, generator: torch.Generator, like: Tensor) -> Tensor:
         white = normal(like, generator, count, self.size) * self.seen
         return white if self.root is None else white @ self.root.to(like).T

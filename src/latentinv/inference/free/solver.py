@@ -15,8 +15,9 @@ from latentinv.inference.free.room import chosen_marginal
 from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.free.summary import summarise
 from latentinv.inference.free.target import FreeTarget
+from latentinv.inference.latent_solver import LatentSolver
 from latentinv.inference.model import Model
-from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.inference.solver import Parts, stacked
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.structured import Covariance
@@ -34,7 +35,7 @@ FOCUSED_DRAWS = 64
 DRIFT = 0.1
 
 
-class FreeSolver(Solver[GlobalCheck]):
+class FreeSolver(LatentSolver[GlobalCheck]):
     """A short pilot under the global residual places the local one, and shows where the
     likelihood has to be exact. Each observation is a block, since its chains fill a batch."""
 

@@ -1,0 +1,1 @@
+"""Inversion under the denoising prior. `langevin.py` holds the mathematics."""

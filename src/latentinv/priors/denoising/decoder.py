@@ -1,0 +1,88 @@
+"""The denoiser as inference calls it: in tiles, from several views, with its variance scaled."""
+
+import copy
+import math
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentinv.dense import fast_bfloat16
+from latentinv.priors.denoising.network import Decoded
+
+if TYPE_CHECKING:
+    from latentinv.priors.denoising.prior import DenoisingPrior
+
+VIEWS = 8
+# A tile has at most so many pixels, beside its margins, and small images go together up to
+# `BATCH_PIXELS`. More would not fit the processor's cache.
+TILE_PIXELS = 2**18
+BATCH_PIXELS = 2**16
+# In periods of the network's grid. What lies further away moves a pixel by under 1% of its error.
+MARGIN = 5
+
+
+class TiledDecoder:
+    """p(x | z) for latents (batch, channel, height, width) of any size, in the internal unit."""
+
+    def __init__(self, prior: "DenoisingPrior", device: torch.device) -> None:
+        dtype = torch.bfloat16 if fast_bfloat16(device) else torch.float32
+        network = copy.deepcopy(prior.denoiser).to(device, dtype)
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.prior, self.mixing = prior, prior.statistics.mixing.to(device)
+        ends = torch.tensor(prior.value_range or (-math.inf, math.inf), dtype=torch.float64)
+        self.low, self.high = prior.units.inverse(ends).tolist()
+        # A GPU needs far more work at once to be kept busy.
+        self._room = 16 if device.type == "cuda" else 1
+
+    @torch.no_grad()
+    def __call__(self, z: Tensor, tau: float, view: int) -> Decoded:
+        """Decode at the noise level `tau`.
+
+        Each `view` moves the image against the network's grid, and mirrors or turns it if training
+        did. The network errs differently in each, so an average over views is sharper.
+        """
+        flip = self.prior.flips and view % VIEWS >= 4
+        turns = view % 4 if self.prior.rotations else 0
+        seen = (z.flip(-1) if flip else z).rot90(turns, (-2, -1))
+        offset = 3 * view % self.network.period[0], (5 * view + view // 8) % self.network.period[1]
+        count = max(self._room * BATCH_PIXELS // z[0, 0].numel(), 1)
+        found = zip(*(self._tiled(own, tau, offset) for own in seen.split(count)), strict=True)
+        turned = (torch.cat(parts).rot90(-turns, (-2, -1)) for parts in found)
+        mean, variance, bands = (part.flip(-1) if flip else part for part in turned)
+        variance = variance * self._widening(tau)
+        bands = bands * (variance / bands.sum(1))[:, None]
+        return Decoded(mean.clamp(self.low, self.high), variance, bands)
+
+    def _widening(self, tau: float) -> float:
+        statistics = self.prior.statistics
+        return float(np.interp(math.log(tau), statistics.levels().log(), statistics.widening))
+
+    def _tiled(self, z: Tensor, tau: float, offset: tuple[int, int]) -> Decoded:
+        """Tiles lie on the grid of the whole image and overlap, so they leave no seam."""
+        level, period = torch.full_like(z[:, :1, :1, :1], tau), self.network.period
+        pixels = self._room * TILE_PIXELS
+        if z[0, 0].numel() <= pixels:
+            return self.network(z, level, offset)
+        side = pixels if self.network.signal else math.isqrt(pixels)
+        whole: list[Tensor] = []
+        spans = (_spans(z.shape[2 + axis], side, MARGIN * period[axis]) for axis in (0, 1))
+        for (rows, wide_rows), (columns, wide_columns) in product(*spans):
+            top, left = wide_rows.start, wide_columns.start
+            own = (offset[0] + top) % period[0], (offset[1] + left) % period[1]
+            parts = self.network(z[..., wide_rows, wide_columns], level, own)
+            whole = whole or [part.new_empty(*part.shape[:-2], *z.shape[2:]) for part in parts]
+            for target, part in zip(whole, parts, strict=True):
+                inner = part[..., rows.start - top : rows.stop - top, :]
+                target[..., rows, columns] = inner[..., columns.start - left : columns.stop - left]
+        return Decoded(*whole)
+
+
+def _spans(length: int, most: int, margin: int) -> Iterator[tuple[slice, slice]]:
+    """Equal parts of an axis of at `most` so many pixels, each with and without its margins."""
+    count = math.ceil(length / most)
+    for start, stop in pairwise(length * number // count for number in range(count + 1)):
+        yield slice(start, stop), slice(max(start - margin, 0), min(stop + margin, length))

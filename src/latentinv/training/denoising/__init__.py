@@ -1,0 +1,1 @@
+"""Training the denoising VAE on patches of the example images."""

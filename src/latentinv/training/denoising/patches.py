@@ -1,0 +1,113 @@
+"""Splitting examples of any sizes, and serving random patches of them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from latentinv.data.copies import Copies
+from latentinv.data.mixed import central_crops
+from latentinv.data.splitting import repeat_number, split
+from latentinv.errors import InputError
+from latentinv.tensors import stream
+from latentinv.training.augmentation import turned
+from latentinv.training.settings import Settings
+
+# A patch is 48 x 48, or as many values of a signal in a row as the network can relate.
+PATCH, SIGNAL_PATCH = 48, 512
+# Fewer images are cut into pieces until there are so many, unless these would be too small.
+FEWEST_IMAGES = 20
+MOST_HELD_OUT = 16
+# Held-out images keep at most this many pixels along each axis, around their centre.
+HELD_OUT_SIDE, HELD_OUT_LENGTH = 128, 4096
+
+
+class Patches(LightningDataModule):
+    """Three disjoint parts of `images`, each of which is (channel, height, width).
+
+    The network learns from patches of `training`. `held_out` (image, *shape) validates it and
+    scales its variance. Nothing is fitted to `reserve`. Copies and near copies stay in one part.
+    """
+
+    def __init__(self, images: Sequence[Tensor], settings: Settings) -> None:
+        super().__init__()
+        self.signal, self.settings = all(own.shape[1] == 1 for own in images), settings
+        images = _enough(list(images))
+        side = HELD_OUT_LENGTH if self.signal else HELD_OUT_SIDE
+        crops = central_crops(images, side)
+        count, copies = min(max(len(images) // 20, 2), MOST_HELD_OUT), Copies.among(crops)
+        order = torch.randperm(len(images), generator=stream(settings.seed, "split"))
+        training, held_out, reserve = split(copies, order, [count, count])
+        reserve = reserve[repeat_number(copies.scene[reserve]) == 0]
+        if not (len(training) and len(held_out) and len(reserve)):
+            raise InputError(
+                f"the {len(images)} images are copies or near copies of so few that none can be "
+                "set aside to validate the prior; training needs more independent images"
+            )
+        self.training = [images[index] for index in training.tolist()]
+        self.held_out, self.reserve = crops[held_out[:MOST_HELD_OUT]], crops[reserve]
+        height, width = (
+            min(own, SIGNAL_PATCH if self.signal else PATCH) for own in crops.shape[2:]
+        )
+        if settings.rotations and not self.signal:
+            height = width = min(height, width)
+        self.patch = height, width
+
+    def train_dataloader(self) -> DataLoader[Tensor]:
+        """Devices share each batch, so the recipe does not depend on their number."""
+        share = max(self.settings.batch_size // (self.trainer.world_size if self.trainer else 1), 1)
+        return DataLoader(_Batches(self, share), batch_size=None, generator=torch.Generator())
+
+    def val_dataloader(self) -> DataLoader[Tensor]:
+        batches: Any = self.held_out.split(4)
+        return DataLoader(batches, batch_size=None, generator=torch.Generator())
+
+
+class _Batches(IterableDataset[Tensor]):
+    """Endless batches of `size` patches, from torch's own random stream, which each epoch seeds."""
+
+    def __init__(self, data: Patches, size: int) -> None:
+        self.images, self.patch, self.size = data.training, data.patch, size
+        self.flips, self.rotations = (
+            data.settings.flips,
+            data.settings.rotations and not data.signal,
+        )
+        self.areas = torch.tensor([own[0].numel() for own in self.images]).double().cumsum(0)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        height, width = self.patch
+        while True:
+            lots = torch.rand(3, self.size, dtype=torch.float64)
+            # Every pixel is about as likely as any other, whatever the size of its image.
+            picked = torch.searchsorted(self.areas, lots[0] * self.areas[-1]).tolist()
+            patches = []
+            for index, down, right in zip(picked, *lots[1:].tolist(), strict=True):
+                image = self.images[index]
+                top = int(down * (image.shape[1] - height + 1))
+                left = int(right * (image.shape[2] - width + 1))
+                patches.append(image[:, top : top + height, left : left + width])
+            yield turned(torch.stack(patches), self.flips, self.rotations)
+
+
+def _enough(images: list[Tensor]) -> list[Tensor]:
+    """The images, with the largest halved again and again if they are too few to set any aside."""
+    count = len(images)
+    while len(images) < FEWEST_IMAGES:
+        largest = images.pop(max(range(len(images)), key=lambda index: images[index].numel()))
+        if max(largest.shape[1:]) < PATCH:
+            raise InputError(
+                f"training needs at least {FEWEST_IMAGES} images, or as many pieces of about "
+                f"{PATCH // 2} pixels a side, and the {count} images are too few and too small"
+            )
+        images += largest.tensor_split(2, 1 if largest.shape[1] > largest.shape[2] else 2)
+    return images
+
+
+def passes_to_steps(data: Patches, passes: float) -> int:
+    """The steps in which training sees each pixel about so many times."""
+    pixels = sum(image[0].numel() for image in data.training)
+    return math.ceil(passes * pixels / (data.settings.batch_size * math.prod(data.patch)))

@@ -1,0 +1,123 @@
+"""From example images of any sizes to a denoising prior."""
+
+import torch
+from torch import Tensor
+
+from latentinv.data.mixed import by_shape, central_crops
+from latentinv.data.streamed import Images, outliers_in
+from latentinv.errors import InputError
+from latentinv.memory import retain_freed_memory
+from latentinv.priors.denoising.bands import split_into_bands
+from latentinv.priors.denoising.network import USUAL_NOISE, Denoiser
+from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
+from latentinv.priors.vae import Affine
+from latentinv.tensors import normal, spread_index, stream
+from latentinv.training.denoising.module import DenoisingModule
+from latentinv.training.denoising.patches import Patches, passes_to_steps
+from latentinv.training.fitting import quiet_and_seeded, run_training, training_device
+from latentinv.training.settings import Means, Settings
+from latentinv.training.units import check_within, chosen_units
+
+STEPS = 20_000
+# A small set is passed over at most so many times, before the network learns it by heart.
+PASSES = 300
+FEWEST_STEPS = 1000
+EPOCH_STEPS = 500
+# Of a larger set, evenly spaced images with so many values in all are read.
+MOST_VALUES = 2**27
+# Scales are set by this many pixels a side of each image.
+SAMPLED_SIDE = 512
+
+
+def fit_denoising(
+    images: Images | list[Tensor], settings: Settings, means: Means
+) -> DenoisingPrior:
+    """Train the network, and then measure what inference needs to know of its errors."""
+    training_device(means)
+    retain_freed_memory()
+    examples, units, bounded = _in_units(_listed(images), settings.value_range)
+    data = Patches(examples, settings)
+    with quiet_and_seeded(settings.seed):
+        try:
+            denoiser = Denoiser(len(examples[0]), data.signal, **settings.options)
+        except TypeError:
+            raise InputError(
+                f"the denoising model's options are widths and blocks, got {list(settings.options)}"
+            ) from None
+    steps = _steps(data, settings)
+    module = DenoisingModule(denoiser, settings, steps)
+    run_training(module, data, EPOCH_STEPS, means)
+    report = {
+        "history": module.history,
+        "validation_psnr": max(row["validation_psnr"] for row in module.history),
+        "hash": settings.fingerprint(images),
+    }
+    return DenoisingPrior(
+        denoiser=denoiser,
+        statistics=_statistics(denoiser, data.held_out, settings.seed),
+        units=units,
+        value_range=settings.value_range,
+        bounded=bounded,
+        flips=settings.flips,
+        rotations=settings.rotations and not data.signal,
+        report=report,
+        reserve=data.reserve,
+        shape=(denoiser.channels, data.reserve.shape[2], data.reserve.shape[3]),
+    )
+
+
+def _listed(images: Images | list[Tensor]) -> list[Tensor]:
+    if isinstance(images, list):
+        return images
+    if len(images.shape) != 4 or not len(images):
+        raise InputError(
+            f"images must be (image, channel, height, width), got {tuple(images.shape)}"
+        )
+    return list(images[spread_index(len(images), MOST_VALUES // math.prod(images.shape[1:]))])
+
+
+def _in_units(
+    images: list[Tensor], value_range: tuple[float, float] | None
+) -> tuple[list[Tensor], Affine, bool]:
+    """The images in the network's unit with their outliers filled in, and `chosen_units`."""
+    cleaned = list(images)
+    for index in by_shape([own.shape for own in images]):
+        stack = torch.stack([images[number] for number in index.tolist()])
+        check_within(stack, value_range)
+        if outliers := outliers_in(stack):
+            for number, image in zip(index.tolist(), outliers.removed(stack), strict=True):
+                cleaned[number] = image
+    some = [cleaned[number] for number in spread_index(len(cleaned), 256).tolist()]
+    units, bounded = chosen_units(central_crops(some, SAMPLED_SIDE), value_range)
+    return [units.inverse(image).float() for image in cleaned], units, bounded
+
+
+def _steps(data: Patches, settings: Settings) -> int:
+    """`max_steps`, or else what `max_epochs` or the default allow, in whole rounds."""
+    steps = settings.max_steps or max(min(STEPS, passes_to_steps(data, PASSES)), FEWEST_STEPS)
+    if settings.max_epochs:
+        steps = min(passes_to_steps(data, settings.max_epochs), settings.max_steps or 2**62)
+    return steps - steps % min(steps, EPOCH_STEPS)
+
+
+def _statistics(denoiser: Denoiser, held_out: Tensor, seed: int) -> Statistics:
+    """The errors on `held_out` images (image, *shape). The network ends up on the CPU."""
+    x = held_out.to(denoiser.exit.weight.device)
+    generator = stream(seed, "statistics", device=x.device)
+
+    def errors(level: float) -> tuple[Tensor, Tensor]:
+        tau = torch.full_like(x[:, :1, :1, :1], level)
+        decoded = denoiser(x + tau * normal(x, generator), tau)
+        return decoded.mean - x, decoded.variance
+
+    ladder = [errors(level) for level in Statistics.levels().tolist()]
+    bands = split_into_bands(errors(USUAL_NOISE)[0]).double()
+    covariance = torch.einsum("nbihw,nbjhw->bij", bands, bands)
+    spread = covariance.diagonal(dim1=1, dim2=2).sqrt()[..., None].clamp_min(1e-150)
+    correlation = (covariance / spread / spread.mT).lerp(torch.eye(x.shape[1]).to(bands), 1e-3)
+    denoiser.cpu()
+    return Statistics(
+        error=torch.stack([error.square().mean() for error, _ in ladder]).cpu(),
+        widening=torch.stack([(error.square() / own).mean() for error, own in ladder]).cpu(),
+        mixing=torch.linalg.cholesky(correlation).float().cpu(),
+    )
