@@ -1,6 +1,7 @@
 """Classical reconstructions. Each takes a `Problem` and returns an `Estimate`."""
 
 from latentinv.baselines.autoencoder import Autoencoder, autoencoder
+from latentinv.baselines.dpir import dpir
 from latentinv.baselines.fbp import fbp
 from latentinv.baselines.gaussian import gaussian
 from latentinv.baselines.problem import Estimate, NotApplicable, Problem
@@ -14,6 +15,7 @@ __all__ = [
     "NotApplicable",
     "Problem",
     "autoencoder",
+    "dpir",
     "fbp",
     "gaussian",
     "minimum_norm",

@@ -23,6 +23,7 @@ OVERSAMPLING = 2
 # The area of all leaves, in areas of the image. A share e⁻⁴ of it shows the background.
 LAYERS = 4
 MOST_LEAVES = 20_000
+NEAR_LEAVES = 4
 HELD_OUT = 100
 
 
@@ -68,14 +69,16 @@ def dead_leaves(size: int, channels: int, generator: torch.Generator) -> Tensor:
         """Uniform on a logarithmic scale."""
         return low * (high / low) ** float(uniform(like, generator, 1))
 
-    radii = _radii(side, OVERSAMPLING * between(1.0, 12.0), generator)
+    radii = _radii(side, OVERSAMPLING * between(1.0, 24.0), generator)
+    # Near objects and the sky leave more of a photograph smooth than that law does.
+    radii = torch.cat([radii, side * (0.1 + 0.4 * uniform(like, generator, NEAR_LEAVES))])
     centres = (side + 2 * radii[:, None]) * uniform(like, generator, len(radii), 2) - radii[:, None]
     leaf = _topmost(side, centres, radii, generator)
     grey = _surfaces(leaf, centres, radii, between(0.04, 0.3), generator)
     image = grey[None] + 0.25 + 0.45 * uniform(like, generator, 1)
     if channels == 3:
         # Colours vary less than brightness does, and around a tint of the whole scene.
-        tints = between(0.01, 0.12) * normal(like, generator, 3, len(radii))
+        tints = between(0.015, 0.2) * normal(like, generator, 3, len(radii))
         tints += 0.08 * normal(like, generator, 3, 1)
         image = image * (1 + 2.5 * (tints - tints.mean(0))[:, leaf])
     image = _blurred(image.clamp(0, 1), OVERSAMPLING * between(0.15, 0.9))

@@ -1,5 +1,7 @@
 """From example images of any sizes to a denoising prior."""
 
+import math
+
 import torch
 from torch import Tensor
 
