@@ -22,7 +22,7 @@ algebra: auto
 cache: outputs/priors
 objective: psnr
 calibration_examples: 0
-baselines: [minimum_norm, tsvd, tikhonov, fbp, gaussian]
+baselines: ${by_family:[minimum_norm,tsvd,tikhonov,fbp,gaussian],[tikhonov,fbp]}
 baseline:
   tsvd:
     cutoff: validation
@@ -30,6 +30,8 @@ baseline:
     weight: validation
     penalty: null
   tv:
+    weight: validation
+  dpir:
     weight: validation
   fbp:
     filter: validation

@@ -15,7 +15,14 @@ INTRODUCTION = """# Settings
 
 Generated from the schema by `python scripts/reference.py`. [Configuration](configuration.md) says
 what the settings mean. Of two defaults, the second is for [large images](large-images.md#defaults).
+One marked "denoising" holds for [that family](configuration.md#which-model-auto-picks) of prior.
 """
+
+
+class Auto(schema.MLP, schema.Denoising):
+    """`model=auto` has the keys of both families."""
+
+
 GROUPS = "dataset model prior operator noise observations sampler trainer logger experiment"
 SECTIONS = {
     "prior": schema.Prior,
@@ -23,7 +30,7 @@ SECTIONS = {
     "logger": schema.Logger,
     "observations/simulated": schema.Simulated,
     "observations/file": schema.Measured,
-    "model/auto": schema.MLP,
+    "model/auto": Auto,
 }
 BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 
@@ -44,6 +51,8 @@ def described(kind):
 def shown(value):
     if value == "???":
         return "required"
+    if paired := re.fullmatch(r"\$\{by_family:(\$\{.*?\}|\[.*?\]|.*?),(.*)\}", str(value)):
+        return f"{shown(paired[1])}; denoising: {shown(paired[2])}"
     if sized := re.fullmatch(r"\$\{by_size:(\[.*?\]|.*?),(.*)\}", str(value)):
         return "`{}`, `{}`".format(*sized.groups())
     if level := re.fullmatch(r"\$\{oc\.select:observations\.default_level,(.*)\}", str(value)):

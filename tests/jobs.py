@@ -8,14 +8,18 @@ from hydra import compose, initialize_config_dir
 from latentinv.app.cli import CONF
 from latentinv.app.launch import launch
 from latentinv.app.record import Request
-from latentinv.app.sizing import register, resolved
+from latentinv.app.sizing import register, resolution
 
 SMALL = [*TINY, *QUICK, "trainer.max_epochs=2", "trainer.residual_steps=2"]
 
 
-def run_job(folder, *overrides, train_only=False):
+def composed(*overrides):
     register()
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        values = resolved(compose("config", list(overrides)))
-    launch(Request(values, Path(folder).resolve(), train_only, list(overrides)))
+        return compose("config", list(overrides))
+
+
+def run_job(folder, *overrides, train_only=False):
+    values, reason = resolution(composed(*overrides))
+    launch(Request(values, Path(folder).resolve(), train_only, list(overrides), reason=reason))
     return Path(folder)

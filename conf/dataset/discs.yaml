@@ -4,7 +4,7 @@ dataset:
   size: 128
   count: 6000
 model:
-  latent_dim: ${by_size:64,512}
+  latent_dim: ${by_family:${by_size:64,512},null}
 trainer:
   max_steps: 11000
   residual_steps: 800

@@ -4,7 +4,7 @@ dataset:
   size: 32
   count: ${by_size:30000,null}
 model:
-  latent_dim: ${by_size:24,128}
+  latent_dim: ${by_family:${by_size:24,128},null}
 trainer:
   max_epochs: ${by_size:35,null}
   residual_steps: 600

@@ -3,6 +3,7 @@ key: null
 truth_path: null
 truth_key: null
 batch_axis: null
+shape: null
 count: null
 shards: 1
 shard: 0

@@ -1,6 +1,7 @@
 _target_: latentinv.samplers.Langevin
-chains: ${by_size:32,16}
+chains: ${by_family:${by_size:32,16},4}
 max_draws: ${by_size:2048,1024}
 step_size: null
 anneal: true
 cooling: 8
+tolerance: 0.1

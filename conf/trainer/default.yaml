@@ -3,11 +3,11 @@ devices: 1
 precision: auto
 max_epochs: null
 max_steps: null
-batch_size: ${by_size:256,16}
-learning_rate: ${by_size:0.003,0.002}
+batch_size: ${by_family:${by_size:256,16},16}
+learning_rate: ${by_family:${by_size:0.003,0.002},0.01}
 shift: 1
-flips: false
-rotations: false
+flips: ${by_family:false,true}
+rotations: ${by_family:false,true}
 residual_steps: 2000
 keep_examples: false
 seed: ${seed}

@@ -25,6 +25,10 @@ SMALL = {
     **{"model.latent_dim": 2, "trainer.max_epochs": 1, "trainer.residual_steps": 2},
     **{"sampler.chains": 4, "sampler.max_draws": 4, "sampler.cooling": 1, "logger": "none"},
 }
+DENOISING = {
+    **{"model.widths": "[8]", "model.blocks": 1, "trainer.max_steps": 4},
+    **{"sampler.max_draws": 4, "logger": "none"},
+}
 STUDIES = {
     "samplers": "study.evaluations=2000",
     "stability": "study.sizes=[1.0]",
@@ -59,14 +63,24 @@ def commands(page):
             yield shlex.split(line, comments=True)
 
 
+def denoises(given):
+    """Whether a command is about the denoising prior, which the tiny stand-ins would not get."""
+    chosen = given.get("model") == "denoising" or "model.widths" in given
+    return (
+        chosen or given.get("dataset") == "leaves" or "set12" in given.get("dataset.test_path", "")
+    )
+
+
 def shrunk(arguments):
     given = dict(argument.partition("=")[::2] for argument in arguments)
-    small = dict(SMALL)
+    small = dict(DENOISING if denoises(given) else SMALL)
     if "observations.path" not in given:
         small["observations.count"] = 2
     if "pcn" in given.get("sampler", ""):
         del small["sampler.cooling"]
-    if given.get("experiment") != "htc2022":
+    if given.get("dataset") == "leaves":
+        small |= {"dataset.size": 24, "dataset.count": 30}
+    if given.get("experiment") != "htc2022" and not denoises(given):
         small["model.hidden"] = "[16]"
     if "checkpoint" in given:
         return arguments
@@ -105,6 +119,10 @@ def folder(tmp_path_factory):
     tifffile.imwrite(home / "psf.tif", np.ones((3, 3), "u1"))
     for name in "train.npz", "test.npz":
         np.savez(home / name, images=images)
+    (home / "set12").mkdir()
+    for side in 12, 17:
+        scene = li.data.Leaves(side, value_range=(0, 255)).images("test")[:1]
+        tifffile.imwrite(home / f"set12/{side}.tif", scene[0, 0].byte().numpy())
     np.save(home / "first200.npy", images[:200] / 255)
     disc = li.data.Discs().images("test")[0]
     (scans := home / "FOLDER").mkdir()

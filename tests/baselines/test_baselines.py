@@ -210,3 +210,15 @@ def test_images_past_the_dense_limit_go_matrix_free():
     assert problem.matrix_free
     naive = (baselines.minimum_norm(problem).mean - x[:1]).square().mean()
     assert (baselines.tv(problem, 5).mean - x[:1]).square().mean() < naive / 20
+
+
+@pytest.mark.parametrize("penalty", ["identity", "gradient"])
+def test_tikhonov_in_bounded_steps_is_the_exact_one_or_says_so(penalty):
+    operator, noise = li.operators.Blur((1, 12, 9), sigma=1.0), li.GaussianNoise(0.05)
+    y = li.simulate(torch.rand(2, 1, 12, 9), operator, noise)
+    exact, bounded, cut = (
+        li.baselines.tikhonov(li.baselines.Problem(y, operator, noise, **own), 10.0, penalty)
+        for own in ({}, *({"matrix_free": True, "most_steps": steps} for steps in (200, 2)))
+    )
+    torch.testing.assert_close(bounded.mean, exact.mean, atol=1e-3, rtol=0)
+    assert (bounded.warnings, len(cut.warnings)) == ([], 1)

@@ -273,7 +273,7 @@ def test_a_folder_splits_without_overlap(folder, monkeypatch, streamed):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (Image.fromarray(GREY.T).save, r"z.png has shape \(1, 7, 5\)|and z.png has"),
+        (Image.fromarray(GREY[:1]).save, r"z.png has shape \(1, 1, 7\)|and z.png has"),
         (Image.fromarray(DEEP[..., 0]).save, "units differ"),
         (Image.new("RGBA", (7, 5)).save, "z.png has transparent"),
         (lambda path: path.write_bytes(imagecodecs.png_encode(GREY)[:60]), "z.png is cut short"),
@@ -283,6 +283,13 @@ def test_an_odd_file_in_a_folder_is_named(folder, write, message):
     write(folder / "z.png")
     with pytest.raises(li.InputError, match=message):
         li.data.Files(folder)
+
+
+def test_a_file_of_another_size_is_named_where_one_size_is_needed(folder):
+    for number in range(8):
+        Image.fromarray(GREY.T + number).save(folder / f"z{number}.png")
+    with pytest.raises(li.InputError, match=r"z\d.png has shape \(1, 7, 5\).*model=denoising"):
+        li.train(li.data.Files(folder).images("train"), 2)
 
 
 @pytest.mark.parametrize("name", [*WRITERS, "a.tif"])

@@ -14,6 +14,7 @@ template: |
     latentinv checkpoint=prior.ckpt operator=subsampling operator.keep=0.2 logger=none
     latentinv -m model.latent_dim=8,16,32 observations.split=validation
     latentinv dataset=files dataset.path=examples observations=file observations.path=y.mat noise.std=auto
+    latentinv dataset=leaves operator=blur observations=file observations.path=blurred.png noise.std=auto
     latentinv experiment=source_localisation
 
   == Groups (choose with group=option) ==

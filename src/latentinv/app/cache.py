@@ -4,29 +4,36 @@ import dataclasses
 import json
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from latentinv.app.building import build, located
 from latentinv.app.locks import held
 from latentinv.app.record import digest, inputs
-from latentinv.app.schema import AnyChoice, Choice, Config
+from latentinv.app.schema import AnyChoice, Choice, Config, Denoising
 from latentinv.atomic import require_space
 from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
 from latentinv.data.copies import Copies
+from latentinv.data.mixed import Examples, shapes_of
 from latentinv.data.streamed import Images, outliers_in
 from latentinv.limits import DENSE_PIXELS
+from latentinv.priors.denoising.network import Denoiser
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
-from latentinv.training.settings import Means, Settings
+from latentinv.tensors import Shape, image_shape
+from latentinv.training.family import Family, family_for, one_size
+from latentinv.training.settings import FIXED_SIZE_SETTINGS, Means, Settings
 
 # This file marks a folder whose networks were trained with copies kept in one split and outliers
 # filled in, or on images that have neither.
 SCREENED = "screened"
+# What the default denoiser takes on disk, with the state of its training.
+DENOISING_BYTES = 2**25
 
 
 class Remembered:
@@ -34,8 +41,28 @@ class Remembered:
 
     def __init__(self, dataset: DataSet) -> None:
         self.dataset = dataset
-        self.images: Callable[[str], Images] = cache(dataset.images)
+        self.images: Callable[[str], Examples] = cache(dataset.images)
         self._fingerprints: dict[str, str] = {}
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """That of the examples, unless they differ in size."""
+        # The validation split is the quickest to make, but it is too small to show every size.
+        images = self.images("validation")
+        if not isinstance(images, Sequence):
+            return image_shape(images.shape[1:])
+        shapes = set(shapes_of(self.images("train")) + shapes_of(images))
+        return image_shape(shapes.pop()) if len(shapes) == 1 else None
+
+    @cached_property
+    def family(self) -> Family:
+        """What `model=auto` makes of the examples. A sweep's jobs share the answer."""
+        return family_for(self.images("train"))
+
+    @cached_property
+    def batch(self) -> Images:
+        """The training images, which must have one size."""
+        return one_size(self.images("train"))
 
     def fingerprint(self, settings: Settings) -> str:
         if (key := repr(settings)) not in self._fingerprints:
@@ -62,24 +89,30 @@ class Cache:
     ) -> None:
         self.config, self.data, self.listener = config, data, listener
 
-    def prior(self, latent_dim: int) -> TrainedPrior:
-        settings, home = self._place(latent_dim=latent_dim)
-        path, trainer = home / "prior.ckpt", self.config.trainer
+    def prior(self, **changes: Any) -> TrainedPrior | DenoisingPrior:
+        """That of the config, or with `changes` to its `Settings`."""
+        settings, home = self._place(**changes)
+        path = home / "prior.ckpt"
         if not path.exists():
             with held(home / "lock", f"another job to train {path}"):
                 if not path.exists():
-                    from latentinv.training.train import fit
-
-                    pixels = self.data.images("train").shape[1:].numel()
-                    require_space(home, 8 * min(pixels, DENSE_PIXELS) ** 2 + 2**22)
-                    means = Means(
-                        trainer.accelerator, trainer.devices, True, home / "state", self.listener
-                    )
-                    fit(self.data.images("train"), settings, means).save(path, examples=True)
+                    self._trained(settings, home).save(path, examples=True)
                     shutil.rmtree(home / "state")
                     return load_prior(path, settings.architecture)
         print(f"Using the cached prior {path}", file=sys.stderr)
         return load_prior(path, settings.architecture)
+
+    def _trained(self, settings: Settings, home: Path) -> TrainedPrior | DenoisingPrior:
+        from latentinv.training.denoising.train import fit_denoising
+        from latentinv.training.train import fit
+
+        trainer = self.config.trainer
+        means = Means(trainer.accelerator, trainer.devices, True, home / "state", self.listener)
+        if isinstance(self.config.model, Denoising):
+            require_space(home, DENOISING_BYTES)
+            return fit_denoising(self.data.images("train"), settings, means)
+        require_space(home, 8 * min(self.data.batch.shape[1:].numel(), DENSE_PIXELS) ** 2 + 2**22)
+        return fit(self.data.batch, settings, means)
 
     def autoencoder(self, like: TrainedPrior) -> Autoencoder:
         """A plain autoencoder with the networks of the prior `like`."""
@@ -93,24 +126,27 @@ class Cache:
         lock = held(home / "autoencoder.lock", f"another job to train {home / 'autoencoder'}")
         # A cache that has it may be read-only.
         with nullcontext() if (home / "autoencoder" / WEIGHTS).exists() else lock:
-            return fit_autoencoder(self.data.images("train"), settings, means)
+            return fit_autoencoder(self.data.batch, settings, means)
 
     def _place(self, **changes: Any) -> tuple[Settings, Path]:
-        model, trainer = self.config.model, self.config.trainer
+        model, options = self.config.model, self.config.model.arguments
+        latent = {key: options.pop(key) for key in ("latent_dim", "latent_std") if key in options}
+        unused = {"accelerator", "devices", "keep_examples"}
+        unused |= {*FIXED_SIZE_SETTINGS} if isinstance(model, Denoising) else set()
         settings = Settings(
             architecture=located(model, "model")[0],
-            options=model.model_dump(exclude={"target", "latent_dim", "latent_std"}),
-            latent_dim=model.latent_dim,
-            latent_std=model.latent_std,
+            options=options,
             value_range=checked_range(self.data.dataset.value_range),
-            **trainer.model_dump(exclude={"accelerator", "devices", "keep_examples"}),
+            **latent,
+            **self.config.trainer.model_dump(exclude=unused),
         )
         settings = dataclasses.replace(settings, **changes)
         name = self.data.fingerprint(settings)
         # Weights that were trained for an earlier version of a user's networks would still load.
         if own := inputs({"model": model.model_dump(by_alias=True)}):
             name = digest([name, own])
-        return settings, self._screened(Path(self.config.cache).expanduser() / name)
+        home = Path(self.config.cache).expanduser() / name
+        return settings, home if settings.architecture is Denoiser else self._screened(home)
 
     def _screened(self, home: Path) -> Path:
         """`home`, unless an earlier release trained there on images with copies or outliers."""
@@ -120,7 +156,7 @@ class Cache:
         if other.exists():
             return other
         if any((home / name).exists() for name in ("prior.ckpt", "state", "autoencoder")):
-            images = self.data.images("train")
+            images = self.data.batch
             if outliers_in(images) or Copies.among(images):
                 print(
                     f"Not using {home}: it was trained without regard to the copies or outliers "

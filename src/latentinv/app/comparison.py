@@ -2,64 +2,114 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 from torch import Tensor
 
 from latentinv import baselines
+from latentinv.app.batches import Batch
 from latentinv.app.job import Job
 from latentinv.baselines import Estimate, NotApplicable, Problem
 from latentinv.data.arrays import flattening, in_c_order, read_batch
 from latentinv.data.formats import open_array
-from latentinv.noise import Noise
-from latentinv.operators import ForwardMap
+from latentinv.data.mixed import mosaics
+from latentinv.limits import is_large
+from latentinv.padding import merged
 from latentinv.priors.covariance import checked_covariance
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.tensors import Shape, image_shape
+
+# A denoising prior restores a large image in seconds, and the baselines must not take far longer.
+# So they are tuned on about this many values, and Tikhonov makes at most this many steps a solve.
+TUNING_VALUES = 2**17
+MOST_STEPS = 200
 
 
 class Comparison:
-    """The `estimates` of the baselines that apply, with why the others were `skipped`."""
+    """The `estimates` of the baselines that apply, with why the others were `skipped`.
 
-    def __init__(
-        self, job: Job, y: Tensor, operator: ForwardMap, noise: Noise, names: Sequence[str]
-    ) -> None:
+    Images that differ in size are padded, as a `Posterior`'s are.
+    """
+
+    def __init__(self, job: Job, batches: Sequence[Batch], names: Sequence[str]) -> None:
         self.job = job
         self.estimates: dict[str, Estimate] = {}
         self.seconds: dict[str, float] = {}
         self.skipped: dict[str, str] = {}
-        prior, problem = job.prior, None
+        problems: list[Problem] = []
         for name in names:
             start = time.perf_counter()
             try:
-                problem = problem or Problem(
-                    y, operator, noise, job.tuning_images, prior.value_range, job.config.seed
-                )
-                self.estimates[name] = self._method(name, problem)(problem)
+                problems = problems or [self._problem(batch) for batch in batches]
+                options = [self._options(name, own.shape) for own in problems]
+                method = getattr(baselines, name)
+                each = [method(own, **given) for own, given in zip(problems, options, strict=True)]
+                self.estimates[name] = _joined(each, batches)
                 self.seconds[name] = time.perf_counter() - start
             except NotApplicable as reason:
                 self.skipped[name] = str(reason)
 
-    def _method(self, name: str, problem: Problem) -> Callable[[Problem], Estimate]:
-        options: dict[str, Any] = self.job.config.baseline.model_dump().get(name, {})
+    def _problem(self, batch: Batch) -> Problem:
+        prior, shape, seed = self.job.prior, batch.operator.shape, self.job.config.seed
+        given = batch.observations.y, batch.operator, batch.noise
+        if not isinstance(prior, DenoisingPrior):
+            return Problem(*given, self.job.tuning_images, prior.value_range, seed)
+        if not is_large(shape):
+            return Problem(*given, prior.at(shape).examples_or_draws(), prior.value_range, seed)
+        # The examples are small, and several of them side by side are more typical than one.
+        sides = prior.reserve.shape[1:] if len(prior.reserve) else prior.shape
+        tiles = prior.at(image_shape(sides)).examples_or_draws()
+        examples = mosaics(tiles, shape, min(max(TUNING_VALUES // math.prod(shape), 1), len(tiles)))
+        return Problem(*given, examples, prior.value_range, seed, True, MOST_STEPS)
+
+    def _options(self, name: str, shape: Shape) -> dict[str, Any]:
+        job, prior = self.job, self.job.prior
         if name == "autoencoder":
-            options = {"trained": self.job.autoencoder}
-        elif name == "gaussian":
-            options = self._gaussian()
-        return lambda problem: getattr(baselines, name)(problem, **options)
+            return {"trained": job.autoencoder}
+        if name == "gaussian":
+            return given_gaussian(job, shape) or self._moments()
+        options: dict[str, Any] = job.config.baseline.model_dump().get(name, {})
+        if name == "dpir" and not isinstance(prior, DenoisingPrior):
+            raise NotApplicable("dpir needs the network of model=denoising")
+        return options | ({"prior": prior} if name == "dpir" else {})
 
-    def _gaussian(self) -> dict[str, Tensor]:
-        if given := given_gaussian(self.job):
-            return given
-        return dict(zip(("mean", "covariance"), self.job.prior.moments or (), strict=False))
+    def _moments(self) -> dict[str, Tensor]:
+        if not isinstance(prior := self.job.prior, DenoisingPrior):
+            return dict(zip(("mean", "covariance"), prior.moments or (), strict=False))
+        raise NotApplicable(
+            "a denoising prior keeps too few examples to fit a covariance to; give one in "
+            "baseline.gaussian.path"
+        )
 
 
-def given_gaussian(job: Job) -> dict[str, Tensor]:
+def _joined(each: list[Estimate], batches: Sequence[Batch]) -> Estimate:
+    """One estimate from those of the `batches`, which were tuned separately."""
+    if len(each) == 1:
+        return each[0]
+    places = [batch.index for batch in batches]
+    tensors: dict[str, Any] = {
+        part.name: merged([getattr(own, part.name) for own in each], places)
+        for part in fields(Estimate)
+        if isinstance(getattr(each[0], part.name), Tensor)
+    }
+    chosen = {key: ", ".join(sorted({own.chosen[key] for own in each})) for key in each[0].chosen}
+    warnings = [
+        f"Among the images {batch.operator.shape}: {line}"
+        for own, batch in zip(each, batches, strict=True)
+        for line in own.warnings
+    ]
+    return Estimate(**tensors, chosen=chosen, warnings=warnings)
+
+
+def given_gaussian(job: Job, shape: Shape) -> dict[str, Tensor]:
     """The mean and covariance in the user's file, if there is one."""
-    settings, pixels = job.config.baseline.gaussian, math.prod(job.shape)
+    settings, pixels = job.config.baseline.gaussian, math.prod(shape)
     if (path := settings.path) is None:
         return {}
     stored = open_array(path, "covariance")
-    order = flattening(stored, settings.order, job.shape, "baseline.gaussian.order")
+    order = flattening(stored, settings.order, shape, "baseline.gaussian.order")
     covariance = checked_covariance(stored.read(), pixels, f"{path}: covariance")
-    mean = read_batch(path, "mean", [job.shape, (1,)], order=order)[0][0]
-    return {"mean": mean, "covariance": in_c_order(covariance, job.shape, order)}
+    mean = read_batch(path, "mean", [shape, (1,)], order=order)[0][0]
+    return {"mean": mean, "covariance": in_c_order(covariance, shape, order)}

@@ -24,9 +24,12 @@ from latentinv.tensors import Shape, finite_tensor
 CAMERA_COUNTS = 100
 
 
-def operator_of(choice: Choice, group: str, shape: Shape) -> ForwardMap:
-    """A section's operator, whatever library it is from, once it has passed its tests."""
-    built = build(choice, group, shape=shape)
+def operator_of(choice: Choice, group: str, shape: Shape, mixed: bool = False) -> ForwardMap:
+    """A section's operator, whatever library it is from, once it has passed its tests.
+
+    `mixed` says that the job has images of other sizes too, and so may a folder of masks.
+    """
+    built = build(choice, group, shape=shape, mixed_sizes=mixed)
     try:
         operator = adapt(built, shape)
         verify(operator)
@@ -97,24 +100,39 @@ def _as_mask(stored: Stored) -> Stored:
     return Stored.of(stored.path, kept, stored.kind)
 
 
-def _masks(path: str, key: str | None, shapes: Sequence[Sequence[int]]) -> tuple[Tensor, list[str]]:
-    masks, names = read_batch(path, key, shapes, prepare=_as_mask)
+def _masks(
+    path: str, key: str | None, shapes: Sequence[Sequence[int]], mixed: bool
+) -> tuple[Tensor, list[str]]:
+    masks, names = read_batch(path, key, shapes, prepare=_as_mask, mixed=mixed)
     return finite_tensor(masks, path), names
 
 
 def subsampling(
-    shape: Shape, keep: float, mask: str | None, seed: int, key: str | None = None
+    shape: Shape,
+    keep: float,
+    mask: str | None,
+    seed: int,
+    key: str | None = None,
+    mixed_sizes: bool = False,
 ) -> Subsampling:
-    masks, names = _masks(mask, key, [shape[1:]]) if mask else (None, [])
+    masks, names = _masks(mask, key, [shape[1:]], mixed_sizes) if mask else (None, [])
     operator = Subsampling(shape, keep, masks, seed)
     operator.mask_names = names
     return operator
 
 
 def mri(
-    shape: Shape, keep: float, mask: str | None, key: str | None, centred: bool, seed: int
+    shape: Shape,
+    keep: float,
+    mask: str | None,
+    key: str | None,
+    centred: bool,
+    seed: int,
+    mixed_sizes: bool = False,
 ) -> MRI:
-    masks, names = _masks(mask, key, [shape[1:], (1, shape[2])]) if mask else (None, [])
+    masks, names = (
+        _masks(mask, key, [shape[1:], (1, shape[2])], mixed_sizes) if mask else (None, [])
+    )
     masks = None if masks is None else masks.expand(-1, *shape[1:])
     operator = MRI(shape, keep, masks, centred, seed)
     operator.mask_names = names

@@ -1,6 +1,8 @@
 """The objects that a config describes, built when first asked for."""
 
 import platform
+import sys
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,30 +10,44 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.app.batches import (
+    Batch,
+    first_that_fits,
+    measured_batches,
+    noise_of,
+    simulated_batches,
+    simulated_operator,
+)
 from latentinv.app.building import build, trusted
 from latentinv.app.cache import Cache, Remembered, remembered
-from latentinv.app.factories import operator_of
+from latentinv.app.family import check_family, is_denoising
 from latentinv.app.folder import UNFINISHED
-from latentinv.app.observations import Observations, order_of, read_observations
-from latentinv.app.pairing import require_plain_order
-from latentinv.app.schema import Choice, Config, Measured, Simulated
+from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
+from latentinv.app.observations import Observations
+from latentinv.app.schema import Config, Leaves, Measured, Simulated
+from latentinv.app.shapes import Kind, candidate_shapes
 from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
+from latentinv.data.arrays import files_at
+from latentinv.data.files import all_images
+from latentinv.data.mixed import Examples, shapes_of
 from latentinv.errors import InputError
-from latentinv.inference.scoring import simulate
-from latentinv.limits import check_dense
+from latentinv.inference.checks import ANY_SIZE
+from latentinv.limits import check_dense, check_pixels
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.reporting.canvas import Album
 from latentinv.reporting.tracking import Tracker
 from latentinv.tensors import Shape, image_shape, inference_device
+from latentinv.training.family import Family
 
 
 class _Carried(DataSet):
     """The examples of a checkpoint, in place of a data set."""
 
-    def __init__(self, prior: TrainedPrior) -> None:
+    def __init__(self, prior: TrainedPrior | DenoisingPrior) -> None:
         self.examples, self.value_range = prior.examples, prior.value_range
 
     def images(self, split: str) -> Tensor:
@@ -39,13 +55,21 @@ class _Carried(DataSet):
 
 
 class Job:
-    """A study asks for `prior` last, so that every other mistake shows before training starts."""
+    """A study asks for `prior` last, so that every other mistake shows before training starts.
 
-    def __init__(self, config: Config, folder: Path, tracker: Tracker) -> None:
-        self.config, self.folder, self.tracker = config, folder, tracker
+    `batches` serves both families of prior. `shape`, `truth`, `operator`, `observations` and
+    `noise` are for images of one size. `reason` is why `model=auto` chose the family, if it did.
+    """
+
+    def __init__(
+        self, config: Config, folder: Path, tracker: Tracker, reason: str | None = None
+    ) -> None:
+        self.config, self.folder, self.tracker, self.reason = config, folder, tracker, reason
+        self.denoising = is_denoising(config)
+        check_family(config, self.denoising)
         self.figures = Album(folder / "figures", "pdf" in config.export)
         self.unfinished = folder / UNFINISHED
-        self._prior: TrainedPrior | None = None
+        self._prior: TrainedPrior | DenoisingPrior | None = None
         device = inference_device(config.trainer.accelerator)
         name = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
         self.hardware = {"device": f"{device.type} ({name})", "threads": torch.get_num_threads()}
@@ -56,9 +80,21 @@ class Job:
 
     @cached_property
     def dataset(self) -> Remembered:
-        if self.config.checkpoint and isinstance(self.config.observations, Measured):
+        """What the prior is trained on. Dead leaves are then in [0, 1], whatever the unit."""
+        config = self.config
+        if config.checkpoint and isinstance(config.observations, Measured):
             return Remembered(_Carried(self.prior))
-        return remembered(self.config.dataset)
+        if isinstance(config.dataset, Leaves):
+            return leaves_in(config.dataset, self._kind.channels, (0.0, 1.0))
+        return remembered(config.dataset)
+
+    @cached_property
+    def _kind(self) -> Kind:
+        if self.config.checkpoint:
+            return Kind.of(self.prior.shape)
+        if isinstance(self.config.dataset, Leaves):
+            return Kind(leaf_channels(self.config, self.config.dataset), False)
+        return Kind.of(self.dataset.shape or shapes_of(self.dataset.images("train"))[0])
 
     @property
     def simulated(self) -> Simulated:
@@ -66,11 +102,20 @@ class Job:
             raise InputError("this experiment needs observations=simulated")
         return self.config.observations
 
+    def _split(self) -> Examples:
+        """The images that `observations=simulated` picks from."""
+        config, split = self.config, self.simulated.split
+        if not isinstance(leaves := config.dataset, Leaves):
+            return self.dataset.images(split)
+        if leaves.test_path and split == "test":
+            return all_images(leaves.test_path, leaves.key)
+        ends: Sequence[float] | None = self.prior.value_range if config.checkpoint else None
+        ends = ends if leaves.value_range == "auto" else leaves.value_range
+        return leaves_in(leaves, self._kind.channels, ends or (0.0, 1.0)).images(split)
+
     @cached_property
-    def truth(self) -> Tensor:
-        """The images (observation, *shape) to measure."""
-        wanted = self.simulated
-        images = self.dataset.images(wanted.split)
+    def _truths(self) -> Sequence[Tensor]:
+        wanted, images = self.simulated, self._split()
         end = (wanted.count - 1) * wanted.step + 1
         if not len(images):
             raise InputError(f"the data set is too small to have a {wanted.split} split")
@@ -79,49 +124,70 @@ class Job:
                 f"observations.count is {wanted.count}, which needs {end} images, "
                 f"and the {wanted.split} split has {len(images)} images"
             )
-        if self.config.checkpoint and images.shape[1:] != self.prior.shape:
+        truths = list(images[: end : wanted.step])
+        for shape in dict.fromkeys(shapes_of(truths)):
+            if self.denoising:
+                self._kind.require(shape, f"an image of the {wanted.split} split")
+            elif shape != self.shape and self.config.checkpoint:
+                raise InputError(
+                    f"{self.config.checkpoint} is for images {self.shape}, and the data set has "
+                    f"{shape}; choose the dataset that it was trained on. {ANY_SIZE}"
+                )
+            elif shape != self.shape:
+                raise InputError(
+                    f"the examples are {self.shape}, and the {wanted.split} split has images "
+                    f"{shape}. {ANY_SIZE}"
+                )
+        return truths
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        """All observations, size by size: those past `count` in a file, and other shards', too."""
+        config, wanted = self.config, self.config.observations
+        if not isinstance(wanted, Measured):
+            return simulated_batches(config, self._truths)
+        if self.denoising:
+            has_size = not (config.checkpoint or isinstance(config.dataset, Leaves))
+            usual = self.dataset.shape if has_size else None
+            candidates = candidate_shapes(wanted, config.operator, self._kind, usual)
+            return first_that_fits(config, wanted, candidates)
+        shape = self.shape
+        if wanted.shape and tuple(wanted.shape) != shape[-len(wanted.shape) :]:
             raise InputError(
-                f"{self.config.checkpoint} is for images {self.prior.shape}, and the data set has "
-                f"{tuple(images.shape[1:])}; choose the dataset that it was trained on"
+                f"observations.shape is {wanted.shape}, and the prior is for {shape}. {ANY_SIZE}"
             )
-        return images[: end : wanted.step].clone()
+        try:
+            return measured_batches(config, wanted, dict.fromkeys(files_at(wanted.path), shape))
+        except InputError as error:
+            if "the operator gives for images" not in str(error):
+                raise
+            raise InputError(f"{error}. {ANY_SIZE}") from None
 
     @cached_property
     def shape(self) -> Shape:
         if self.config.checkpoint:
             return self.prior.shape
-        return image_shape(self.dataset.images("validation").shape[1:])
+        shape = self.dataset.shape or image_shape(self.dataset.batch.shape[1:])
+        try:
+            check_pixels(shape)
+        except InputError as error:
+            raise InputError(f"{error}. {ANY_SIZE}") from None
+        return shape
+
+    @cached_property
+    def truth(self) -> Tensor:
+        """The images (observation, *shape) to measure."""
+        return torch.stack(list(self._truths))
 
     @cached_property
     def operator(self) -> ForwardMap:
-        return self._operator(self.config.operator, "operator")
+        if isinstance(self.config.observations, Measured):
+            return self.batches[0].operator
+        return simulated_operator(self.config, "operator", self.shape, self.simulated.count)
 
-    def _operator(self, choice: Choice, group: str) -> ForwardMap:
-        operator, wanted = operator_of(choice, group, self.shape), self.config.observations
-        if not operator.mask_count or isinstance(wanted, Measured):
-            return operator
-        if operator.mask_count < wanted.count:
-            raise InputError(
-                f"{group} has {operator.mask_count} masks, and observations.count is {wanted.count}"
-            )
-        return operator.of(torch.arange(wanted.count))
-
-    @cached_property
+    @property
     def observations(self) -> Observations:
-        """All of them: those past `count` in a file, and those of other shards, too."""
-        config = self.config
-        if isinstance(config.observations, Measured):
-            drawn = config.operator.arguments.get("mask", "") is None
-            return read_observations(config.observations, self.operator, drawn)
-        truth, operator = self.truth, self.operator
-        if config.simulation is not None:
-            operator = self._operator(config.simulation, "simulation")
-            if operator.output_shape != self.operator.output_shape:
-                raise InputError(
-                    f"simulation gives measurements {operator.output_shape}, "
-                    f"and operator {self.operator.output_shape}"
-                )
-        return Observations(simulate(truth, operator, self.noise, config.seed), truth)
+        return self.batches[0].observations
 
     @cached_property
     def noise(self) -> Noise:
@@ -133,21 +199,10 @@ class Job:
         return self.config.noise.arguments.get("std") == "auto"
 
     def noise_for(self, operator: ForwardMap) -> Noise:
-        wanted, shape = self.config.observations, operator.output_shape
-        if isinstance(wanted, Measured):
-            y, names = self.observations.y.nan_to_num(0), self.observations.names
-        else:
-            y, names = torch.zeros(()).expand(wanted.count, *shape), ()
-        context = {"shape": shape, "count": len(y), "flattened": order_of(operator), "names": names}
-        noise = build(self.config.noise, "noise", **context)
-        try:
-            noise.check(y)
-        except InputError as error:
-            raise InputError(f"noise: {error}") from None
-        # Levels from a file were paired with the observations when it was read.
-        if names and noise.levels(y).any() and not self.config.noise.arguments.get("path"):
-            require_plain_order(names, "noise levels")
-        return noise
+        if not isinstance(self.config.observations, Measured):
+            return noise_of(self.config, operator, self.simulated.count)
+        found = self.observations
+        return noise_of(self.config, operator, len(found.y), found.names, found.y)
 
     @property
     def linear_gaussian(self) -> tuple[LinearOperator, GaussianNoise]:
@@ -175,36 +230,58 @@ class Job:
         }
 
     @property
-    def prior(self) -> TrainedPrior:
+    def prior(self) -> TrainedPrior | DenoisingPrior:
         """The prior, with its examples wherever they are at hand."""
         if self._prior is not None:
             return self._prior
-        config = self.config
+        config, unit = self.config, self._users_unit()
+        if self.reason:
+            print(Family(self.denoising, self.reason), file=sys.stderr)
         prior = (
             load_prior(config.checkpoint, trusted(config))
             if config.checkpoint
-            else self.cache.prior(config.model.latent_dim)
+            else self.cache.prior()
         )
         for row in prior.report["history"]:
             self.tracker.log_epoch(row)
         if config.logger.upload_prior:
             self.tracker.link_prior(prior.digest, prior.save)
-        self.prior = prior.with_covariance(config.prior.covariance)
+        if isinstance(prior, DenoisingPrior):
+            self.prior = unit.applied(prior) if unit else prior
+        else:
+            self.prior = prior.with_covariance(config.prior.covariance)
         return self.prior
 
     @prior.setter
-    def prior(self, prior: TrainedPrior) -> None:
+    def prior(self, prior: TrainedPrior | DenoisingPrior) -> None:
         self._prior = prior.with_cached_examples(self.config.cache)
         if self.config.trainer.keep_examples and len(self._prior.examples):
             self._prior.save_examples(self.folder / "prior.ckpt")
 
+    def _users_unit(self) -> UsersUnit | None:
+        """The unit that a prior on dead leaves is to have. A checkpoint has its own."""
+        config, leaves = self.config, self.config.dataset
+        if not isinstance(leaves, Leaves) or config.checkpoint:
+            return None
+        wanted = config.observations
+        own = isinstance(wanted, Measured) or (leaves.test_path and wanted.split == "test")
+        estimated = own and leaves.value_range == "auto"
+        return UsersUnit(config, leaves, self.batches if estimated else [])
+
+    @property
+    def fixed_size_prior(self) -> TrainedPrior:
+        """The prior, for a study that needs its latent vector."""
+        if not isinstance(prior := self.prior, TrainedPrior):
+            raise InputError("this study needs a VAE for one image size, such as model=conv trains")
+        return prior
+
     @cached_property
     def tuning_images(self) -> Tensor:
         """What the baselines are tuned on. Draws have a residual, whichever the job uses."""
-        return self.prior.with_covariance("global").examples_or_draws()
+        return self.fixed_size_prior.with_covariance("global").examples_or_draws()
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
         if not len(self.dataset.images("train")):
             raise NotApplicable("the checkpoint's examples are not at hand to train it on")
-        return self.cache.autoencoder(self.prior)
+        return self.cache.autoencoder(self.fixed_size_prior)

@@ -128,7 +128,7 @@ def _work(
     from latentinv.inference.invert import TrustWarning
 
     require_usable_gpu(config.trainer, given_gpu)
-    job = Job(config, request.folder, tracker)
+    job = Job(config, request.folder, tracker, request.reason)
     with warnings.catch_warnings():
         # Studies put the same concerns in their metrics, and the summary prints them.
         warnings.simplefilter("ignore", TrustWarning)
@@ -141,4 +141,6 @@ def _work(
             if not out_of_memory(error):
                 raise
             raise InputError(f"{NO_MEMORY} ({described(error)})") from None
+    if request.reason and "prior" in metrics:
+        metrics["prior"]["reason"] = request.reason
     return metrics, job.hardware | {"prior_hash": metrics.get("prior", {}).get("weights")}

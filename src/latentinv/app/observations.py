@@ -1,7 +1,9 @@
 """A job's measurements: simulated from the data set, or read from files."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor
 
@@ -33,11 +35,14 @@ def order_of(operator: ForwardMap) -> str | None:
     return operator.order if isinstance(operator, Matrix) else None
 
 
-def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> Observations:
+def read_observations(
+    settings: Measured, operator: ForwardMap, drawn: bool, files: Sequence[Path] = ()
+) -> Observations:
     """Where the operator picks entries of a grid, a file may hold the whole grid.
 
     Its mask may have been `drawn` at random, to thin out a complete measurement. Masks that
     were read from files are put into the order of the observations, in `operator` itself.
+    Where the images differ in size, `files` are those of the operator's.
     """
     shapes, whole = [operator.output_shape], None
     if picked := operator.picked_rows():
@@ -51,6 +56,7 @@ def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> 
             shapes,
             settings.batch_axis,
             order,
+            files=files,
         )
     except InputError as error:
         shaped = " values of shape " in str(error)
@@ -72,9 +78,8 @@ def read_observations(settings: Measured, operator: ForwardMap, drawn: bool) -> 
     padding = operator.padded_entries(len(y))
     for name, own in zip(names, y.masked_fill(padding, 0), strict=True):
         finite_tensor(own, f"observations.path: {name}")
-    return Observations(
-        y.masked_fill(padding, math.nan), _truth(settings, operator, names), tuple(names)
-    )
+    truth = _truth(settings, operator, names, mixed=bool(files))
+    return Observations(y.masked_fill(padding, math.nan), truth, tuple(names))
 
 
 def _align_masks(operator: ForwardMap, names: list[str]) -> None:
@@ -85,7 +90,9 @@ def _align_masks(operator: ForwardMap, names: list[str]) -> None:
             part.mask_names = [part.mask_names[place] for place in places.tolist()]
 
 
-def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor | None:
+def _truth(
+    settings: Measured, operator: ForwardMap, names: list[str], mixed: bool
+) -> Tensor | None:
     if settings.truth_path is None:
         return None
     truth, own = read_batch(
@@ -94,6 +101,7 @@ def _truth(settings: Measured, operator: ForwardMap, names: list[str]) -> Tensor
         [operator.shape],
         settings.batch_axis,
         order_of(operator),
+        mixed=mixed,
     )
     places = paired(names, own, f"true images in {settings.truth_path}")
     return finite_tensor(truth[places], settings.truth_path)

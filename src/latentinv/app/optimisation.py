@@ -16,10 +16,10 @@ from latentinv.errors import InputError
 # Other metrics have no better direction. Coverage, for one, is best at its nominal level.
 DIRECTIONS = {
     "maximize": re.compile(
-        r"(.+\.)?(psnr(_map|_median)?|ssim|mcc|log_evidence|validation_elbo|ess_min)"
+        r"(.+\.)?(psnr(_map|_median)?|ssim|mcc|log_evidence|validation_(elbo|psnr)|ess_min)"
     ),
     "minimize": re.compile(
-        r"(.+\.)?(interval_score|gross_misses|rhat_max|log_evidence_error|seconds)|timings\.\w+"
+        r"(.+\.)?(interval_score|gross_misses|mc_error|rhat_max|log_evidence_error|seconds)|timings\.\w+"
     ),
 }
 

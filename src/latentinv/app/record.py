@@ -23,7 +23,10 @@ INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "
 # With these values a job is the same as one from a release that lacked the setting.
 UNSET = (
     ("algebra", "auto"),
+    ("baseline.dpir.weight", "validation"),
+    ("observations.shape", None),
     ("sampler.cooling", 8),
+    ("sampler.tolerance", 0.1),
     ("trainer.flips", False),
     ("trainer.rotations", False),
 )
@@ -31,7 +34,10 @@ UNSET = (
 
 @dataclass(frozen=True)
 class Request:
-    """A resolved config, to be run in `folder`. `choices` names each group's choice."""
+    """A resolved config, to be run in `folder`. `choices` names each group's choice.
+
+    If `model=auto` chose the family of the prior, `reason` says why.
+    """
 
     values: dict[str, Any]
     folder: Path
@@ -40,6 +46,7 @@ class Request:
     choices: dict[str, str] = field(default_factory=dict)
     name: str = "defaults"
     sweep: str | None = None
+    reason: str | None = None
 
 
 def determining(values: dict[str, Any]) -> dict[str, Any]:

@@ -2,15 +2,18 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from hydra.conf import HydraConf
 from hydra.types import RunMode
 from omegaconf import DictConfig
+from yaml import YAMLError
 
 from latentinv.app.record import Request
-from latentinv.app.sizing import resolved
+from latentinv.app.sizing import resolution
 from latentinv.app.sweep import Launch
 from latentinv.errors import InputError
+from latentinv.results.nested import read_json, read_yaml
 
 LONGEST_NAME = 120
 
@@ -23,15 +26,26 @@ def request_of(cfg: DictConfig, hydra: HydraConf, train_only: bool) -> Request:
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise
+    values, reason = resolution(cfg, _earlier_model(folder))
     return Request(
-        resolved(cfg),
+        values,
         folder,
         train_only,
         list(hydra.overrides.task),
         {group: name for group, name in chosen.items() if name and "hydra" not in group},
         job_name(hydra),
         Path(hydra.sweep.dir).resolve().name if hydra.mode == RunMode.MULTIRUN else None,
+        reason,
     )
+
+
+def _earlier_model(folder: Path) -> dict[str, Any] | None:
+    """What `model=auto` came to for the job whose results, or saved work, are in `folder`."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, YAMLError):
+        record = read_json(folder / "run.json")
+        if record["choices"]["model"] == "auto" and record["status"] != "failed":
+            return dict(read_yaml(folder / ".hydra/config.yaml")["model"])
+    return None
 
 
 def job_name(hydra: HydraConf) -> str:

@@ -33,6 +33,7 @@ Key = Annotated[str, Field(coerce_numbers_to_str=True, strict=False)] | None
 End = Literal["first", "last"] | None
 Order = Literal["C", "F"] | None
 Rule = Literal["validation", "morozov"] | Positive
+Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 Widths = Annotated[list[Count], Field(min_length=1)]
 
 
@@ -76,7 +77,16 @@ class Files(Choice, targets="data.Files"):
     test_path: Place | None
     key: Key
     batch_axis: Literal["first", "last", "none"] | None
-    value_range: Literal["auto"] | Annotated[list[float], Field(min_length=2, max_length=2)] | None
+    value_range: Literal["auto"] | Range | None
+
+
+class Leaves(Choice, targets="data.Leaves"):
+    size: Count
+    count: Count
+    channels: Literal["auto", 1, 3]
+    value_range: Literal["auto"] | Range
+    test_path: Place | None
+    key: Key
 
 
 class Model(Choice, targets="priors.networks.Linear"):
@@ -98,6 +108,11 @@ class Conv(Model, targets="priors.networks.Conv"):
 
 class Pyramid(Model, targets="priors.pyramid.Pyramid"):
     channels: Widths | None
+
+
+class Denoising(Choice, targets="priors.denoising.network.Denoiser"):
+    widths: Widths
+    blocks: Count
 
 
 class Plain(
@@ -204,6 +219,7 @@ class Sampler(Choice, targets="samplers.PCN samplers.TemperedPCN"):
 
 class Langevin(Sampler, targets="samplers.Langevin samplers.ULA samplers.MALA samplers.HMC"):
     cooling: Count = 8
+    tolerance: Positive = 0.1
 
 
 class SBC(Choice, targets="app.studies.sbc.run"):
@@ -243,6 +259,10 @@ class Tikhonov(Weighted):
     penalty: Literal["identity", "gradient"] | None
 
 
+class DPIR(Section):
+    weight: Literal["validation"] | Positive = "validation"
+
+
 class Filtered(Section):
     filter: Literal["validation", "ramp", "shepp-logan", "cosine", "hamming", "hann"]
 
@@ -256,6 +276,7 @@ class Baseline(Section):
     tsvd: Truncation
     tikhonov: Tikhonov
     tv: Weighted
+    dpir: DPIR = DPIR()
     fbp: Filtered
     gaussian: Moments
 
@@ -281,6 +302,7 @@ class Measured(Observations):
     truth_path: Place | None
     truth_key: Key
     batch_axis: End
+    shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = None
     count: Count | None
     default_level: None
 
@@ -318,12 +340,12 @@ class Config(Section):
     objective: str | None
     calibration_examples: Annotated[int, Field(ge=0, le=1000)]
     baselines: list[
-        Literal["minimum_norm", "tsvd", "tikhonov", "tv", "fbp", "gaussian", "autoencoder"]
+        Literal["minimum_norm", "tsvd", "tikhonov", "tv", "fbp", "gaussian", "autoencoder", "dpir"]
     ]
     baseline: Baseline
     study: Choice
     dataset: Choice
-    model: Model
+    model: Model | Denoising
     prior: Prior
     operator: Choice
     noise: Choice

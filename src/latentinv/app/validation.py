@@ -5,14 +5,23 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from latentinv.app.schema import AnyChoice, AnyModel, Choice, Config, Measured, Section, Simulated
+from latentinv.app.schema import (
+    AnyChoice,
+    AnyModel,
+    Choice,
+    Config,
+    Leaves,
+    Measured,
+    Section,
+    Simulated,
+)
 from latentinv.errors import InputError
 from latentinv.results.nested import flattened
 
 OBJECTIVES = re.compile(
     r"(held_out\.)?(psnr(_map|_median)?|ssim|coverage|interval_score|gross_misses)"
-    r"|mcc|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
-    r"|prior\.(validation_elbo|active_units)|timings\.\w+|noise\.std"
+    r"|mcc|mc_error|tau|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
+    r"|prior\.(validation_elbo|validation_psnr|active_units)|timings\.\w+|noise\.std"
     r"|(source_localisation|ill_posedness|stability|latent_dimension|samplers|htc2022)\.[\w.]+"
     r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds|mcc)"
 )
@@ -73,6 +82,11 @@ def validate(values: dict[str, Any]) -> Config:
         raise InputError("an experiment takes neither simulation nor noise.std=auto")
     if config.simulation and isinstance(config.observations, Measured):
         raise InputError("simulation is for observations=simulated; a file is measured already")
+    own_images = isinstance(config.dataset, Leaves) and config.dataset.test_path
+    if own_images and isinstance(config.observations, Measured):
+        raise InputError(
+            "dataset.test_path is for observations=simulated; use observations.truth_path"
+        )
     if config.observations.shard >= config.observations.shards:
         raise InputError(
             f"observations.shard must be below {config.observations.shards}, the shards"

@@ -50,7 +50,8 @@ class Problem:
     """Measurements `y`, with all that a baseline may know. It shares its set-up between them.
 
     `examples` (image, *shape) serve for tuning, and must not include the images behind `y`.
-    `matrix_free` is chosen by the operator's size unless it is given.
+    `matrix_free` is chosen by the operator's size unless it is given. `most_steps` trades
+    digits for time: matrix-free Tikhonov then makes at most so many iterations for each solve.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class Problem:
         value_range: Sequence[float] | None = None,
         seed: int = 0,
         matrix_free: bool | None = None,
+        most_steps: int | None = None,
     ) -> None:
         self.y = checked(y, operator, noise)
         if not isinstance(operator, LinearOperator) or not isinstance(noise, GaussianNoise):
@@ -77,6 +79,7 @@ class Problem:
             )
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
+        self.most_steps = most_steps
         self._kept: dict[int, System] = {}
         self.groups = alike_groups(self.y, operator, noise)
 

@@ -2,12 +2,19 @@
 
 from functools import partial
 
-from latentinv.baselines.choice import Family, regularised
-from latentinv.baselines.differences import smoother
+import torch
+from torch import Tensor
+
+from latentinv.baselines.choice import Family, Solve, regularised
+from latentinv.baselines.differences import gradient, gradient_adjoint, smoother
 from latentinv.baselines.krylov import Product
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.errors import InputError
+from latentinv.inference.free.krylov import conjugate_gradients
+
+# The relative residual at which a solve with bounded steps ends.
+TOLERANCE = 1e-5
 
 
 def tikhonov(
@@ -28,8 +35,43 @@ def tikhonov(
         raise InputError(f"penalty must be identity or gradient, got {penalty!r}")
     names = list(spreads) if penalty is None and weight == "validation" else [penalty or "identity"]
 
-    def family(system: System, name: str) -> Family:
-        fit = system.fitter(spreads[name])
-        return Family(lambda y: partial(fit, y), guess=4 / system.typical**2)
+    settled: list[bool] = []
 
-    return regularised(problem, weight, lambda system: {n: family(system, n) for n in names})
+    def family(system: System, name: str) -> Family:
+        guess = 4 / system.typical**2
+        if problem.matrix_free and problem.most_steps:
+            return Family(partial(_normal_equations, problem, system, name, settled), guess)
+        fit = system.fitter(spreads[name])
+        return Family(lambda y: partial(fit, y), guess)
+
+    estimate = regularised(problem, weight, lambda system: {n: family(system, n) for n in names})
+    if not all(settled):
+        estimate.warnings.append(f"Tikhonov had not settled after {problem.most_steps} steps.")
+    return estimate
+
+
+def _normal_equations(
+    problem: Problem, system: System, penalty: str, settled: list[bool], y: Tensor
+) -> Solve:
+    """Solves (A'A + weight L'L) x = A'y, which takes few steps near the best weight.
+
+    A solve for the measurements themselves adds to `settled` whether it met its tolerance.
+    """
+    target = system.back(y)
+    x = torch.zeros_like(target)
+
+    def solve(weight: Tensor) -> Tensor:
+        def times(v: Tensor) -> Tensor:
+            images = v.view(-1, *problem.shape)
+            rough = gradient_adjoint(gradient(images)) if penalty == "gradient" else images
+            return system.back(system.forward(v)) + weight * rough.flatten(1)
+
+        # Each solve starts from the last, which a search over weights leaves close by.
+        nonlocal x
+        x = conjugate_gradients(times, target, problem.most_steps or 0, x, tolerance=TOLERANCE)
+        if y is system.data:
+            gap = (times(x) - target).norm(dim=1)
+            settled.append(bool((gap <= 2 * TOLERANCE * target.norm(dim=1)).all()))
+        return x
+
+    return solve

@@ -59,6 +59,12 @@ def _squeezed(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(side for side in shape if side != 1)
 
 
+def files_at(path: str | Path) -> list[Path]:
+    """The file itself, or the data files of a folder."""
+    path = Path(path).expanduser()
+    return listed(path, nested=False) if path.is_dir() else [path]
+
+
 def read_batch(
     path: str | Path,
     key: str | None,
@@ -66,12 +72,16 @@ def read_batch(
     batch_axis: str | None = None,
     order: str | None = None,
     prepare: Callable[[Stored], Stored] = lambda stored: stored,
+    files: Sequence[Path] = (),
+    mixed: bool = False,
 ) -> tuple[Tensor, list[str]]:
     """A batch (item, *shape) in one of `shapes`, from a file or a folder, and a name for each.
 
     A file holds one item or several, whose axis is first or last. Complex values get a last axis
     of two. `order` says how vectors run through arrays, where the file has one for the other.
     `prepare` is applied to each file first. NaN may remain.
+
+    Of a folder with several sizes, only the given `files` are read, or if `mixed`, those that fit.
     """
     path, parts, names = Path(path).expanduser(), list[Tensor](), list[str]()
     types: dict[str, str] = {}
@@ -79,8 +89,12 @@ def read_batch(
     def fits(stored: Stored) -> bool:
         return _batch(stored, shapes, batch_axis, order) is not None
 
-    for file in listed(path, nested=False) if path.is_dir() else [path]:
+    files = files or files_at(path)
+    for file in files:
         stored = prepare(open_array(file, key, fits))
+        # If none fits, the last one gives the refusal.
+        if mixed and (parts or file != files[-1]) and not fits(stored):
+            continue
         if stored.is_picture:
             types[stored.dtype.name] = file.name
         if len(types) > 1:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from latentinv.data.streamed import Images
+from latentinv.data.mixed import Examples
 
 
 class DataSet(ABC):
@@ -11,5 +11,8 @@ class DataSet(ABC):
     value_range: tuple[float, float] | None = None
 
     @abstractmethod
-    def images(self, split: str) -> Images:
-        """(image, channel, height, width), as a tensor or streamed."""
+    def images(self, split: str) -> Examples:
+        """(image, channel, height, width), as a tensor or streamed.
+
+        Images that differ in size are a sequence of (channel, height, width).
+        """

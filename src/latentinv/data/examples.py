@@ -1,6 +1,8 @@
 """A file or a folder as a list of images (channel, height, width)."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,30 +13,50 @@ from latentinv.data.arrays import grey, real
 from latentinv.data.folders import listed
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.formats.stored import check_count
+from latentinv.data.mixed import central_crop
 from latentinv.errors import InputError
-from latentinv.limits import check_pixels
+from latentinv.limits import MOST_MEASUREMENTS, MOST_PIXELS, check_pixels
 
 MOST_CHANNELS = 4
+# Frames beyond `MOST_PIXELS` are slow to search for copies, so a set of them has this limit.
+MOST_FRAME_VALUES = 2**33
 
 
 class Source(ABC):
-    """`count` images of `shape`, stored as `dtype`."""
+    """`count` images of `shape`, stored as `dtype`.
+
+    If they differ in size, `shape` is the largest that fits into all, and `shapes` has their own.
+    """
 
     count: int
     shape: tuple[int, ...]
     dtype: np.dtype
+    shapes: Sequence[tuple[int, ...]] = ()
+    names: Sequence[str] = ()
 
     @abstractmethod
     def __call__(self, index: Tensor) -> Tensor:
-        """The images at `index`."""
+        """The images at `index`, or their centres of `shape`."""
+
+    def whole(self, number: int) -> Tensor:
+        """One image, at its own size."""
+        return self(torch.tensor([number]))[0]
 
 
 def source(path: str | Path, key: str | None, batch_axis: str | None) -> Source:
     """`batch_axis` is `first`, `last`, or `none` where each file is a single example."""
     path = Path(path).expanduser()
     if path.is_dir() or batch_axis == "none":
-        return _Files(listed(path, nested=True) if path.is_dir() else [path], key, batch_axis)
-    return _Array(open_array(path, key), batch_axis)
+        files = listed(path, nested=True) if path.is_dir() else [path]
+        found: Source = _Files(files, key, batch_axis)
+    else:
+        found = _Array(open_array(path, key), batch_axis)
+    if (pixels := math.prod(found.shape)) > max(MOST_PIXELS, MOST_FRAME_VALUES / found.count):
+        raise InputError(
+            f"{path} holds {found.count:,} images {found.shape}, and at most "
+            f"{MOST_FRAME_VALUES // pixels:,} of that size are supported"
+        )
+    return found
 
 
 def _image_axes(
@@ -42,7 +64,7 @@ def _image_axes(
 ) -> tuple[tuple[int, ...], bool]:
     """The (channel, height, width) of an item stored with `sides`, and if its channels are last."""
     try:
-        check_pixels(sides)
+        check_pixels(sides, MOST_MEASUREMENTS)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if len(sides) < 3:
@@ -135,7 +157,7 @@ class _Files(Source):
 
     def __init__(self, paths: list[Path], key: str | None, batch_axis: str | None) -> None:
         self.key, self.batch_axis, self.pages = key, batch_axis, list[tuple[Path, int]]()
-        coloured: list[Stored] = []
+        coloured, sides = list[Stored](), list[tuple[int, ...]]()
         for number, path in enumerate(paths):
             stored = open_array(path, key)
             picture = stored.is_picture
@@ -149,7 +171,7 @@ class _Files(Source):
                 self.shape, self.dtype, first = shape, dtype, path
             # A grey picture may be saved in one channel or in three.
             same = shape[0] == self.shape[0] or (picture and {shape[0], self.shape[0]} == {1, 3})
-            if shape[1:] != self.shape[1:] or not same:
+            if (shape[1] == 1) != (self.shape[1] == 1) or not same:
                 raise InputError(f"{path} has shape {shape}, and {first.name} has {self.shape}")
             if dtype != self.dtype:
                 raise InputError(
@@ -157,10 +179,14 @@ class _Files(Source):
                 )
             coloured += [stored] if picture and shape[0] == 3 else []
             self.pages += [(path, page) for page in range(count)]
-        self.count = len(self.pages)
+            sides += [shape[1:]] * count
+        self.count, channels = len(self.pages), self.shape[0]
         if coloured:
-            colour = any(grey(own.read()).shape[1] == 3 for own in coloured)
-            self.shape = (3 if colour else 1, *self.shape[1:])
+            channels = 3 if any(grey(own.read()).shape[1] == 3 for own in coloured) else 1
+        self.shape = (channels, *map(min, zip(*sides, strict=True)))
+        if len(set(sides)) > 1:
+            self.shapes = [(channels, *own) for own in sides]
+            self.names = [path.name for path, _ in self.pages]
 
     def __call__(self, index: Tensor) -> Tensor:
         wanted, order = index.unique(return_inverse=True)
@@ -168,13 +194,19 @@ class _Files(Source):
         for path, page in (self.pages[number] for number in wanted.tolist()):
             if path != last:
                 last, pages = path, self._read(path)
-            images.append(pages[page, : self.shape[0]].expand(self.shape))
+            images.append(central_crop(pages[page], *self.shape[1:]))
         return torch.stack(images)[order]
 
+    def whole(self, number: int) -> Tensor:
+        path, page = self.pages[number]
+        return self._read(path)[page]
+
     def _read(self, path: Path) -> Tensor:
-        stored = open_array(path, self.key)
+        """A file's images (page, channel, height, width), with the channels of the whole set."""
+        stored, channels = open_array(path, self.key), self.shape[0]
         values = real(stored.read(), path)
         if stored.is_picture:
-            return values.reshape(-1, *_pages(stored, self.batch_axis)[1])
+            pages = values.reshape(-1, *_pages(stored, self.batch_axis)[1])
+            return pages[:, :channels].expand(-1, channels, -1, -1)
         shape, channels_last = _image_axes(path, stored.shape, True)
         return (values.movedim(-1, 0) if channels_last else values).reshape(1, *shape)

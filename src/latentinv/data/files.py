@@ -10,8 +10,9 @@ import torch
 from latentinv.data.base import DataSet
 from latentinv.data.copies import Copies
 from latentinv.data.examples import Source, source
+from latentinv.data.mixed import Examples, Mixed, central_crop
 from latentinv.data.splitting import split, varied_first
-from latentinv.data.streamed import Images, Streamed
+from latentinv.data.streamed import Streamed
 from latentinv.errors import InputError
 from latentinv.tensors import stream
 
@@ -28,6 +29,8 @@ class Files(DataSet):
 
     Copies and near copies stay in one split, and examples that repeat an image of `test_path` are
     left out. The first few validation or test images come from all over `path`.
+
+    The files of a folder may differ in size, and those of `test_path` from the examples.
     """
 
     def __init__(
@@ -43,12 +46,14 @@ class Files(DataSet):
             value_range = TYPE_RANGES.get(examples.dtype.name)
         self.value_range = None if value_range is None else (value_range[0], value_range[1])
         self.shape, self.splits = examples.shape, dict[str, Streamed]()
+        self._sources = dict.fromkeys(("train", "validation", "test"), examples)
         read = _loaded(examples)
         usable = Streamed(read, torch.arange(examples.count))
         if test_path:
-            test = source(test_path, key, batch_axis)
+            test = self._sources["test"] = source(test_path, key, batch_axis)
             units = [TYPE_RANGES.get(own.dtype.name) for own in (examples, test)]
-            if test.shape != examples.shape or units[0] != units[1]:
+            kinds = [(own.shape[0], own.shape[1] == 1) for own in (examples, test)]
+            if kinds[0] != kinds[1] or units[0] != units[1]:
                 raise InputError(
                     f"{test_path} holds {test.dtype} images {test.shape}, "
                     f"and {path} holds {examples.dtype} images {examples.shape}"
@@ -64,10 +69,24 @@ class Files(DataSet):
         for name, part in zip(("train", "validation", "test"), parts, strict=True):
             self.splits.setdefault(name, Streamed(read, usable.index[part]))
 
-    def images(self, split: str) -> Images:
-        images = self.splits[split]
-        small = len(images) * torch.Size(self.shape).numel() <= IN_MEMORY
-        return (images[:] if len(images) else torch.empty(0, *self.shape)) if small else images
+    def images(self, split: str) -> Examples:
+        return _examples(self._sources[split], self.splits[split])
+
+
+def all_images(path: str | Path, key: str | None) -> Examples:
+    """Every image in a file or a folder, in order."""
+    stored = source(path, key, None)
+    return _examples(stored, Streamed(stored, torch.arange(stored.count)))
+
+
+def _examples(stored: Source, images: Streamed) -> Examples:
+    """Some `images` of a source: at their own sizes, and in memory if they are few."""
+    if stored.shapes:
+        numbers = images.index.tolist()
+        shapes, names = [stored.shapes[n] for n in numbers], [stored.names[n] for n in numbers]
+        return Mixed(stored.whole, numbers, shapes, names)
+    small = len(images) * torch.Size(stored.shape).numel() <= IN_MEMORY
+    return (images[:] if len(images) else torch.empty(0, *stored.shape)) if small else images
 
 
 def _apart_from(
@@ -75,7 +94,10 @@ def _apart_from(
 ) -> Streamed:
     """The examples that are no copy or near copy of a test image."""
     count = len(examples)
-    repeated = Copies.among(examples, test).near(count + torch.arange(len(test)))[:count]
+    # Images of different sizes are compared by the centres that all have.
+    height, width = map(min, examples.shape[2:], test.shape[2:])
+    centres = (_centres(own, height, width) for own in (examples, test))
+    repeated = Copies.among(*centres).near(count + torch.arange(len(test)))[:count]
     finding = (
         f"{int(repeated.sum())} of the {count} images in {path} are copies or near copies of "
         f"images in {test_path}"
@@ -85,6 +107,10 @@ def _apart_from(
     if repeated.any():
         warnings.warn(f"{finding}, and are left out.", stacklevel=3)
     return Streamed(examples.take, examples.index[~repeated])
+
+
+def _centres(images: Streamed, height: int, width: int) -> Streamed:
+    return Streamed(lambda index: central_crop(images.take(index), height, width), images.index)
 
 
 def _loaded(examples: Source) -> Callable[[torch.Tensor], torch.Tensor]:

@@ -1,14 +1,51 @@
-"""Images that differ in size. They are a list, and each is (channel, height, width)."""
+"""Images that differ in size. They are a sequence, and each is (channel, height, width)."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.data.streamed import Images
 from latentinv.errors import InputError
-from latentinv.tensors import Array, finite_tensor
+from latentinv.tensors import Array, Shape, finite_tensor
+
+Examples: TypeAlias = Images | Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Mixed(Sequence[Tensor]):
+    """Images of these `shapes` and `names`, which `read` gives by their `numbers` when asked."""
+
+    read: Callable[[int], Tensor]
+    numbers: list[int]
+    shapes: Sequence[Sequence[int]]
+    names: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __getitem__(self, which: Any) -> Any:
+        picked = self.numbers[which]
+        return [*map(self.read, picked)] if isinstance(picked, list) else self.read(picked)
+
+
+def shapes_of(images: Examples) -> list[tuple[int, ...]]:
+    """Each image's shape. No file is read for it, apart from one of a stream."""
+    if not isinstance(images, Sequence):
+        return [tuple(images.shape[1:])] * len(images)
+    each = images.shapes if isinstance(images, Mixed) else [own.shape for own in images]
+    return [tuple(shape) for shape in each]
+
+
+def odd_size(images: Sequence[Tensor]) -> str:
+    """Names the first image, and the first that has another size."""
+    shapes = shapes_of(images)
+    odd = next((index for index, shape in enumerate(shapes) if shape != shapes[0]), 0)
+    names = images.names if isinstance(images, Mixed) else {i: f"image {i}" for i in (0, odd)}
+    return f"{names[odd]} has shape {shapes[odd]}, and {names[0]} has {shapes[0]}"
 
 
 def checked_images(images: Sequence[Array]) -> list[Tensor]:
@@ -26,22 +63,21 @@ def checked_images(images: Sequence[Array]) -> list[Tensor]:
     return found
 
 
-def by_shape(shapes: Sequence[Sequence[int]]) -> list[Tensor]:
-    """The indices of each set of equal `shapes`, in the order of their first appearance."""
-    groups = defaultdict(list)
-    for index, shape in enumerate(shapes):
-        groups[tuple(shape)].append(index)
-    return [torch.tensor(own) for own in groups.values()]
+def central_crop(images: Tensor, height: int, width: int) -> Tensor:
+    """The middle of `images` (..., height, width)."""
+    top, left = (images.shape[-2] - height) // 2, (images.shape[-1] - width) // 2
+    return images[..., top : top + height, left : left + width]
 
 
 def central_crops(images: Sequence[Tensor], most: int) -> Tensor:
     """The largest centres (image, *shape) that all images have, of at `most` so many a side."""
     height, width = (min(most, *(own.shape[axis] for own in images)) for axis in (1, 2))
-    return torch.stack(
-        [
-            own.narrow(1, (own.shape[1] - height) // 2, height).narrow(
-                2, (own.shape[2] - width) // 2, width
-            )
-            for own in images
-        ]
-    )
+    return torch.stack([central_crop(own, height, width) for own in images])
+
+
+def mosaics(tiles: Tensor, shape: Shape, count: int) -> Tensor:
+    """`count` images of `shape`, each paved with the next of `tiles` (tile, *any shape)."""
+    rows, columns = (-(-shape[axis] // tiles.shape[axis + 1]) for axis in (1, 2))
+    picked = tiles[torch.arange(count * rows * columns) % len(tiles)]
+    grid = picked.unflatten(0, (count, rows, columns)).permute(0, 3, 1, 4, 2, 5)
+    return central_crop(grid.flatten(4).flatten(2, 3), *shape[1:]).contiguous()

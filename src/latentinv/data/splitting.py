@@ -13,6 +13,8 @@ from latentinv.data.copies import LARGEST_SHARE, Copies, components
 # A part takes up to four stretches of a long chain, so that it sees more than one region. Each
 # costs a gap on either side, so it has at least a dozen images.
 MOST_STRETCHES, SHORTEST_STRETCH = 4, 12
+# With fewer images, too few could be set aside to validate a prior.
+FEWEST_IMAGES = 20
 _FREE, _GAP = 0, -1
 
 

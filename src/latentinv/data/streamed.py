@@ -42,15 +42,19 @@ def label_of(images: Images) -> str:
     return images.label if isinstance(images, Streamed) else ""
 
 
+def _chunk_size(images: Images) -> int:
+    return max(CHUNK_VALUES // images.shape[1:].numel(), 1)
+
+
 def chunks(images: Images) -> Iterator[Tensor]:
     """All the images, a few at a time."""
-    size = max(CHUNK_VALUES // images.shape[1:].numel(), 1)
+    size = _chunk_size(images)
     return (images[start : start + size] for start in range(0, len(images), size))
 
 
 def sample_of(images: Images, most: int = CHUNK_VALUES) -> Tensor:
     """Evenly spaced images: as many as one chunk holds, and at `most` so many."""
-    return images[spread_index(len(images), min(CHUNK_VALUES // images.shape[1:].numel(), most))]
+    return images[spread_index(len(images), min(_chunk_size(images), most))]
 
 
 def outliers_in(images: Images) -> Outliers | None:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+KEPT = ("kept", "kept_ends")
+
 
 def packed(draws: Tensor) -> dict[str, Tensor]:
     """Draws (draw, *shape) in a byte a value: 256 levels between each pixel's least and most."""

@@ -5,7 +5,7 @@ eigenvector of A Σ A'. Directions with λ well below σ² show the noise. For l
 across the measurement stand in for the eigenvectors. Each measurement is called a frame here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -72,18 +72,27 @@ class _Spectra:
         return replace(self, **kept)
 
 
-@torch.no_grad()
 def estimate_noise(y: Array, operator: ForwardMap, prior: AnyPrior) -> NoiseLevel:
     """One standard deviation for all of `y`.
 
     Constant and repeated frames are left out. So are clipped frames and those with another level,
     if the rest determine it.
     """
-    y = checked(y, operator, GaussianNoise(1.0))
-    prior = prior_for(operator, prior)
-    if not isinstance(operator, LinearOperator):
-        raise InputError("the noise level can be estimated with a linear operator only")
-    spectra = _banded(list(_group_spectra(y, operator, prior)))
+    return estimate_shared_noise([(y, operator)], prior)
+
+
+@torch.no_grad()
+def estimate_shared_noise(
+    batches: Sequence[tuple[Array, ForwardMap]], prior: AnyPrior
+) -> NoiseLevel:
+    """The same for several `batches` of measurements, each with its own operator."""
+    groups: list[_Spectra] = []
+    for y, operator in batches:
+        frames, own = checked(y, operator, GaussianNoise(1.0)), prior_for(operator, prior)
+        if not isinstance(operator, LinearOperator):
+            raise InputError("the noise level can be estimated with a linear operator only")
+        groups += _group_spectra(frames, operator, own)
+    spectra = _banded(groups)
     unclipped = spectra.stuck.sum(1) <= MOST_STUCK * spectra.terms.sum(1)
     if unclipped.any() and not unclipped.all():
         level = _common_level(spectra.of(unclipped))

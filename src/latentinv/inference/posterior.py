@@ -12,12 +12,13 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import converged
 from latentinv.errors import InputError, require_positive
 from latentinv.inference.fit.p_values import MISFIT_LEVEL, TESTS, adjusted_p_values
-from latentinv.inference.kept import unpacked
+from latentinv.inference.kept import KEPT, unpacked
 from latentinv.inference.localise import Locality
 from latentinv.inference.measurement import Measurements
 from latentinv.inference.model import Model
 from latentinv.inference.solver import Parts
 from latentinv.inference.summary import LEVELS, central_intervals, image_moments
+from latentinv.padding import cropped, padded
 from latentinv.priors.families import AnyPrior
 from latentinv.priors.prior import Prior
 from latentinv.tensors import Array, as_tensor, stream
@@ -25,6 +26,8 @@ from latentinv.tensors import Array, as_tensor, stream
 IMAGES = ("mean", "map", "std", "bounds", "draws")
 CHAINS = ("z", "potential", "acceptance")
 VALUES = ("rhat", "ess", "made", "log_evidence", "log_evidence_error", "p_value")
+ACCURACY = ("mc_error", "tau")
+"""The values that only a denoising prior gives, in `details`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +47,10 @@ class Posterior:
     A denoising prior has a score and no density. So it gives no `potential`, no `log_evidence` and
     no Metropolis test: those and `acceptance` are NaN, and `adjusted` is None. Its latent is an
     image, of which `z` follows a few pixels.
+
+    The images of a job may differ in size. Then every image and measurement is padded with NaN, at
+    the bottom and the right, to the largest size. `shapes` has the true sizes, `crop` removes the
+    padding, and each observation's stored draws are in `unpadded` in place of `details`.
     """
 
     mean: Tensor
@@ -68,6 +75,7 @@ class Posterior:
     seed: int
     seconds: dict[str, float] = field(default_factory=dict)
     names: tuple[str, ...] = ()
+    unpadded: tuple[Parts, ...] = ()
 
     @classmethod
     def of(cls, parts: Parts, **rest: Any) -> "Posterior":
@@ -85,12 +93,30 @@ class Posterior:
     def parts(self) -> Parts:
         return {name: getattr(self, name) for name in IMAGES + CHAINS + VALUES} | self.details
 
+    @property
+    def shapes(self) -> Tensor:
+        """Each image's (channel, height, width), as (observation, 3)."""
+        each = [own["kept"].shape[2:] for own in self.unpadded]
+        return torch.tensor(each or [self.mean.shape[1:]] * len(self))
+
+    def crop(self, images: Tensor) -> list[Tensor]:
+        """Each observation's part of `images` (observation, ..., *shape), without any padding."""
+        shapes = self.shapes.tolist()
+        return [cropped(own, shape) for own, shape in zip(images, shapes, strict=True)]
+
+    def kept_draws(self, index: int) -> Parts:
+        """The draws that are stored for one observation, as the `details` of a batch of one."""
+        if self.unpadded:
+            return self.unpadded[index]
+        return {name: self.details[name][index, None] for name in KEPT if name in self.details}
+
     def __len__(self) -> int:
         return len(self.mean)
 
     def __repr__(self) -> str:
+        size = f"{'up to ' * bool(self.unpadded)}{self.prior.shape}"
         return (
-            f"Posterior({len(self)} observations of {self.prior.shape}, "
+            f"Posterior({len(self)} observations of {size}, "
             f"{int(self.converged.sum())} converged, {int(self.misfit.sum())} misfitting)"
         )
 
@@ -186,23 +212,23 @@ class Posterior:
             if values.shape[:1] != draws.shape[:1]:
                 raise InputError(f"`of` must keep the first axis, and gave {tuple(values.shape)}")
             found[index] = central_intervals(values, [level])[0]
-        bounds = torch.stack([found[index] for index in range(len(self))])
+        bounds = padded([found[index] for index in range(len(self))])
         return bounds[:, 0], bounds[:, 1]
 
     @torch.no_grad()
     def sample(self, count: int, seed: int = 0) -> Tensor:
         """Images (observation, count, *shape) drawn from the posterior."""
         require_positive(count=count)
-        images = self.mean.new_empty(len(self), count, *self.prior.shape)
+        images = self.mean.new_full((len(self), count, *self.prior.shape), math.nan)
         for index, draws in self._images(count, "sample", seed):
-            images[index] = draws
+            cropped(images[index], draws.shape)[:] = draws
         return images
 
     def _images(self, count: int | None, *keys: int | str) -> Iterator[tuple[int, Tensor]]:
         """Each observation's index and `count` image draws, or as many as made its bounds."""
         if self.measurements is None:
             for index in range(len(self)):
-                kept = unpacked(self.details, index)
+                kept = unpacked(self.kept_draws(index), 0)
                 order = torch.randperm(len(kept), generator=stream(self.seed, *keys, index))
                 yield index, kept[order[torch.arange(count or len(kept)) % len(kept)]]
             return

@@ -1,8 +1,10 @@
 """Scoring a posterior against the truth."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -18,9 +20,10 @@ from latentinv.inference.summary import LEVELS
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.outliers import without_outliers
+from latentinv.padding import by_shape, cropped, merged, padded
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.families import AnyPrior
-from latentinv.tensors import Array, finite_tensor, stream
+from latentinv.tensors import Array, as_tensor, finite_tensor, stream
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,13 +38,28 @@ class Score:
         return f"Score({', '.join(numbers)})"
 
 
-def score(posterior: Posterior, truth: Array) -> Score:
-    """Image quality and calibration, given the true images (observation, *shape)."""
-    truth, mean = finite_tensor(truth, "truth").cpu(), posterior.mean
+def score(posterior: Posterior, truth: Array | Sequence[Array]) -> Score:
+    """Image quality and calibration, given the true images (observation, *shape).
+
+    Where the posterior's images differ in size, the true ones are a list, or padded as those are.
+    """
+    if posterior.unpadded:
+        return _score_together([posterior], _padded_truth(posterior, truth))
+    truth, mean = finite_tensor(cast(Array, truth), "truth").cpu(), posterior.mean
     truth = truth[None] if truth.shape == posterior.prior.shape else truth
     if truth.shape != mean.shape:
         raise InputError(f"truth must be {tuple(mean.shape)}, got {tuple(truth.shape)}")
     return _score_together([posterior], truth)
+
+
+def _padded_truth(posterior: Posterior, truth: Any) -> Tensor:
+    if getattr(truth, "shape", None) == posterior.mean.shape:
+        truth = posterior.crop(as_tensor(truth))
+    images = [finite_tensor(own, "truth").cpu() for own in truth]
+    found, wanted = [list(own.shape) for own in images], posterior.shapes.tolist()
+    if found != wanted:
+        raise InputError(f"the true images must have the shapes {wanted}, got {found}")
+    return padded(images)
 
 
 def _score_together(posteriors: list[Posterior], truth: Tensor) -> Score:
@@ -54,10 +72,14 @@ def _score_together(posteriors: list[Posterior], truth: Tensor) -> Score:
     for level in LEVELS:
         lower, upper = zip(*(own.interval(level) for own in posteriors), strict=True)
         bounds[level] = torch.cat(lower), torch.cat(upper)
-    found = score_images(mean, truth, value_range, bounds)
-    found.each["psnr_map"] = psnr(mode, truth, calibration.span(truth, value_range))
+    shapes = torch.cat([own.shapes for own in posteriors])
+    found = score_images(mean, truth, value_range, bounds, shapes)
+    of_mode = _each_size(
+        partial(_psnr, span=_span(truth, value_range, shapes)), shapes, mode, truth
+    )
+    found.each["psnr_map"] = of_mode["psnr"]
     found.overall["psnr_map"] = float(found.each["psnr_map"].mean())
-    counted = calibration.uncertain_pixels(mean, value_range)
+    counted = calibration.uncertain_pixels(mean, value_range) & ~truth.isnan()
     spread, error = calibration.error_by_spread((mean - truth)[counted], std[counted])
     found.overall["calibration"] |= {"predicted_std": spread, "rms_error": error}
     return found
@@ -68,29 +90,68 @@ def score_images(
     truth: Tensor,
     value_range: calibration.ValueRange,
     bounds: dict[float, tuple[Tensor, Tensor]],
+    shapes: Tensor | None = None,
 ) -> Score:
-    """The score of any estimate. `bounds` has its intervals by level: none, or those of 0.9 too."""
-    span, counted = (
-        calibration.span(truth, value_range),
-        calibration.uncertain_pixels(mean, value_range),
-    )
-    misses = {level: calibration.miss(truth, *pair) for level, pair in bounds.items()}
-    covered = {level: (gap == 0) & counted for level, gap in misses.items()}
-    # Every window around a stuck pixel would look similar. The error at that pixel still counts.
-    excess = truth - without_outliers(truth)
-    each = {"psnr": psnr(mean, truth, span), "ssim": ssim(mean - excess, truth - excess, span)}
-    if bounds:
-        each["coverage"] = covered[0.9].flatten(1).sum(1) / counted.flatten(1).sum(1)
-        each["interval_score"] = calibration.interval_score(truth, *bounds[0.9])
-        each["gross_misses"] = (misses[0.9] > span / 10).flatten(1).double().mean(1)
-    overall: dict[str, Any] = {name: float(values.mean()) for name, values in each.items()}
+    """The score of any estimate. `bounds` has its intervals by level: none, or those of 0.9 too.
+
+    `shapes` (observation, 3) are those of the images, if these are padded.
+    """
+    shapes = torch.tensor([truth.shape[1:]] * len(truth)) if shapes is None else shapes
+    span = _span(truth, value_range, shapes)
+
+    def figures(mean: Tensor, truth: Tensor, *ends: Tensor) -> dict[str, Tensor]:
+        # Every window around a stuck pixel would look similar. The error there still counts.
+        excess = truth - without_outliers(truth)
+        found = _psnr(mean, truth, span) | {"ssim": ssim(mean - excess, truth - excess, span)}
+        if not ends:
+            return found
+        pairs = dict(zip(bounds, zip(ends[::2], ends[1::2], strict=True), strict=True))
+        counted = calibration.uncertain_pixels(mean, value_range)
+        misses = {level: calibration.miss(truth, *pair) for level, pair in pairs.items()}
+        hits = {level: ((gap == 0) & counted).flatten(1).sum(1) for level, gap in misses.items()}
+        return found | {
+            "coverage": hits[0.9] / counted.flatten(1).sum(1),
+            "interval_score": calibration.interval_score(truth, *pairs[0.9]),
+            "gross_misses": (misses[0.9] > span / 10).flatten(1).double().mean(1),
+            "uncertain_pixels": counted.flatten(1).sum(1),
+            "hits": torch.stack(list(hits.values()), 1),
+        }
+
+    each = _each_size(figures, shapes, mean, truth, *(e for pair in bounds.values() for e in pair))
+    overall: dict[str, Any] = {
+        name: float(values.mean()) for name, values in each.items() if values.is_floating_point()
+    }
     overall["psnr_median"] = float(each["psnr"].quantile(0.5))
     if bounds:
-        curve = {level: float(hits.sum() / counted.sum()) for level, hits in covered.items()}
-        overall["coverage"] = curve[0.9]
-        overall["calibration"] = {"levels": list(curve), "coverage": list(curve.values())}
-        each["uncertain_pixels"] = counted.flatten(1).sum(1)
+        curve = (each.pop("hits").sum(0) / each["uncertain_pixels"].sum()).tolist()
+        overall["coverage"] = curve[list(bounds).index(0.9)]
+        overall["calibration"] = {"levels": list(bounds), "coverage": curve}
     return Score(overall, each)
+
+
+def _psnr(estimate: Tensor, truth: Tensor, span: float) -> dict[str, Tensor]:
+    return {"psnr": psnr(estimate, truth, span)}
+
+
+def _span(truth: Tensor, value_range: calibration.ValueRange, shapes: Tensor) -> float:
+    sizes = _sizes(shapes, truth)
+    return max(calibration.span(own, value_range) for _, (own,) in sizes)
+
+
+def _sizes(shapes: Tensor, *images: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
+    """The indices of each size among `shapes`, and those observations' `images`, unpadded."""
+    for index in by_shape(shapes.tolist()):
+        rows = index if len(index) < len(shapes) else slice(None)
+        yield index, [cropped(own, shapes[index[0]].tolist())[rows] for own in images]
+
+
+def _each_size(
+    figures: Callable[..., dict[str, Tensor]], shapes: Tensor, *images: Tensor
+) -> dict[str, Tensor]:
+    """The `figures` (observation, ...) of padded `images`, which are taken size by size."""
+    found = {index: figures(*own) for index, own in _sizes(shapes, *images)}
+    names = next(iter(found.values()))
+    return {name: merged([own[name] for own in found.values()], list(found)) for name in names}
 
 
 @torch.no_grad()

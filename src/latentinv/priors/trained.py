@@ -162,11 +162,6 @@ def _architecture(name: str, trust: Trust, path: Path) -> type[Networks]:
     return found
 
 
-def stored_shape(path: str | Path) -> tuple[int, ...]:
-    """That of a checkpoint's images."""
-    return checkpoint.read_checkpoint(Path(path).expanduser(), lazily=True)["shape"]
-
-
 def load_prior(path: str | Path, trust: Trust = ()) -> TrainedPrior | DenoisingPrior:
     """Open a `prior.ckpt`, with its examples if their file lies beside it.
 

@@ -14,9 +14,11 @@ from torch import Tensor
 
 from latentinv.atomic import atomic_buffer
 from latentinv.outliers import without_outliers
+from latentinv.padding import cropped
 from latentinv.reporting import TRUE_TYPE
 
 ALARM = "#c1121f"
+CELL_PIXELS = 128
 
 
 def page(rows: int, columns: int, size: tuple[float, float], **shared: Any) -> tuple[Figure, Any]:
@@ -51,16 +53,25 @@ def limits(*images: Tensor) -> tuple[float, float]:
 
 
 def draw_grid(
-    axes: Axes, images: Tensor, scale: tuple[float, float], colours: str = "gray", bar: bool = False
+    axes: Axes,
+    images: Tensor,
+    scale: tuple[float, float],
+    colours: str = "gray",
+    bar: bool = False,
+    shapes: Tensor | None = None,
+    frames: Tensor | None = None,
 ) -> None:
     """Tile `images` (row, column, channel, height, width), one unit of the axes to each.
 
     Three channels on a grey scale show as colour; otherwise channels stand side by side.
+    `shapes` (row, 3) are those of padded images. An image keeps its proportions, unless `frames`
+    (row, 3) has other shapes to stretch it to.
     """
     coloured = images.shape[2] == 3 and colours == "gray"
     drawn = None
     for (row, column), _ in np.ndenumerate(np.empty(images.shape[:2])):
         image = images[row, column]
+        image = image if shapes is None else cropped(image, shapes[row].tolist())
         if image.shape[1] == 1 and image.shape[2] > 1:
             # A signal is a curve, which fills the cell where it spans the scale.
             share = ((image[:, 0] - scale[0]) / (scale[1] - scale[0] or 1)).clamp(-0.02, 1.02)
@@ -72,11 +83,16 @@ def draw_grid(
             shown = shown.permute(1, 2, 0)
         else:
             shown = image.transpose(0, 1).flatten(1)
-        extent = (column - 0.48, column + 0.48, row + 0.48, row - 0.48)
-        drawn = axes.imshow(shown.numpy(), colours, extent=extent, interpolation="nearest")
+        channels, height, width = image.shape if frames is None else frames[row].tolist()
+        width *= 1 if coloured else channels
+        across, down = (0.48 * side / max(width, height) for side in (width, height))
+        extent = (column - across, column + across, row + down, row - down)
+        # Picking single pixels of a large image would draw patterns that it does not have.
+        sampling = "nearest" if max(shown.shape) <= CELL_PIXELS else "antialiased"
+        drawn = axes.imshow(shown.numpy(), colours, extent=extent, interpolation=sampling)
         drawn.set_clim(*scale)
     axes.set(xlim=(-0.5, images.shape[1] - 0.5), ylim=(len(images) - 0.5, -0.5))
-    axes.set(xticks=[], yticks=[], aspect="auto", frame_on=False)
+    axes.set(xticks=[], yticks=[], aspect="equal", frame_on=False)
     if bar and drawn is None:
         axes.set_xlabel(f"{scale[0]:.3g} to {scale[1]:.3g}", fontsize=8)
     elif drawn is not None and bar:

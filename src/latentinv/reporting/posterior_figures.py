@@ -1,6 +1,7 @@
 """Figures of an inversion."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from matplotlib.figure import Figure
@@ -9,6 +10,7 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import chain_groups
 from latentinv.inference.posterior import Posterior
 from latentinv.operators import ForwardMap
+from latentinv.padding import cropped, padded
 from latentinv.reporting.canvas import (
     ALARM,
     Album,
@@ -22,9 +24,12 @@ from latentinv.reporting.canvas import (
 ROWS = 8
 UNADJUSTED = "Unadjusted sampler: these results are biased"
 
+Operators: TypeAlias = ForwardMap | Sequence[ForwardMap]
+"""That of all observations, or one for each."""
+
 
 def write_posterior_figures(
-    posterior: Posterior, operator: ForwardMap, truth: Tensor | None, album: Album
+    posterior: Posterior, operator: Operators, truth: Tensor | None, album: Album
 ) -> None:
     """Show the first observations and, on further pages, every one that raised a concern."""
     notes = posterior.concerns()
@@ -33,15 +38,18 @@ def write_posterior_figures(
         figure = reconstructions(posterior, operator, truth, shown[start : start + ROWS])
         album.save(figure, f"reconstructions{f'_{number + 1}' if number else ''}")
     album.save(_draws(posterior, shown[:ROWS]), "draws")
-    album.save(
-        _traces(posterior, posterior.rhat.argsort(descending=True)[:3].tolist()),
-        "traces",
-    )
+    if posterior.made.any():
+        errors = posterior.details.get("mc_error", posterior.rhat)
+        album.save(_traces(posterior, errors.argsort(descending=True)[:3].tolist()), "traces")
 
 
-def pictures(operator: ForwardMap, y: Tensor, index: Sequence[int]) -> Tensor:
-    """The measurements at `index`, as images."""
-    return torch.stack([operator.of(torch.tensor([i])).picture(y[i]) for i in index])
+def pictures(operator: Operators, y: Tensor, index: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The measurements at `index` as images, padded to one size, and their own shapes."""
+    each = []
+    for i in index:
+        own = operator.of(torch.tensor([i])) if isinstance(operator, ForwardMap) else operator[i]
+        each.append(own.picture(cropped(y[i], own.output_shape)))
+    return padded(each), torch.tensor([own.shape for own in each])
 
 
 def _annotate(figure: Figure, posterior: Posterior, index: list[int]) -> None:
@@ -54,11 +62,12 @@ def _annotate(figure: Figure, posterior: Posterior, index: list[int]) -> None:
 
 
 def reconstructions(
-    posterior: Posterior, operator: ForwardMap, truth: Tensor | None, index: list[int]
+    posterior: Posterior, operator: Operators, truth: Tensor | None, index: list[int]
 ) -> Figure:
     """Truth, measurement, mean, MAP, standard deviation and error, a row for each of `index`."""
     mean, std = posterior.mean[index], posterior.std[index]
-    measured = pictures(operator, posterior.y, index)
+    measured, measured_shapes = pictures(operator, posterior.y, index)
+    shapes = posterior.shapes[index]
     errors = {} if truth is None else {"Error": (mean - truth[index]).abs()}
     grey, heat = posterior.prior.scored_range or limits(mean), (0, limits(std, *errors.values())[1])
     columns = {} if truth is None else {"Truth": (truth[index], grey, "gray")}
@@ -68,7 +77,10 @@ def reconstructions(
     margin = 1.4 if posterior.names or any(posterior.concerns()[i] for i in index) else 0.3
     figure, axes = page(1, len(columns), (1.25 * len(columns) + margin, 1.17 * len(index) + 0.6))
     for panel, (title, (images, scale, colours)) in zip(axes[0], columns.items(), strict=True):
-        draw_grid(panel, images[:, None], scale, colours, bar=True)
+        # A sinogram has no proportions of its own, so a measurement gets those of its image.
+        own = measured_shapes if title == "Measurement" else shapes
+        frames = shapes if (shapes[:, 1] > 1).all() else torch.ones_like(shapes)
+        draw_grid(panel, images[:, None], scale, colours, True, own, frames)
         panel.set_title(title, fontsize=10)
         if title == "Std":
             cross_out(panel, posterior.misfit[index].nonzero()[:, 0].tolist())
@@ -79,24 +91,29 @@ def reconstructions(
 def _draws(posterior: Posterior, index: list[int]) -> Figure:
     draws = posterior.draws[index]
     figure, axes = page(1, 1, (draws.shape[1] + 0.5, len(index) + 0.4))
-    draw_grid(axes[0, 0], draws, posterior.prior.scored_range or limits(draws))
+    scale = posterior.prior.scored_range or limits(draws)
+    draw_grid(axes[0, 0], draws, scale, shapes=posterior.shapes[index])
     axes[0, 0].set_title("Posterior draws", fontsize=10)
     _annotate(figure, posterior, index)
     return figure
 
 
 def _traces(posterior: Posterior, index: list[int]) -> Figure:
-    """Two chains of each group, for the observations with the largest R-hat."""
+    """Two chains of each group, for the observations that converged worst."""
     chains, notes = posterior.z.shape[1], posterior.concerns()
     figure, axes = page(len(index), 2, (9, 1.8 * len(index) + 0.5), sharex=True)
     for panels, i in zip(axes, index, strict=True):
-        widest = int(posterior.z[i].mean(1).var(0).argmax())
-        series = {"potential": posterior.potential[i], f"z[{widest}]": posterior.z[i, ..., widest]}
+        widest = posterior.z[i].mean(1).var(0).argsort(descending=True)[:2].tolist()
+        series = {f"z[{own}]": posterior.z[i, ..., own] for own in widest}
+        verdict = f"Monte Carlo error {posterior.mc_error[i]:.2g}"
+        if "mc_error" not in posterior.details:
+            series = {"potential": posterior.potential[i]} | dict(list(series.items())[:1])
+            verdict = f"R-hat {posterior.rhat[i]:.3f}"
         for panel, (name, values) in zip(panels, series.items(), strict=True):
             for chain in range(0, chains, max(chains // 8, 1)):
                 panel.plot(values[chain], color=f"C{chain_groups(chains)[chain]}", linewidth=0.6)
             panel.set_ylabel(name)
-        title = f"Observation {i}: {notes[i] or f'R-hat {posterior.rhat[i]:.3f}'}"
+        title = f"Observation {i}: {notes[i] or verdict}"
         panels[0].set_title(title, loc="left", fontsize=9, color=ALARM if notes[i] else "black")
     figure.supxlabel("Kept draw (one colour for each group of chains)", fontsize=10)
     return figure

@@ -1,23 +1,35 @@
 """Figures of a trained prior."""
 
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
 from latentinv.reporting.canvas import Album, draw_grid, limits, page
 
+CURVES = {"elbo": "ELBO (nats an image)", "kl": "KL (nats an image)"}
+DENOISING_CURVES = {"loss": "Loss", "psnr": "Denoising PSNR (dB)"}
+# Each draw from a denoising prior takes dozens of passes of its network, so they are few and small.
+SAMPLE_SIDE, SAMPLE_LENGTH = 64, 256
 
-def write_prior_figures(prior: TrainedPrior, album: Album) -> None:
-    """The training curves, and images decoded from random latents."""
+
+def write_prior_figures(prior: TrainedPrior | DenoisingPrior, album: Album) -> None:
+    """The training curves, and images drawn from the prior."""
+    if isinstance(prior, DenoisingPrior):
+        sides = (1, SAMPLE_LENGTH) if prior.denoiser.signal else (SAMPLE_SIDE, SAMPLE_SIDE)
+        curves, images = DENOISING_CURVES, prior.at((prior.shape[0], *sides)).sample(8)[None]
+    else:
+        curves, images = CURVES, prior.sample(24).unflatten(0, (3, 8))
+
     history = prior.report["history"]
     figure, axes = page(1, 2, (8, 3))
-    for panel, (name, label) in zip(axes[0], {"elbo": "ELBO", "kl": "KL"}.items(), strict=True):
-        for stage in "training", "validation":
-            values = [row[f"{stage}_{name}"] for row in history]
-            panel.plot([row["step"] for row in history], values, ".-", markersize=3, label=stage)
-        panel.set(xlabel="Step", ylabel=f"{label} (nats an image)")
+    for panel, (name, label) in zip(axes[0], curves.items(), strict=True):
+        for stage, colour in ("training", "C0"), ("validation", "C1"):
+            if (key := f"{stage}_{name}") in history[0]:
+                steps, values = ([row[own] for row in history] for own in ("step", key))
+                panel.plot(steps, values, ".-", markersize=3, label=stage, color=colour)
+        panel.set(xlabel="Step", ylabel=label)
     axes[0, 0].legend(frameon=False)
     album.save(figure, "training")
 
-    images = prior.sample(24).unflatten(0, (3, 8))
-    figure, axes = page(1, 1, (8, 3.3))
+    figure, axes = page(1, 1, (8, len(images) + 0.3))
     draw_grid(axes[0, 0], images, prior.scored_range or limits(images))
     axes[0, 0].set_title("Prior samples", fontsize=10)
     album.save(figure, "prior_samples")

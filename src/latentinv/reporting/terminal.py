@@ -19,6 +19,8 @@ ROWS = {
     "held_out.coverage": "Coverage on held-out examples",
     "noise.std": "Estimated noise level",
     "converged": "Converged",
+    "mc_error": "Largest Monte Carlo error (std)",
+    "tau": "Latent noise level (tau)",
     "rhat_max": "Largest R-hat",
     "ess_min": "Smallest effective sample size",
     "log_evidence": "Log evidence an observation",
@@ -27,6 +29,7 @@ ROWS = {
     "sbc.passed": "Rank test passed",
     "sbc.p_value": "  its p-value",
     "prior.validation_elbo": "Validation ELBO",
+    "prior.validation_psnr": "Validation PSNR of the denoiser (dB)",
     "prior.active_units": "Active latent units",
     "prior.latent_dim": "  of",
     "timings.inference": "Inference (s)",
@@ -72,6 +75,8 @@ def print_summary(metrics: dict[str, Any], folder: Path) -> None:
         for name, found in baselines.items():
             table.add_row(name, *(_text(found.get(key, "")) for key in keys))
         console.print(table)
+    if reason := flat.get("absent.reason"):
+        console.print(reason, soft_wrap=True)
     for warning in metrics.get("warnings", []):
         console.print(warning, style="bold red", soft_wrap=True)
     console.print(f"Results: {folder}", soft_wrap=True)

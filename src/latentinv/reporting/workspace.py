@@ -28,12 +28,13 @@ def workspace(entity: str, project: str, key: str) -> Workspace:
 
     swept, seconds = panels.Config(key), panels.SummaryMetric("timings.inference")
     figures = ("reconstructions", "baselines", "calibration")
+    curves = ("validation_elbo", "validation_psnr")
     sections: dict[str, list] = {
         f"Against {key}": against(swept, "psnr", "ssim", "log_evidence"),
         "Coverage": against(swept, "coverage", "interval_score", "rhat_max"),
         "Quality against time": against(seconds, "psnr"),
         "Images": [panels.MediaBrowser(media_keys=[f"figures/{name}"]) for name in figures],
-        "Training": [panels.LinePlot(x="train/step", y=["train/validation_elbo"])],
+        "Training": [panels.LinePlot(x="train/step", y=[f"train/{name}"]) for name in curves],
     }
     opened = [Section(name=name, panels=own, is_open=True) for name, own in sections.items()]
     return Workspace(entity=entity, project=project, name="latentinv", sections=opened)

@@ -22,9 +22,9 @@ def save_baselines(estimates: dict[str, Estimate], folder: Path) -> None:
 
 
 def baseline_metrics(
-    estimate: Estimate, truth: Tensor | None, value_range: ValueRange
+    estimate: Estimate, truth: Tensor | None, value_range: ValueRange, shapes: Tensor
 ) -> dict[str, Any]:
-    """Figures for the whole run and, under `observations`, for each image."""
+    """Figures for the whole run and, under `observations`, for each image of `shapes`."""
     metrics = dict(estimate.chosen)
     if estimate.parameter is not None:
         metrics["parameter"] = float(estimate.parameter.median())
@@ -32,7 +32,7 @@ def baseline_metrics(
         bounds = {}
         if estimate.lower is not None and estimate.upper is not None:
             bounds[0.9] = estimate.lower, estimate.upper
-        score = score_images(estimate.mean, truth, value_range, bounds)
+        score = score_images(estimate.mean, truth, value_range, bounds, shapes)
         metrics |= score.overall
         metrics["observations"] = {name: values.tolist() for name, values in score.each.items()}
     return metrics | {"warnings": estimate.warnings}

@@ -1,30 +1,29 @@
 """A posterior as the files of a run folder."""
 
 import zipfile
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from latentinv.errors import InputError
 from latentinv.inference.measurement import Measurements
-from latentinv.inference.posterior import IMAGES, VALUES, Posterior
+from latentinv.inference.posterior import ACCURACY, IMAGES, VALUES, Posterior
 from latentinv.inference.solver import stacked
 from latentinv.inference.summary import LEVELS
 from latentinv.keeping import save_plain
 from latentinv.noise import GaussianNoise
 from latentinv.priors.checkpoint import load_plain, read_checkpoint, refuse_foreign, weights_digest
-from latentinv.priors.trained import TrainedPrior, load_prior
+from latentinv.priors.trained import load_prior
 from latentinv.results.arrays import write_arrays
+from latentinv.results.joining import joined
 from latentinv.results.nested import read_json
 from latentinv.results.netcdf import check_draws, read_draws, write_draws
 from latentinv.results.shards import find_shards
 from latentinv.trust import Trust
 
-FORMAT = 3
+FORMAT = 4
 
 
 def save_posterior(
@@ -42,6 +41,8 @@ def save_posterior(
     arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
     arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}
     arrays |= {"converged": posterior.converged, "misfit": posterior.misfit}
+    arrays |= {name: posterior.details[name] for name in ACCURACY if name in posterior.details}
+    arrays |= {"shapes": posterior.shapes} if posterior.unpadded else {}
     arrays |= extras | ({"names": np.array(posterior.names)} if posterior.names else {})
     posterior.prior.save(folder / "prior.ckpt", examples)
     write_arrays(arrays, folder / "estimates.npz")
@@ -49,6 +50,7 @@ def save_posterior(
     model = {
         "format": FORMAT,
         "details": posterior.details,
+        "unpadded": list(posterior.unpadded),
         "adjusted": posterior.adjusted,
         "seed": posterior.seed,
         "names": list(posterior.names),
@@ -113,34 +115,6 @@ def load_posterior(folder: str | Path, trust: Trust = ()) -> Posterior:
     return _loaded(folder, trust)
 
 
-def joined(shards: list[Posterior]) -> Posterior:
-    """One posterior from those of consecutive observations."""
-    first, y = shards[0], torch.cat([shard.y for shard in shards])
-    if len({cast(TrainedPrior, shard.prior).digest for shard in shards}) > 1:
-        raise InputError("the shards were inverted with different priors")
-    measurements, each = first.measurements, [own for s in shards if (own := s.measurements)]
-    if measurements is not None:
-        noise = measurements.noise
-        if not noise.full and noise.root.ndim == y.ndim:
-            roots = [own.noise.root.expand(len(own.y), *noise.root.shape[1:]) for own in each]
-            noise = GaussianNoise(torch.cat(roots))
-        measurements = Measurements(y, measurements.matrix, noise)
-        if each[0].rows is not None:
-            measurements = replace(
-                measurements, rows=torch.cat([cast(Tensor, own.rows) for own in each])
-            )
-    return Posterior.of(
-        {name: torch.cat([shard.parts[name] for shard in shards]) for name in first.parts},
-        y=y,
-        prior=first.prior,
-        measurements=measurements,
-        adjusted=first.adjusted,
-        seed=first.seed,
-        names=tuple(name for shard in shards for name in shard.names),
-        seconds={stage: sum(s.seconds.get(stage, 0) for s in shards) for stage in first.seconds},
-    )
-
-
 def _loaded(folder: Path, trust: Trust) -> Posterior:
     model = _read_model(folder / "model.pt")
     try:
@@ -165,4 +139,5 @@ def _loaded(folder: Path, trust: Trust) -> Posterior:
         seed=model["seed"],
         names=tuple(model.get("names", ())),
         seconds=model["seconds"],
+        unpadded=tuple(model.get("unpadded", ())),
     )

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
+from latentinv.data.mixed import Examples, shapes_of
 from latentinv.data.streamed import Images, chunks, label_of
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import is_large
@@ -30,6 +29,8 @@ DENOISING: dict[str, Any] = {
     "rotations": True,
 }
 """The defaults that differ for the denoising model."""
+FIXED_SIZE_SETTINGS = ("latent_dim", "latent_std", "shift", "residual_steps")
+"""Those that the denoising model has no use for."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,18 @@ class Settings:
         steps = min(steps, self.max_steps or steps)
         return steps - steps % min(batches, steps)
 
-    def fingerprint(self, images: Images | list[Tensor]) -> str:
+    def fingerprint(self, images: Examples) -> str:
         """A hash of these settings and of the images' content."""
         # Switches that are off leave no trace, so that a new one does not empty users' caches.
         described = {key: value for key, value in asdict(self).items() if value is not False}
-        stacks = [image[None] for image in images] if isinstance(images, list) else [images]
-        shape = [own.shape for own in images] if isinstance(images, list) else images.shape
-        described |= {"format": 1, "shape": shape, "type": stacks[0][:1].dtype}
+        stacks: Iterable[Images]
+        if isinstance(images, Sequence):
+            stacks = (image[None] for image in images)
+            described |= {"shape": shapes_of(images), "type": images[0].dtype}
+        else:
+            stacks = [images]
+            described |= {"shape": images.shape, "type": images[:1].dtype}
+        described["format"] = 1
         digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
         for stack in stacks:
             if label := label_of(stack):

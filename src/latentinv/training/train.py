@@ -1,14 +1,15 @@
 """From example images to a prior."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from latentinv.baselines import Autoencoder
-from latentinv.data.mixed import checked_images
+from latentinv.data.mixed import Examples, Mixed, checked_images
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
 from latentinv.inference.widening import fit_widening
@@ -27,11 +28,13 @@ from latentinv.tensors import Array, finite_tensor, normal, stream
 from latentinv.training.augmentation import turned
 from latentinv.training.autoencoder import fit_autoencoder
 from latentinv.training.denoising.train import fit_denoising
+from latentinv.training.family import Family, family_for, one_size
 from latentinv.training.networks import Recipe
 from latentinv.training.residual import Encoding, encoded, fit_residuals
-from latentinv.training.settings import DENOISING, SPATIAL, Means, Settings
+from latentinv.training.settings import DENOISING, FIXED_SIZE_SETTINGS, SPATIAL, Means, Settings
 
 ACTIVE_VARIANCE = 0.01
+DENOISING_OPTIONS = ("widths", "blocks")
 
 
 def train(
@@ -51,16 +54,31 @@ def train(
     8-bit images. Further keywords are the fields of `Settings`, such as `max_epochs` or `seed`.
 
     With `model="denoising"` the prior serves images of any size, and `images` may be a list of
-    arrays that differ in size.
+    arrays that differ in size. `model="auto"` picks that family for textures, scenes and mixed
+    sizes, unless a setting such as `latent_dim` belongs to the VAE for one image size.
     """
-    means = Means(accelerator, devices, progress)
-    if model == "denoising":
-        chosen = _denoising_settings(images, latent_dim, value_range, settings)
-        listed = isinstance(images, list | tuple)
-        return fit_denoising(checked_images(images) if listed else _examples(images), chosen, means)
-    return fit(
-        _examples(images), _settings(images, latent_dim, model, value_range, settings), means
-    )
+    means, examples = Means(accelerator, devices, progress), _any_examples(images)
+    settings |= {} if latent_dim is None else {"latent_dim": latent_dim}
+    if model == "auto":
+        family = _family(examples, settings)
+        model = "denoising" if family.denoising else model
+        if progress:
+            print(family, file=sys.stderr)
+    if model != "denoising":
+        batch = one_size(examples)
+        return fit(batch, _settings(images, batch.shape[1:], model, value_range, settings), means)
+    if unused := [name for name in FIXED_SIZE_SETTINGS if name in settings]:
+        raise InputError(f"the denoising model takes no {unused[0]}, which is for one image size")
+    chosen = _checked(Denoiser, images, value_range, DENOISING | settings)
+    return fit_denoising(examples, chosen, means)
+
+
+def _family(examples: Examples, settings: dict[str, Any]) -> Family:
+    """An option or a setting that only one family has decides, and otherwise the images do."""
+    given = [*settings.get("options", ()), *(n for n in FIXED_SIZE_SETTINGS if n in settings)]
+    if given:
+        return Family(given[0] in DENOISING_OPTIONS, f"{given[0]} is given")
+    return family_for(examples)
 
 
 def train_autoencoder(
@@ -75,41 +93,40 @@ def train_autoencoder(
     **settings: Any,
 ) -> Autoencoder:
     """Like `train`, for the plain autoencoder that `baselines.autoencoder` takes."""
-    chosen = _settings(images, latent_dim, model, value_range, settings)
-    return fit_autoencoder(_examples(images), chosen, Means(accelerator, devices, progress))
+    examples = one_size(_any_examples(images))
+    settings |= {} if latent_dim is None else {"latent_dim": latent_dim}
+    chosen = _settings(images, examples.shape[1:], model, value_range, settings)
+    return fit_autoencoder(examples, chosen, Means(accelerator, devices, progress))
 
 
-def _examples(images: Array | Streamed) -> Images:
-    return images if isinstance(images, Streamed) else finite_tensor(images, "images").cpu()
+def _any_examples(images: Array | Streamed | Sequence[Array]) -> Examples:
+    """A batch (image, channel, height, width), or a list if the images differ in size."""
+    if isinstance(images, Streamed):
+        return images
+    if isinstance(images, list | tuple | Mixed):
+        each = checked_images(images)
+        return torch.stack(each) if len({own.shape for own in each}) == 1 else each
+    batch = finite_tensor(cast(Array, images), "images").cpu()
+    if batch.ndim != 4:
+        raise InputError(
+            f"images must be (image, channel, height, width), got {tuple(batch.shape)}"
+        )
+    return batch
 
 
 def _settings(
-    images: Array | Streamed,
-    latent_dim: int | None,
+    images: Any,
+    shape: Sequence[int],
     model: str | type[Networks],
     value_range: Sequence[float] | None,
     settings: dict[str, Any],
 ) -> Settings:
-    shape = np.shape(images)[1:]
     if model == "auto" and "hidden" in settings.get("options", ()):
         model = "mlp"
     architecture = architecture_for(model, shape) if isinstance(model, str) else model
-    if latent_dim is not None:
-        settings = settings | {"latent_dim": latent_dim}
     if architecture.spatial and is_large(shape):
         settings = SPATIAL | settings
     return _checked(architecture, images, value_range, settings)
-
-
-def _denoising_settings(
-    images: Any,
-    latent_dim: int | None,
-    value_range: Sequence[float] | None,
-    settings: dict[str, Any],
-) -> Settings:
-    if latent_dim is not None:
-        raise InputError("the denoising model's latent is an image, so it takes no latent_dim")
-    return _checked(Denoiser, images, value_range, DENOISING | settings)
 
 
 def _checked(

@@ -20,7 +20,7 @@ def run(job: Job, counts: list[int]) -> dict[str, Any]:
         noise = job.noise_for(operator)
         y = simulate(truth, operator, noise, seed)
         check_plan(job, y, operator, noise)
-        prior = job.prior
+        prior = job.fixed_size_prior
         problem = baselines.Problem(y, operator, noise, job.tuning_images, prior.value_range, seed)
         priors = {"residual": prior, "manifold": prior.with_covariance(None)}
         found = {

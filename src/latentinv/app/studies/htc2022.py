@@ -5,10 +5,12 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from latentinv.app.batches import Batch
 from latentinv.app.comparison import Comparison
 from latentinv.app.job import Job
+from latentinv.app.observations import Observations
 from latentinv.app.schema import Measured
 from latentinv.data.htc2022 import SIDE, Scan, model_error, read_scans, read_segmentations
 from latentinv.diagnostics.segmentation import enlarged, mcc, otsu, reliability
@@ -22,8 +24,9 @@ from latentinv.reporting.posterior_figures import ROWS
 from latentinv.reporting.segmentation_figures import scans_figure
 from latentinv.results.arrays import write_arrays
 from latentinv.results.export import export
+from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
-from latentinv.results.posterior import joined, save_posterior
+from latentinv.results.posterior import save_posterior
 from latentinv.tensors import inference_device
 
 # One view for so many degrees, within these numbers. More would add little but time.
@@ -44,7 +47,7 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
     for scan in scans:
         values = scan.reduced(job.shape[1], views(scan))[0].numel()
         require_room(len(scans), math.prod(job.shape), values, 1, factored=True, device=device)
-    prior = job.prior
+    prior = job.fixed_size_prior
     if prior.shape != (1, prior.shape[1], prior.shape[1]) or prior.value_range != (0, 1):
         raise InputError("experiment=htc2022 needs a prior on square images in [0, 1], as discs")
     size, posteriors, others = prior.shape[1], [], []
@@ -58,7 +61,7 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
             others.append(_baselines(job, scan, size, std))
             bar.update()
     probability = torch.stack([_probability(own) for own in posteriors])
-    posterior = joined(_padded(posteriors))
+    posterior = joined(posteriors)
     baselines = {name: torch.cat([own[name] for own in others]) for name in others[0]}
     save_posterior(posterior, job.folder, segmentation=probability)
     export(posterior, job.config.export, job.folder)
@@ -101,7 +104,8 @@ def _baselines(job: Job, scan: Scan, size: int, std: float) -> dict[str, Tensor]
     found: dict[str, Tensor] = {}
     for name in job.config.baselines:
         y, operator = scan.reduced(size, len(scan.degrees) if name == "fbp" else views(scan))
-        estimates = Comparison(job, y, operator, GaussianNoise(std), [name]).estimates
+        batch = Batch(torch.arange(len(y)), operator, GaussianNoise(std), Observations(y))
+        estimates = Comparison(job, [batch], [name]).estimates
         found |= {key: estimate.mean for key, estimate in estimates.items()}
     return found
 
@@ -110,19 +114,6 @@ def _probability(posterior: Posterior) -> Tensor:
     """The share of one scan's draws that are over half acrylic at each pixel, (512, 512)."""
     draws = posterior.sample(DRAWS)[0].split(16)
     return torch.stack([(enlarged(part, SIDE) > 0.5).sum(0) for part in draws]).sum(0) / DRAWS
-
-
-def _padded(posteriors: list[Posterior]) -> list[Posterior]:
-    rows, columns = (max(own.y.shape[axis] for own in posteriors) for axis in (2, 3))
-    return [
-        dataclasses.replace(
-            own,
-            y=nn.functional.pad(
-                own.y, (0, columns - own.y.shape[3], 0, rows - own.y.shape[2]), value=math.nan
-            ),
-        )
-        for own in posteriors
-    ]
 
 
 def _scored(each: list[float]) -> dict[str, Any]:

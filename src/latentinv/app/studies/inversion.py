@@ -9,33 +9,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.app.batches import Batch
 from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.app.planning import check_plan, latent_dim_of
 from latentinv.atomic import require_space
 from latentinv.errors import InputError
+from latentinv.inference.denoising.summary import kept_count
 from latentinv.inference.frames import usable_frames
 from latentinv.inference.free.room import stored_bytes
 from latentinv.inference.invert import invert
-from latentinv.inference.noise_level import estimate_noise
+from latentinv.inference.noise_level import estimate_shared_noise
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
 from latentinv.limits import DENSE_PIXELS, is_large
+from latentinv.memory import require_memory
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
+from latentinv.padding import merged
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
 from latentinv.reporting.calibration_figures import calibration_figure
 from latentinv.reporting.canvas import limits
 from latentinv.reporting.comparison_figures import side_by_side
-from latentinv.reporting.posterior_figures import ROWS, pictures, write_posterior_figures
+from latentinv.reporting.posterior_figures import ROWS, Operators, pictures, write_posterior_figures
 from latentinv.reporting.prior_figures import write_prior_figures
 from latentinv.results.baselines import baseline_metrics, save_baselines
 from latentinv.results.export import export
+from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import load_posterior, save_posterior
 from latentinv.results.shards import shard_range
 
+# What the estimates of one observation take for each value of the largest image.
+ESTIMATE_BYTES = 120
 UNDETERMINED = (
     "The data do not determine the noise level: they are too few, hide it under the signal, are "
     "clipped, or differ in it. Its upper bound, {:.3g}, was used, so the images are less sharp and "
@@ -45,73 +53,109 @@ UNDETERMINED = (
 
 def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     """With `shards`, the folder of a sweep, the posterior is read from there."""
-    merged = load_posterior(shards, trusted(job.config)) if shards else None
-    if merged is not None and isinstance(merged.prior, TrainedPrior):
-        job.prior = merged.prior
-    config, options, everything = job.config, job.options, job.observations
-    noise, part = job.noise, _checked_part(job)
+    stored = load_posterior(shards, trusted(job.config)) if shards else None
+    if stored is not None and isinstance(stored.prior, TrainedPrior | DenoisingPrior):
+        job.prior = stored.prior
+    config, options = job.config, job.options
+    batches = _checked_batches(job)
     prior, level = job.prior, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
     if job.estimates_noise:
         # The residual belongs to the estimate also where the inversion leaves it out.
-        level = estimate_noise(everything.y, job.operator, prior.with_covariance("global"))
-        noise = GaussianNoise(level.std)
-    index = torch.tensor(part)
-    own, operator = everything.of(index), job.operator.of(index)
-    noise = noise.of(everything.y, index)
-    y, truth = own.y, own.truth
+        whole = prior.with_covariance("global") if isinstance(prior, TrainedPrior) else prior
+        level = estimate_shared_noise([(b.observations.y, b.operator) for b in job.batches], whole)
+        batches = [dataclasses.replace(own, noise=GaussianNoise(level.std)) for own in batches]
+    places = [batch.index for batch in batches]
+    posterior = joined([_inverted(job, b) for b in batches], places) if stored is None else stored
+    truths = [own for batch in batches if (own := batch.observations.truth) is not None]
+    truth, operators = merged(truths, places) if truths else None, _operators(batches)
 
-    if merged is not None:
-        posterior = merged
-    else:
-        resume = job.unfinished
-        posterior = invert(y, operator, noise, prior, first=part.start, resume=resume, **options)
-        posterior = dataclasses.replace(posterior, names=own.names)
-    extras = {"pictures": pictures(operator, y, range(min(ROWS, len(y))))}
-    extras |= {} if truth is None else {"truth": truth}
-    save_posterior(posterior, job.folder, examples=False, **extras)
-    export(posterior, config.export, job.folder)
+    _save(job, posterior, operators, truth)
     scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
     if level:
         metrics["noise"] = {"std": level.std, "determined": level.determined}
         metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
-    comparison = Comparison(job, y, operator, noise, config.baselines)
+    comparison = Comparison(job, batches, config.baselines)
     _compare(job, comparison, posterior, truth, metrics)
     if count := config.calibration_examples:
-        resume = job.unfinished / "held_out"
-        cycled = torch.arange(count) % len(y)
-        noise = noise.of(y, cycled)
-        found = calibrate(operator.of(cycled), noise, prior, count, resume=resume, **options)
-        metrics["held_out"] = found.overall
+        first, resume = batches[0], job.unfinished / "held_out"
+        cycled = torch.arange(count) % len(first.index)
+        operator, noise = first.operator.of(cycled), first.noise.of(first.observations.y, cycled)
+        metrics["held_out"] = calibrate(
+            operator, noise, prior, count, resume=resume, **options
+        ).overall
     start = time.perf_counter()
-    write_posterior_figures(posterior, operator, truth, job.figures)
+    write_posterior_figures(posterior, operators, truth, job.figures)
     _draw(job, comparison, posterior, truth, metrics)
     metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
 
 
-def _checked_part(job: Job) -> range:
+def _checked_batches(job: Job) -> list[Batch]:
     """This job's observations, once all that can be checked without the prior has been."""
-    wanted, y, pixels = job.config.observations, job.observations.y, math.prod(job.shape)
-    if (count := wanted.count or len(y)) > len(y):
-        raise InputError(f"observations.count is {count}, and there are {len(y)}")
-    if job.estimates_noise and not isinstance(job.operator, LinearOperator):
-        raise InputError("noise.std=auto needs a linear operator")
-    given_gaussian(job)
+    wanted, total = job.config.observations, sum(len(batch.index) for batch in job.batches)
+    if (count := wanted.count or total) > total:
+        raise InputError(f"observations.count is {count}, and there are {total}")
+    for batch in job.batches:
+        if job.estimates_noise and not isinstance(batch.operator, LinearOperator):
+            raise InputError("noise.std=auto needs a linear operator")
+        given_gaussian(job, batch.operator.shape)
     part = shard_range(count, wanted.shard, wanted.shards)
-    index = torch.tensor(part)
-    check_plan(job, y[index], job.operator.of(index), job.noise.of(y, index))
-    if job.estimates_noise:
+    batches = [b.within(part) for b in job.batches if any(i in part for i in b.index.tolist())]
+    for batch in batches:
+        check_plan(job, batch.observations.y, batch.operator, batch.noise)
+    for batch in job.batches if job.estimates_noise else ():
         # This refuses measurements that are all constant.
-        usable_frames(y)
-    rows, latents = y[0].numel(), latent_dim_of(job)
-    matrices, draws = 8 * pixels * (pixels + rows), 200 * pixels + 2**18
-    if is_large(job.shape):
-        matrices, draws = 8 * min(pixels, DENSE_PIXELS) ** 2, stored_bytes(pixels, latents)
-    require_space(job.folder, 2**21 + matrices + len(part) * draws)
-    return part
+        usable_frames(batch.observations.y)
+    _require_room(job, batches)
+    return batches
+
+
+def _require_room(job: Job, batches: list[Batch]) -> None:
+    """Refuse results that would not fit on the disk or, once they are padded, in memory."""
+    shapes, count = [own.operator.shape for own in batches], sum(len(b.index) for b in batches)
+    pixels = math.prod(map(max, zip(*shapes, strict=True)))
+    if job.denoising:
+        kept = zip(batches, shapes, strict=True)
+        size = sum(len(own.index) * kept_count(shape) * math.prod(shape) for own, shape in kept)
+        size += count * ESTIMATE_BYTES * pixels
+        require_memory(size, torch.device("cpu"), f"the results of {count} observations")
+    elif is_large(job.shape):
+        size = 8 * min(pixels, DENSE_PIXELS) ** 2 + count * stored_bytes(pixels, latent_dim_of(job))
+    else:
+        rows = batches[0].observations.y[0].numel()
+        size = 8 * pixels * (pixels + rows) + count * (200 * pixels + 2**18)
+    require_space(job.folder, 2**21 + size)
+
+
+def _inverted(job: Job, batch: Batch) -> Posterior:
+    own, resume = batch.observations, job.unfinished
+    if len(job.batches) > 1:
+        resume /= "x".join(map(str, batch.operator.shape))
+    given = own.y, batch.operator, batch.noise, job.prior
+    posterior = invert(*given, first=batch.first, resume=resume, **job.options)
+    return dataclasses.replace(posterior, names=own.names)
+
+
+def _operators(batches: list[Batch]) -> Operators:
+    if len(batches) == 1:
+        return batches[0].operator
+    each = {
+        index: batch.operator.of(torch.tensor([row]))
+        for batch in batches
+        for row, index in enumerate(batch.index.tolist())
+    }
+    return [each[index] for index in sorted(each)]
+
+
+def _save(job: Job, posterior: Posterior, operators: Operators, truth: Tensor | None) -> None:
+    shown, shapes = pictures(operators, posterior.y, range(min(ROWS, len(posterior))))
+    extras = {"pictures": shown} | ({"picture_shapes": shapes} if posterior.unpadded else {})
+    extras |= {} if truth is None else {"truth": truth}
+    save_posterior(posterior, job.folder, examples=False, **extras)
+    export(posterior, job.config.export, job.folder)
 
 
 def _compare(
@@ -126,7 +170,7 @@ def _compare(
     metrics["baselines"], metrics["baselines_skipped"] = {}, comparison.skipped
     metrics["timings"]["baselines"] = sum(comparison.seconds.values())
     for name, estimate in estimates.items():
-        found = baseline_metrics(estimate, truth, value_range)
+        found = baseline_metrics(estimate, truth, value_range, posterior.shapes)
         metrics["baselines"][name] = found | {"seconds": comparison.seconds[name]}
         metrics["warnings"] += [f"{name}: {line}" for line in estimate.warnings]
     if estimates:
@@ -151,5 +195,5 @@ def _draw(
     named += [(k, own.mean, metrics["baselines"][k]) for k, own in comparison.estimates.items()]
     for name, images, found in named:
         columns[name + ("" if truth is None else f"\n{found['psnr']:.1f} dB")] = images[:ROWS]
-    figure = side_by_side(columns, posterior.prior.scored_range or limits(posterior.mean))
-    job.figures.save(figure, "baselines")
+    scale = posterior.prior.scored_range or limits(posterior.mean)
+    job.figures.save(side_by_side(columns, scale, posterior.shapes[:ROWS]), "baselines")

@@ -1,12 +1,13 @@
 """How quality, coverage and evidence depend on the latent's dimension, under both priors."""
 
-from typing import Any
+from typing import Any, cast
 
 from latentinv.app.job import Job
 from latentinv.app.planning import check_plan
 from latentinv.errors import InputError
 from latentinv.inference.invert import invert
 from latentinv.inference.scoring import score, simulate
+from latentinv.priors.trained import TrainedPrior
 from latentinv.reporting.curves import Panel, curves
 from latentinv.results.nested import columns
 
@@ -20,7 +21,7 @@ def run(job: Job, dimensions: list[int]) -> dict[str, Any]:
     uses = {"residual": job.config.prior.covariance or "local", "manifold": None}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in uses}
     for dimension in dimensions:
-        prior = job.cache.prior(dimension)
+        prior = cast(TrainedPrior, job.cache.prior(latent_dim=dimension))
         for name, covariance in uses.items():
             own, resume = prior.with_covariance(covariance), job.unfinished / f"{name}-{dimension}"
             posterior = invert(y, operator, noise, own, resume=resume, **options)

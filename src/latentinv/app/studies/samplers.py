@@ -56,7 +56,7 @@ def run(job: Job, evaluations: int) -> dict[str, Any]:
     (operator, noise), seed = job.small_linear_gaussian, job.config.seed
     y, matrix = simulate(job.truth, operator, noise, seed), operator.dense()
     each = [Measurements(y[i], matrix, noise.of(y, i)) for i in torch.arange(len(y)).split(1)]
-    target, chains = latent_posteriors(job.prior, each), job.options["sampler"].chains
+    target, chains = latent_posteriors(job.fixed_size_prior, each), job.options["sampler"].chains
     reference = samplers.Langevin(chains=REFERENCE * chains)
     _, _, mean, std = _trace(reference, target, REFERENCE * evaluations, stream(seed, "reference"))[
         -1

@@ -23,7 +23,7 @@ def run(job: Job, assumed_noise: float) -> dict[str, Any]:
         operator,
         noise,
         noise.scaled(assumed_noise),
-        job.prior,
+        job.fixed_size_prior,
         count,
         resume=job.unfinished,
         **options,
@@ -33,4 +33,4 @@ def run(job: Job, assumed_noise: float) -> dict[str, Any]:
     job.figures.save(rank_figure(ranks, p_values), "ranks")
     test = {"passed": overall >= LEVEL, "p_value": overall, "p_values": p_values}
     test["ranks"] = {name: values.tolist() for name, values in ranks.items()}
-    return inversion_metrics(posterior, None) | prior_metrics(job.prior) | {"sbc": test}
+    return inversion_metrics(posterior, None) | prior_metrics(job.fixed_size_prior) | {"sbc": test}

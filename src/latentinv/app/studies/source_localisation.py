@@ -35,7 +35,7 @@ def run(job: Job) -> dict[str, Any]:
         posterior = invert(seen, operator, noise, DensityPrior(0, 1), **job.options)
         heights = noise.log_likelihood(seen.expand(POINTS, -1), _field(sensors, grid[:, None]))
         weights = heights.softmax(0)
-        x = posterior.prior.decode(posterior.z).flatten(3)
+        x = job.fixed_size_prior.decode(posterior.z).flatten(3)
         mean = float(weights @ grid)
         error = float(x.std() / effective_size(x).sqrt())
         found = {"mean": float(posterior.mean), "map": float(posterior.map)}

@@ -50,7 +50,7 @@ def run(job: Job, sizes: list[float]) -> dict[str, Any]:
         "forward_map": lambda size: Measurements(y, matrix + size * bend, flat),
     }
     for name, changed in changes.items():
-        target = latent_posteriors(job.prior, [changed(size) for size in [0, *sizes]])
+        target = latent_posteriors(job.fixed_size_prior, [changed(size) for size in [0, *sizes]])
         distances = _distances(job, target)
         found[name] = {key: [getattr(d, key) for d in distances] for key in Distance._fields}
     job.figures.save(_figure(sizes, found), "stability")

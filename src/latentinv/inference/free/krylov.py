@@ -51,6 +51,7 @@ def conjugate_gradients(
     steps: int,
     start: Tensor | None = None,
     precondition: Product = lambda residual: residual,
+    tolerance: float = 1e-8,
 ) -> Tensor:
     """Solve M x = `target` for each entry of its first axis on its own, from zero or `start`."""
 
@@ -61,7 +62,7 @@ def conjugate_gradients(
         (torch.zeros_like(target), target) if start is None else (start, target - times(start))
     )
     direction = precondition(residual)
-    energy, goal = dot(residual, direction), 1e-16 * dot(target, precondition(target))
+    energy, goal = dot(residual, direction), tolerance**2 * dot(target, precondition(target))
     for _ in range(steps):
         if not (busy := energy > goal).any():
             break

@@ -27,8 +27,9 @@ class _Pool:
 
     def picture(self, image: np.ndarray, side: int) -> dict[str, Any]:
         """An image in 255 steps of its own range, with 255 where it has no value."""
-        stride = [math.ceil(length / side) for length in image.shape[1:]]
-        image = image[:, :: stride[0], :: stride[1] if image.shape[1] > 1 else 1]
+        # One stride for both axes keeps the image's proportions. A signal is drawn in full.
+        stride = math.ceil(max(image.shape[1:]) / side) if image.shape[1] > 1 else 1
+        image = image[:, :: min(stride, max(image.shape[1] // 2, 1)), ::stride]
         known = np.isfinite(image)
         low, high = (
             (float(image[known].min()), float(image[known].max())) if known.any() else (0, 0)

@@ -29,7 +29,7 @@ DAMAGE = (
 class Run:
     """`each` has a value for every observation, and `keys` tells which true image that is.
 
-    `images` are the first few observations': (observation, channel, height, width).
+    `images` are the first few observations', each (channel, height, width).
     `marked` has the observations to which each of `MARKS` applies.
     """
 
@@ -42,7 +42,7 @@ class Run:
     each: dict[str, np.ndarray] = field(default_factory=dict)
     keys: list[int] = field(default_factory=list)
     calibration: dict[str, list[float]] | None = None
-    images: dict[str, np.ndarray] = field(default_factory=dict)
+    images: dict[str, list[np.ndarray]] = field(default_factory=dict)
     marked: dict[str, set[int]] = field(default_factory=dict)
     baselines: list[str] = field(default_factory=list)
 
@@ -144,17 +144,29 @@ def _add_metrics(run: Run, metrics: dict[str, Any]) -> None:
 
 def _add_images(run: Run, folder: Path) -> None:
     with np.load(folder / "estimates.npz") as file:
-        known = file["truth" if "truth" in file else "observation"]
+        shapes = file.get("shapes")
+        known = _unpadded(file["truth"], shapes) if "truth" in file else file["observation"]
         run.keys = [zlib.crc32(image.tobytes()) for image in known]
-        names = {"truth": "truth", "mean": "mean", "std": "std", "pictures": "measurement"}
-        run.images = {
-            to: file[name][:SHOWN_IMAGES].copy() for name, to in names.items() if name in file
-        }
-        if "pictures" not in file:
-            y = file["observation"][:SHOWN_IMAGES]
-            run.images["measurement"] = y if y.ndim == 4 else y.reshape(len(y), 1, -1, y.shape[-1])
+        names = [name for name in ("truth", "mean", "std") if name in file]
+        run.images = {name: _shown(file[name], shapes) for name in names}
+        y = file["pictures" if "pictures" in file else "observation"]
+        y = y if y.ndim == 4 else y.reshape(len(y), 1, -1, y.shape[-1])
+        run.images["measurement"] = _shown(y, file.get("picture_shapes"))
     if (folder / "baselines.npz").exists():
         with np.load(folder / "baselines.npz") as file:
             for name in file:
                 if f"baselines.{name.removesuffix('_std')}.seconds" in run.metrics:
-                    run.images[name] = file[name][:SHOWN_IMAGES].copy()
+                    run.images[name] = _shown(file[name], shapes)
+
+
+def _unpadded(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]:
+    """Each image at its own size. A run has `shapes` if its images differ in size."""
+    if shapes is None:
+        return list(images)
+    return [
+        own[:, :height, :width] for own, (_, height, width) in zip(images, shapes, strict=False)
+    ]
+
+
+def _shown(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]:
+    return [own.copy() for own in _unpadded(images[:SHOWN_IMAGES], shapes)]

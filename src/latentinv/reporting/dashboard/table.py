@@ -11,6 +11,7 @@ HEADLINE = {
     "coverage": "Coverage",
     "interval_score": "Interval score",
     "log_evidence": "Log evidence",
+    "mc_error": "MC error",
     "rhat_max": "R-hat",
     "ess_min": "ESS",
     "timings.inference": "Seconds",

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from latentinv.data.copies import Copies
 from latentinv.data.mixed import central_crops
-from latentinv.data.splitting import repeat_number, split
+from latentinv.data.splitting import FEWEST_IMAGES, repeat_number, split
 from latentinv.errors import InputError
 from latentinv.tensors import stream
 from latentinv.training.augmentation import turned
@@ -19,8 +19,6 @@ from latentinv.training.settings import Settings
 
 # A patch is 48 x 48, or as many values of a signal in a row as the network can relate.
 PATCH, SIGNAL_PATCH = 48, 512
-# Fewer images are cut into pieces until there are so many, unless these would be too small.
-FEWEST_IMAGES = 20
 MOST_HELD_OUT = 16
 # Held-out images keep at most this many pixels along each axis, around their centre.
 HELD_OUT_SIDE, HELD_OUT_LENGTH = 128, 4096

@@ -1,14 +1,16 @@
 """From example images of any sizes to a denoising prior."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from latentinv.data.mixed import by_shape, central_crops
-from latentinv.data.streamed import Images, outliers_in
+from latentinv.data.mixed import Examples, central_crops, shapes_of
+from latentinv.data.streamed import outliers_in
 from latentinv.errors import InputError
 from latentinv.memory import retain_freed_memory
+from latentinv.padding import by_shape
 from latentinv.priors.denoising.bands import split_into_bands
 from latentinv.priors.denoising.network import USUAL_NOISE, Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
@@ -31,9 +33,7 @@ MOST_VALUES = 2**27
 SAMPLED_SIDE = 512
 
 
-def fit_denoising(
-    images: Images | list[Tensor], settings: Settings, means: Means
-) -> DenoisingPrior:
+def fit_denoising(images: Examples, settings: Settings, means: Means) -> DenoisingPrior:
     """Train the network, and then measure what inference needs to know of its errors."""
     training_device(means)
     retain_freed_memory()
@@ -68,14 +68,12 @@ def fit_denoising(
     )
 
 
-def _listed(images: Images | list[Tensor]) -> list[Tensor]:
-    if isinstance(images, list):
-        return images
-    if len(images.shape) != 4 or not len(images):
-        raise InputError(
-            f"images must be (image, channel, height, width), got {tuple(images.shape)}"
-        )
-    return list(images[spread_index(len(images), MOST_VALUES // math.prod(images.shape[1:]))])
+def _listed(images: Examples) -> list[Tensor]:
+    if not len(images):
+        raise InputError("there are no images to train on")
+    values = sum(map(math.prod, shapes_of(images)))
+    index = spread_index(len(images), max(len(images) * MOST_VALUES // values, 1))
+    return [images[n] for n in index.tolist()] if isinstance(images, Sequence) else [*images[index]]
 
 
 def _in_units(

@@ -1,0 +1,65 @@
+"""One posterior from those of several batches: shards of a job, or images of different sizes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from latentinv.errors import InputError
+from latentinv.inference.kept import KEPT
+from latentinv.inference.measurement import Measurements
+from latentinv.inference.posterior import Posterior
+from latentinv.noise import GaussianNoise
+from latentinv.padding import merged
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.trained import TrainedPrior
+from latentinv.tensors import image_shape
+
+
+def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None) -> Posterior:
+    """The observations follow each other, unless `places` has the indices of each batch's.
+
+    Images and measurements that differ in size are padded with NaN.
+    """
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    if len({cast(TrainedPrior, own.prior).digest for own in batches}) > 1:
+        raise InputError("the shards were inverted with different priors")
+    order = torch.cat(list(places)).argsort().tolist() if places else range(sum(map(len, batches)))
+    names = [name for own in batches for name in own.names]
+    y, shapes = merged([own.y for own in batches], places), merged([own.shapes for own in batches])
+    prior, separate = first.prior, []
+    if len(shapes.unique(dim=0)) > 1:
+        prior = cast(DenoisingPrior, prior).at(image_shape(shapes.amax(0).tolist()))
+        separate = [own.kept_draws(index) for own in batches for index in range(len(own))]
+    parts = [name for name in first.parts if not (separate and name in KEPT)]
+    return Posterior.of(
+        {name: merged([own.parts[name] for own in batches], places) for name in parts},
+        y=y,
+        prior=prior,
+        measurements=_measurements([own.measurements for own in batches if own.measurements], y),
+        adjusted=first.adjusted,
+        seed=first.seed,
+        names=tuple(names[index] for index in order) if names else (),
+        seconds={
+            stage: sum(own.seconds.get(stage, 0) for own in batches) for stage in first.seconds
+        },
+        unpadded=tuple(separate[index] for index in order) if separate else (),
+    )
+
+
+def _measurements(each: list[Measurements], y: Tensor) -> Measurements | None:
+    """Those of consecutive observations, which share their matrix."""
+    if not each:
+        return None
+    noise = each[0].noise
+    if not noise.full and noise.root.ndim == y.ndim:
+        roots = [own.noise.root.expand(len(own.y), *noise.root.shape[1:]) for own in each]
+        noise = GaussianNoise(torch.cat(roots))
+    measurements = Measurements(y, each[0].matrix, noise)
+    if each[0].rows is None:
+        return measurements
+    return replace(measurements, rows=torch.cat([cast(Tensor, own.rows) for own in each]))
