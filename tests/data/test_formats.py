@@ -287,7 +287,7 @@ def test_an_odd_file_in_a_folder_is_named(folder, write, message):
 
 def test_a_file_of_another_size_is_named_where_one_size_is_needed(folder):
     for number in range(8):
-        Image.fromarray(GREY.T + number).save(folder / f"z{number}.png")
+        Image.fromarray(RNG.integers(256, size=(7, 5), dtype="u1")).save(folder / f"z{number}.png")
     with pytest.raises(li.InputError, match=r"z\d.png has shape \(1, 7, 5\).*model=denoising"):
         li.train(li.data.Files(folder).images("train"), 2)
 

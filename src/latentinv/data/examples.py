@@ -34,6 +34,10 @@ class Source(ABC):
     shapes: Sequence[tuple[int, ...]] = ()
     names: Sequence[str] = ()
 
+    def __str__(self) -> str:
+        size = f"like {self.shapes[0]}" if self.shapes else self.shape
+        return f"{self.dtype} images {size}"
+
     @abstractmethod
     def __call__(self, index: Tensor) -> Tensor:
         """The images at `index`, or their centres of `shape`."""

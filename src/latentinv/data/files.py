@@ -54,10 +54,7 @@ class Files(DataSet):
             units = [TYPE_RANGES.get(own.dtype.name) for own in (examples, test)]
             kinds = [(own.shape[0], own.shape[1] == 1) for own in (examples, test)]
             if kinds[0] != kinds[1] or units[0] != units[1]:
-                raise InputError(
-                    f"{test_path} holds {test.dtype} images {test.shape}, "
-                    f"and {path} holds {examples.dtype} images {examples.shape}"
-                )
+                raise InputError(f"{test_path} holds {test}, and {path} holds {examples}")
             self.splits["test"] = Streamed(_loaded(test), torch.arange(test.count))
             usable = _apart_from(usable, self.splits["test"], path, test_path)
         count, copies = len(usable), Copies.among(usable)

@@ -1,5 +1,6 @@
 """What all figures share: a page, and columns of images on one colour scale."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from latentinv.reporting import TRUE_TYPE
 
 ALARM = "#c1121f"
 CELL_PIXELS = 128
+NOTE_WIDTH = 26
 
 
 def page(rows: int, columns: int, size: tuple[float, float], **shared: Any) -> tuple[Figure, Any]:
@@ -107,10 +109,12 @@ def draw_grid(
 
 def label_rows(axes: Axes, labels: Sequence[str], notes: Sequence[str]) -> None:
     """Name the rows of a grid. A row with a note is marked in red."""
-    texts = [
-        "\n".join([label, *note.replace(" (", "\n(").split("; ")]).strip()
-        for label, note in zip(labels, notes, strict=True)
-    ]
+    texts = []
+    for label, note in zip(labels, notes, strict=True):
+        findings = note.replace(" (", "; (").split("; ")
+        texts.append(
+            "\n".join([label, *(textwrap.fill(own, NOTE_WIDTH) for own in findings)]).strip()
+        )
     axes.set_yticks(range(len(texts)), texts, fontsize=8, parse_math=False)
     axes.tick_params(length=0)
     for tick, note in zip(axes.get_yticklabels(), notes, strict=True):

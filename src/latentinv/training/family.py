@@ -14,9 +14,9 @@ from latentinv.inference.checks import ANY_SIZE
 from latentinv.limits import MOST_PIXELS, SMALL_PIXELS, is_large
 from latentinv.tensors import spread_index
 
-# Digits, clothes, head slices and discs have an `alignment` of 0.4 or more. Photographs have 0,
-# and micrographs whose cell is roughly in the middle have 0.2.
-ALIGNED = 0.28
+# Digits, clothes, head slices and discs have an `alignment` of about 0.5 or more. Photographs
+# have 0, and micrographs whose cell is roughly in the middle have 0.2.
+ALIGNED = 0.3
 THUMBNAIL_SIDE = 8
 SAMPLED_IMAGES = 128
 

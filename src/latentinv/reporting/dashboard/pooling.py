@@ -72,7 +72,8 @@ def pooled(finished: list[Run], keys: list[str]) -> list[Row]:
     rows: dict[str, Row] = {}
     for run in finished:
         for method in OURS, *run.baselines:
-            own = ours if method == OURS else theirs
+            # DPIR runs the network of our prior, so it depends on our settings.
+            own = ours if method in (OURS, "dpir") else theirs
             settings = {key: run.settings[key] for key in own if key in run.settings}
             row = rows.setdefault(repr((method, settings)), Row(method, settings))
             seeds = tuple(map(run.settings.get, SEEDS))
