@@ -119,6 +119,8 @@ def test_the_metrics_say_once_what_is_absent(capsys):
     assert capsys.readouterr().out.count(found["absent"]["reason"]) == 1
     assert found["mc_error"] == max(found["observations"]["mc_error"]) > 0
     assert found["prior"]["family"] == "denoising"
+    history = li.load_prior("mixed/prior.ckpt").report["history"]
+    assert found["prior"]["validation_psnr"] == history[-1]["validation_psnr"]
     assert found["baselines_skipped"].keys() == {"fbp", "gaussian"}
 
 

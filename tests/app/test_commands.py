@@ -161,6 +161,6 @@ def test_a_mistake_is_one_line_that_names_it(tmp_path, overrides, named):
 def test_help_shows_groups_and_examples_without_torch(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     done = command(tmp_path, "--help")
-    assert "dataset: discs, fashion_mnist, files, mnist, phantoms" in done.stdout
+    assert "dataset: discs, fashion_mnist, files, leaves, mnist, phantoms" in done.stdout
     assert "latentinv dataset=mnist" in done.stdout
     assert "torch" not in done.stderr

@@ -95,8 +95,10 @@ def test_the_workspaces_panels_find_their_data(uploaded, key):
     assert sum(axis.startswith(f"config:{key}") for axis in axes) == 1
     assert axes - known == {"train/step"}
     lists = [*values_in(view, "mediaKeys"), *values_in(view, "metrics")]
-    assert len(lists) == 4
-    assert {name for names in lists for name in names} <= set(run.summary)
+    assert len(lists) == 5
+    # Only a run with the other family of prior has this curve.
+    shown = {name for names in lists for name in names}
+    assert shown - set(run.summary) == {"train/validation_psnr"}
 
 
 def test_a_workspace_that_cannot_be_saved_is_one_line(tmp_path, server):

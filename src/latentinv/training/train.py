@@ -101,9 +101,9 @@ def train_autoencoder(
 
 def _any_examples(images: Array | Streamed | Sequence[Array]) -> Examples:
     """A batch (image, channel, height, width), or a list if the images differ in size."""
-    if isinstance(images, Streamed):
+    if isinstance(images, Streamed | Mixed):
         return images
-    if isinstance(images, list | tuple | Mixed):
+    if isinstance(images, list | tuple):
         each = checked_images(images)
         return torch.stack(each) if len({own.shape for own in each}) == 1 else each
     batch = finite_tensor(cast(Array, images), "images").cpu()
