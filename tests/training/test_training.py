@@ -104,7 +104,8 @@ def test_an_interrupted_training_goes_on_from_its_last_state(tmp_path):
     with pytest.raises(RuntimeError, match="interrupted"):
         fit(images, settings, Means("cpu", 1, False, tmp_path, listener))
     prior = fit(images, settings, Means("cpu", 1, False, tmp_path, listener))
-    assert steps == [3, 6, 6, 9, 12]
+    # The second attempt starts by repeating the rows that were saved.
+    assert steps == [3, 6, 3, 6, 9, 12]
     assert [row["step"] for row in prior.report["history"]] == [3, 6, 9, 12]
 
 
