@@ -11,16 +11,16 @@ from latentinv.diagnostics.convergence import GROUPS
 from latentinv.inference.denoising.langevin import Chains, Estimate, LatentLangevin
 from latentinv.inference.denoising.summary import Tally
 from latentinv.priors.denoising.bands import BandResidual
-from latentinv.priors.denoising.network import MOST_NOISE, Decoded
+from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Decoded
 from latentinv.tensors import Shape, normal
 
 # τ falls by this factor at each step of cooling, and the chains then settle for some steps.
-COOLING = 0.86
-SETTLING_STEPS = 8
+COOLING = 0.82
+SETTLING_STEPS = 6
 # As τ falls, z - E[x | z, y] shrinks by this power of the same factor. At 1 that is a DDIM step
 # (arXiv 2010.02502), which leaves the chains too smooth; at 0 they take old noise for texture.
-SHRINKING = 0.8
-FIRST_ROUND = 32
+SHRINKING = 0.86
+ROUND_DRAWS = 32
 DESCENT_STEPS = 12
 
 
@@ -46,7 +46,11 @@ def run_chains(
     finished: Callable[[Tally], bool],
     generator: torch.Generator,
 ) -> Run:
-    """One chain for each group, from noise around the grey `level`, until they are `finished`."""
+    """One chain for each group, from noise around the grey `level`, until they are `finished`.
+
+    Each round starts afresh. A network's score is not quite a gradient, and a long chain can follow
+    its errors into stripes that the measurement does not see, and never leave them.
+    """
     views, final = iter(range(2**62)), dynamics.tau
 
     def estimate(chains: Chains, tau: float) -> Estimate:
@@ -54,27 +58,30 @@ def run_chains(
         residual = BandResidual(decoded.bands, decode.mixing)
         return dynamics.estimate(chains.z, decoded.mean, residual, tau)
 
-    z, move, noise = normal(decode.mixing, generator, 3, GROUPS, *shape)
-    chains = Chains(level + MOST_NOISE * z, 0 * move, noise)
-    steps = math.ceil(math.log(final / MOST_NOISE, COOLING))
-    factor = (final / MOST_NOISE) ** (1 / max(steps, 1))
-    for number in range(steps + SETTLING_STEPS):
-        tau = final / factor ** max(steps - number, 0)
-        found = estimate(chains, tau)
-        chains = dynamics.step(chains, found, tau, generator)
-        if number < steps:
-            chains = chains._replace(z=found.image.lerp(chains.z, factor**SHRINKING))
+    def cooled() -> Chains:
+        z, noise = normal(decode.mixing, generator, 2, GROUPS, *shape)
+        chains = Chains(level + MOST_NOISE * z, torch.zeros_like(z), noise)
+        steps = math.ceil(math.log(final / MOST_NOISE, COOLING))
+        factor = (final / MOST_NOISE) ** (1 / max(steps, 1))
+        for number in range(steps + SETTLING_STEPS):
+            tau = final / factor ** max(steps - number, 0)
+            found = estimate(chains, tau)
+            chains = dynamics.step(chains, found, tau, generator)
+            if number < steps:
+                chains = chains._replace(z=found.image.lerp(chains.z, factor**SHRINKING))
+        return chains
 
-    tally, due = Tally(shape), min(FIRST_ROUND, most_draws)
-    while tally.made < due:
-        found = estimate(chains, final)
-        tally.add(chains.z, found, dynamics, generator)
-        chains = dynamics.step(chains, found, final, generator)
-        if tally.made == due and not finished(tally):
-            due = min(due + max(due // 8, 8), most_draws)
+    tally = Tally(shape)
+    while not tally.made or (tally.made < most_draws and not finished(tally)):
+        chains = cooled()
+        for _ in range(min(ROUND_DRAWS, most_draws - tally.made)):
+            found = estimate(chains, final)
+            tally.add(chains.z, found, dynamics, generator)
+            chains = dynamics.step(chains, found, final, generator)
 
-    start = tally.mean[None]
+    # At the full τ, the decoder would take a latent without noise for a smooth image.
+    start, tau = tally.mean[None], max(final / 2, LEAST_NOISE)
     chains = Chains(start, 0 * start, 0 * start)
     for _ in range(DESCENT_STEPS):
-        chains = dynamics.step(chains, found := estimate(chains, final), final, None)
+        chains = dynamics.step(chains, found := estimate(chains, tau), tau, None)
     return Run(tally, found.image[0])

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from latentinv.inference.denoising.spectrum import Spectrum, Terms
 from latentinv.inference.free.krylov import conjugate_gradients
-from latentinv.priors.denoising.bands import BandResidual
+from latentinv.priors.denoising.bands import BandResidual, band_shares
 from latentinv.tensors import normal
 
 # The share of its velocity that a chain keeps at each step.
@@ -53,11 +53,14 @@ class Estimate(NamedTuple):
 class LatentLangevin:
     """The dynamics for the `spectrum` of A'A, at the final noise level `tau`.
 
-    `score` maps images x to A'(y - A x). While the chains cool, their τ is larger and the
-    measurement's noise counts as larger by the same factor, which leaves K as it is.
+    `score` maps images x to A'(y - A x), and `probe` (1, *shape) is white noise. While the chains
+    cool, their τ is larger and the measurement's noise counts as larger by the same factor, which
+    leaves K as it is.
     """
 
-    def __init__(self, spectrum: Spectrum, score: Callable[[Tensor], Tensor], tau: float) -> None:
+    def __init__(
+        self, spectrum: Spectrum, score: Callable[[Tensor], Tensor], tau: float, probe: Tensor
+    ) -> None:
         spectrum.resolve(tau**-2)
         self.spectrum, self.score, self.tau = spectrum, score, tau
         self.t = t = tau**2 * spectrum.nodes
@@ -67,7 +70,11 @@ class LatentLangevin:
         self.q = (1 - self.m.square() * t).clamp_min(1e-6)
         self.hidden = t * (1 - self.m).square() / self.q
         """τ² times the precision of the measurement that z lacks."""
-        self.exact = largest == 1
+        self.exact = largest < 1.001
+        # The update depends on C only where the hidden measurement is about as precise as C⁻¹.
+        self._band_shares = band_shares(
+            spectrum.apply([(self.hidden.sqrt() / (1 + self.hidden), probe)])
+        )
 
     def estimate(self, z: Tensor, mean: Tensor, residual: BandResidual, tau: float) -> Estimate:
         """Join the decoder's output at `z` and the level `tau` with the measurement."""
@@ -105,19 +112,19 @@ class LatentLangevin:
         """(τ² C⁻¹ + `hidden`)⁻¹ g, for τ² times the hidden measurement's log-likelihood gradient g.
 
         C's correlations matter where only some pixels are measured. Elsewhere, and for what the few
-        steps of conjugate gradients leave, C counts as white.
+        steps of conjugate gradients leave, C counts as white, at its level in the bands concerned.
         """
         if self.exact:
             return torch.zeros_like(gradient[0][1])
         apply, hidden, root = self.spectrum.apply, self.hidden, self.hidden.sqrt()
-        variance = residual.scales.square().sum(1) / tau**2
+        variances = residual.scales.square() / tau**2
         change: Tensor | float = 0.0
         if self.spectrum.local:
 
             def spread(weights: Tensor) -> Tensor:
                 return residual.times(apply([(root, weights)])) / tau**2
 
-            usual = 1 + variance * float(hidden.max())
+            usual = 1 + variances.sum(1) * float(hidden.max())
             data = apply([((values / root).where(root > 0, 0), x) for values, x in gradient])
             weights = conjugate_gradients(
                 lambda own: own + apply([(root, spread(own))]),
@@ -127,5 +134,6 @@ class LatentLangevin:
             )
             change = spread(weights)
             gradient = [*gradient, (-hidden, change), (-root, weights)]
-        gain = 1 / (1 / float(variance.mean()) + hidden)
+        level = float(variances.mean((0, 2, 3, 4)) @ self._band_shares)
+        gain = level / (1 + level * hidden)
         return change + apply([(gain * values, x) for values, x in gradient])

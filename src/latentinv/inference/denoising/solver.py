@@ -31,7 +31,7 @@ from latentinv.tensors import normal, spread_index, stream
 
 # τ is where the denoiser's error is this share of the noise's variance. A larger τ mixes faster
 # and leaves more to the Gaussian update. The share was chosen on validation photographs.
-ERROR_SHARE = 0.25
+ERROR_SHARE = 0.35
 # The most that τ² A'A may reach where it needs polynomials, whose degree is then about 400.
 STIFFEST = 1e4
 TRACED_DRAWS = 32
@@ -160,7 +160,9 @@ class DenoisingSolver(Solver[Setting]):
             return judged(tally).suffices(tolerance) or not max(misfit, tally.surprise) < GROSS
 
         with self.timed("sampling"):
-            dynamics = LatentLangevin(setting.spectrum, score, setting.tau)
+            dynamics = LatentLangevin(
+                setting.spectrum, score, setting.tau, normal(data, generator, 1, *prior.shape)
+            )
             given = prior.shape, prior.grey_level, self.sampler.max_draws
             tally, mode = run_chains(self.decode, dynamics, *given, finished, generator)
         with self.timed("summaries"):

@@ -34,6 +34,26 @@ def split_into_bands(images: Tensor) -> Tensor:
     return torch.fft.irfft2(spectra, size)
 
 
+def band_shares(images: Tensor) -> Tensor:
+    """Each band's share (band,) of the `images`' energy, over the share that white noise has."""
+    energies = split_into_bands(images).square().mean((0, 2, 3, 4))
+    size = images.shape[-2:]
+    white = torch.fft.irfft2(band_power(size[0], size[1], images), size)[:, 0, 0, 0]
+    return energies / (white * energies.sum()).clamp_min(1e-30)
+
+
+def unmixed(energies: Tensor) -> Tensor:
+    """The variances of `BandResidual` whose draws have these `energies` in the bands.
+
+    Neighbouring bands overlap, so a draw of one has some of its energy in the others.
+    """
+    size = (1, 256) if energies.shape[-2] == 1 else (64, 64)
+    power = band_power(*size, energies)[:, 0]
+    overlap = torch.fft.irfft2(power[:, None] * power, size)[..., 0, 0]
+    variances = torch.linalg.inv(overlap / overlap.sum(0)) @ energies.flatten(2)
+    return variances.view_as(energies).maximum(0.05 * energies)
+
+
 class BandResidual:
     """r = Σ_b s_b · (stationary noise of unit variance in band b), with the covariance C.
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from latentinv.dense import fast_bfloat16
+from latentinv.priors.denoising.bands import unmixed
 from latentinv.priors.denoising.network import Decoded
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ TILE_PIXELS = 2**18
 BATCH_PIXELS = 2**16
 # In periods of the network's grid. What lies further away moves a pixel by under 1% of its error.
 MARGIN = 5
+# The noise hides fine grain, and the network takes a flat region to have as little as its examples.
+# So this share of each pixel's variance is the average over all pixels.
+HEDGE = 0.08
 
 
 class TiledDecoder:
@@ -53,13 +57,17 @@ class TiledDecoder:
         found = zip(*(self._tiled(own, tau, offset) for own in seen.split(count)), strict=True)
         turned = (torch.cat(parts).rot90(-turns, (-2, -1)) for parts in found)
         mean, variance, bands = (part.flip(-1) if flip else part for part in turned)
-        variance = variance * self._widening(tau)
+        variance, bands = self._calibrated(variance, tau), unmixed(bands)
         bands = bands * (variance / bands.sum(1))[:, None]
         return Decoded(mean.clamp(self.low, self.high), variance, bands)
 
-    def _widening(self, tau: float) -> float:
+    def _calibrated(self, variance: Tensor, tau: float) -> Tensor:
         statistics = self.prior.statistics
-        return float(np.interp(math.log(tau), statistics.levels().log(), statistics.widening))
+        widening, error = (
+            math.exp(np.interp(math.log(tau), statistics.levels().log(), own.log()))
+            for own in (statistics.widening, statistics.error)
+        )
+        return variance * ((1 - HEDGE) * widening) + HEDGE * error
 
     def _tiled(self, z: Tensor, tau: float, offset: tuple[int, int]) -> Decoded:
         """Tiles lie on the grid of the whole image and overlap, so they leave no seam."""
