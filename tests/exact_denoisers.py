@@ -17,6 +17,8 @@ from latentinv.priors.vae import Affine
 
 SIDE = 16
 SHAPE = (1, SIDE, SIDE)
+# The error is 0.3 of the noise's variance here, as it is at the τ of a prior for photographs.
+TAU = 0.145
 
 
 class Mixture(nn.Module):
@@ -51,7 +53,9 @@ class Mixture(nn.Module):
     def prior(self):
         levels = Statistics.levels()
         errors = [self(self.draw(), tau.view(1)).bands.sum(1).mean() for tau in levels]
-        statistics = Statistics(torch.stack(errors), torch.ones_like(levels), torch.ones(4, 1, 1))
+        statistics = Statistics(
+            torch.stack(errors), torch.ones_like(levels), torch.ones(4, 1, 1), TAU
+        )
         unit = Affine(0.0, 1.0)
         return DenoisingPrior(self, statistics, unit, None, False, False, False, {}, SHAPE)
 
@@ -86,11 +90,11 @@ def errors(field, operator, noise, tolerance=0.03, max_draws=2048):
     return post, *(float(gap.square().mean().sqrt()) for gap in gaps)
 
 
-def two_modes(height):
+def two_modes(height, std=0.15):
     """A bump of this `height` that is there with a probability of 0.3."""
     axis = torch.arange(SIDE) - SIDE / 2
     bump = height * (-(axis[:, None] ** 2 + axis**2) / 8).exp()
-    return Mixture(3.0, (0.0, bump), (0.7, 0.3))
+    return Mixture(3.0, (0.0, bump), (0.7, 0.3), std)
 
 
 def approximate_cases():

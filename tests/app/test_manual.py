@@ -117,8 +117,8 @@ def folder(tmp_path_factory):
         for number, image in enumerate(stack):
             tifffile.imwrite(home / name / f"{number:02}.tif", image)
     tifffile.imwrite(home / "psf.tif", np.ones((3, 3), "u1"))
-    for name in "train.npz", "test.npz":
-        np.savez(home / name, images=images)
+    for name, own in ("train.npz", images[:200]), ("test.npz", images[200:]):
+        np.savez(home / name, images=own)
     (home / "set12").mkdir()
     for side in 12, 17:
         scene = li.data.Leaves(side, value_range=(0, 255)).images("test")[:1]

@@ -20,10 +20,10 @@ ABSURD = {
     "angles times pixels": lambda: op.Tomography((1, 1024, 1024), 4000, 10),
     "pitch": lambda: op.FanBeam(SHAPE, detectors=40, pitch=1e-9),
     "sigma": lambda: op.Blur(SHAPE, sigma=300),
-    "sigma on a large image": lambda: op.Blur((1, 512, 512), sigma=300),
+    "sigma on a large image": lambda: op.Blur((1, 1024, 1024), sigma=600),
     "kernel": lambda: op.Blur(SHAPE, kernel=np.ones((300, 300))),
     "oversampling": lambda: op.FourierMagnitude(SHAPE, 1000),
-    "image": lambda: op.Subsampling((1, 2100, 2100)),
+    "image": lambda: op.Subsampling((1, 4100, 4100)),
     "photons": lambda: li.PoissonNoise(1e30),
 }
 
@@ -42,10 +42,10 @@ def test_a_huge_covariance_is_refused_before_it_is_copied():
 
 def test_small_files_that_declare_absurd_sizes(tmp_path):
     header = "%%MatrixMarket matrix coordinate real general"
-    (tmp_path / "a.mtx").write_text(f"{header}\n10000000 64 1\n1 1 1.0\n")
-    sparse.save_npz(tmp_path / "a.npz", sparse.csc_array((10**7, 64)))
+    (tmp_path / "a.mtx").write_text(f"{header}\n100000000 64 1\n1 1 1.0\n")
+    sparse.save_npz(tmp_path / "a.npz", sparse.csc_array((10**8, 64)))
     for path in tmp_path.iterdir():
-        with pytest.raises(li.InputError, match=r"10000000, 64.*at most"):
+        with pytest.raises(li.InputError, match=r"100000000, 64.*at most"):
             open_array(path)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", (10**9, 8, 8), "f4", chunks=True)

@@ -60,12 +60,14 @@ def test_a_range_far_wider_than_the_images_costs_nothing(phantoms):
         li.operators.Identity((1, 12, 12)),
     )
     # Only the CPU repeats to the last digit.
-    noise, means, cpu = li.GaussianNoise(200.0), [], {"accelerator": "cpu"}
+    noise, posteriors, cpu = li.GaussianNoise(200.0), [], {"accelerator": "cpu"}
     for value_range in None, (0, 65535):
         prior = li.train(images, 3, model="linear", value_range=value_range, **QUICK, **cpu)
         y = li.simulate(images[:1], operator, noise)
-        means.append(li.invert(y, operator, noise, prior, **cpu).mean)
-    torch.testing.assert_close(means[0].clamp_min(0), means[1])
+        posteriors.append(li.invert(y, operator, noise, prior, **cpu))
+    free, ranged = posteriors
+    torch.testing.assert_close(free.map.clamp_min(0), ranged.map)
+    torch.testing.assert_close(free.draws.clamp_min(0), ranged.draws)
 
 
 def test_training_held_out_and_reserved_images_are_disjoint():

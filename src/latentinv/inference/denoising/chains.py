@@ -10,7 +10,7 @@ from torch import Tensor
 from latentinv.diagnostics.convergence import GROUPS
 from latentinv.inference.denoising.langevin import Chains, Estimate, LatentLangevin
 from latentinv.inference.denoising.summary import Tally
-from latentinv.priors.denoising.bands import BandResidual
+from latentinv.priors.denoising.bands import BandResidual, pink
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Decoded
 from latentinv.tensors import Shape, normal
 
@@ -21,7 +21,10 @@ SETTLING_STEPS = 6
 # (arXiv 2010.02502), which leaves the chains too smooth; at 0 they take old noise for texture.
 SHRINKING = 0.86
 ROUND_DRAWS = 32
-DESCENT_STEPS = 12
+# Even the largest τ does not hide an image's coarsest features, so chains start with some of their
+# own. Otherwise they would all agree on a flat grey wherever a large region is unmeasured.
+CONTRAST = 0.2
+DESCENT_STEPS, DESCENT_SHARE = 12, 0.7
 
 
 class Decoder(Protocol):
@@ -59,8 +62,9 @@ def run_chains(
         return dynamics.estimate(chains.z, decoded.mean, residual, tau)
 
     def cooled() -> Chains:
-        z, noise = normal(decode.mixing, generator, 2, GROUPS, *shape)
-        chains = Chains(level + MOST_NOISE * z, torch.zeros_like(z), noise)
+        scene, z, noise = normal(decode.mixing, generator, 3, GROUPS, *shape)
+        start = level + CONTRAST * pink(scene) + MOST_NOISE * z
+        chains = Chains(start, torch.zeros_like(z), noise)
         steps = math.ceil(math.log(final / MOST_NOISE, COOLING))
         factor = (final / MOST_NOISE) ** (1 / max(steps, 1))
         for number in range(steps + SETTLING_STEPS):
@@ -80,7 +84,7 @@ def run_chains(
             chains = dynamics.step(chains, found, final, generator)
 
     # At the full τ, the decoder would take a latent without noise for a smooth image.
-    start, tau = tally.mean[None], max(final / 2, LEAST_NOISE)
+    start, tau = tally.mean[None], max(DESCENT_SHARE * final, LEAST_NOISE)
     chains = Chains(start, 0 * start, 0 * start)
     for _ in range(DESCENT_STEPS):
         chains = dynamics.step(chains, found := estimate(chains, tau), tau, None)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.special import ndtr
@@ -29,14 +28,13 @@ from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.samplers import Sampler
 from latentinv.tensors import normal, spread_index, stream
 
-# τ is where the denoiser's error is this share of the noise's variance. A larger τ mixes faster
-# and leaves more to the Gaussian update. The share was chosen on validation photographs.
-ERROR_SHARE = 0.35
 # The most that τ² A'A may reach where it needs polynomials, whose degree is then about 400.
 STIFFEST = 1e4
 TRACED_DRAWS = 32
 # How far the log of either statistic of the fit scatters between images that the prior suits.
-FIT_SCATTER = 0.06
+FIT_SCATTER = 0.05
+# Where the image can absorb nearly all of the noise, as with a mask, its level does not show.
+UNSEEN_NOISE = 0.1
 # A misfit that is so many times too large is given up after its first round.
 GROSS = 10.0
 
@@ -98,14 +96,11 @@ class DenoisingSolver(Solver[Setting]):
         return Setting(sensor, spectrum, tau)
 
     def _noise_level(self, spectrum: Spectrum) -> float:
-        """τ, from the prior's errors on its own validation images and from the operator.
+        """The prior's own τ, kept within the noise of the best and the worst measured direction.
 
-        Below the noise of the best measured direction it would gain nothing, and above that of the
-        worst it would only throw information away.
+        Below the first it would gain nothing, and above the second only throw information away.
         """
-        levels, errors = self.prior.statistics.levels(), self.prior.statistics.error
-        shares = (errors / levels.square()).cummin(0).values
-        tau = math.exp(np.interp(-math.log(ERROR_SHARE), -shares.log(), levels.log()))
+        tau = self.prior.statistics.tau
         best, worst = (max(end, 1e-30) ** -0.5 for end in (spectrum.most, spectrum.least))
         return min(max(min(max(tau, best), worst), LEAST_NOISE), MOST_NOISE)
 
@@ -137,7 +132,7 @@ class DenoisingSolver(Solver[Setting]):
             for part in draws.split(max(2**16 // z.numel(), 1)):
                 torch.add(mean, residual.sample(len(part), generator), out=part)
             surprise = float(((z - mean).square() + variance).mean()) / tau**2
-            parts = self._fit(setting, data, draws, surprise)
+            parts = self._fit(setting, data, mean[0], draws, surprise)
             parts |= summarised(self.prior, mean[0], variance[0].sqrt(), mean[0], draws)
         traces = z.flatten()[Tally(shape).pixels].expand(GROUPS, TRACED_DRAWS, -1)
         return parts | _chain_parts(
@@ -167,21 +162,27 @@ class DenoisingSolver(Solver[Setting]):
             tally, mode = run_chains(self.decode, dynamics, *given, finished, generator)
         with self.timed("summaries"):
             draws, traces = tally.draws(), torch.stack(tally.traces, 1)
-            parts = self._fit(setting, data, draws, tally.surprise)
+            parts = self._fit(setting, data, tally.mean, draws, tally.surprise)
             parts |= summarised(prior, tally.mean, tally.std, mode, draws)
             return parts | _chain_parts(traces, tally.made, judged(tally), tolerance)
 
-    def _fit(self, setting: Setting, data: Tensor, draws: Tensor, surprise: float) -> Parts:
-        """Posterior predictive checks. Both statistics are near one if the model is right.
+    def _fit(
+        self, setting: Setting, data: Tensor, mean: Tensor, draws: Tensor, surprise: float
+    ) -> Parts:
+        """Posterior predictive checks. Each statistic is near one if the model is right.
 
-        One is the whitened misfit of some `draws`, and the other the `surprise` of `Tally`.
+        Too large a whitened misfit of some `draws`, or `surprise` of `Tally`, is a poor fit. The
+        noise is overstated if the `mean` leaves much less of it than the draws' spread allows for.
         """
-        misfit = _misfit(setting.sensor, data, draws[spread_index(len(draws), GROUPS)])
-        logs = torch.tensor([misfit, surprise], dtype=torch.float64).log()
-        scatter = math.sqrt(FIT_SCATTER**2 + 2 / int(setting.sensor.seen.sum()))
-        # Users round a noise level up, which is harmless.
-        quiet = (logs.min() - math.log(NOISE_SHARE)) / scatter
-        return {"p_fit": ndtr(-logs.max() / scatter), "p_noise": ndtr(quiet)}
+        sensor, some = setting.sensor, draws[spread_index(len(draws), GROUPS)]
+        misfit, left = _misfit(sensor, data, some), _misfit(sensor, data, mean[None])
+        expected = max(1 - _misfit(sensor, sensor.white_forward(mean.flatten()[None]), some), 0)
+        noise = (left + UNSEEN_NOISE) / (expected + UNSEEN_NOISE) / NOISE_SHARE
+        excess, shown = torch.tensor([max(misfit, surprise), noise], dtype=torch.float64).log()
+        scatter = math.sqrt(FIT_SCATTER**2 + 2 / int(sensor.seen.sum()))
+        # A weak network's surprise strays further, and mostly on a few hard images.
+        unreliable = math.hypot(scatter, 2 * self.prior.statistics.scatter)
+        return {"p_fit": ndtr(-excess / unreliable), "p_noise": ndtr(shown / scatter)}
 
 
 def _misfit(sensor: Sensor, data: Tensor, x: Tensor) -> float:

@@ -27,6 +27,18 @@ def band_power(height: int, width: int, like: Tensor) -> Tensor:
     return -torch.stack([*passed, torch.zeros_like(squared)]).diff(dim=0)[:, None]
 
 
+def pink(white: Tensor, power: float = 1.0) -> Tensor:
+    """Noise of unit variance whose amplitude falls as the frequency to this `power`.
+
+    At a power of one every octave has the same energy, as in most scenes.
+    """
+    height, width = white.shape[-2:]
+    frequency = torch.fft.fftfreq(height)[:, None].hypot(torch.fft.rfftfreq(width))
+    response = ((frequency + 1 / max(height, width)) ** -power).to(white)
+    variance = torch.fft.irfft2(response.square(), (height, width))[0, 0]
+    return torch.fft.irfft2(torch.fft.rfft2(white) * response / variance.sqrt(), (height, width))
+
+
 def split_into_bands(images: Tensor) -> Tensor:
     """The bands (batch, band, channel, height, width), whose energies add up to the images'."""
     size = images.shape[-2:]

@@ -28,12 +28,16 @@ class Statistics(NamedTuple):
     """How the network fares on held-out images. None of it shows an image.
 
     At each of the `levels` of τ, `error` is the mean's squared error, and `widening` the
-    factor that the predicted variance needs. `mixing` is that of `BandResidual`.
+    factor that the predicted variance needs. `mixing` is that of `BandResidual`, and `tau`
+    the level to sample at unless the measurement asks for another. `scatter` is how far the fit
+    check's statistic strays on these images, as the RMS of its logarithm.
     """
 
     error: Tensor
     widening: Tensor
     mixing: Tensor
+    tau: float
+    scatter: float
 
     @staticmethod
     def levels() -> Tensor:

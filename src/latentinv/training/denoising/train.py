@@ -11,11 +11,11 @@ from latentinv.data.streamed import outliers_in
 from latentinv.errors import InputError
 from latentinv.memory import retain_freed_memory
 from latentinv.padding import by_shape
-from latentinv.priors.denoising.bands import split_into_bands
-from latentinv.priors.denoising.network import USUAL_NOISE, Denoiser
-from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
+from latentinv.priors.denoising.network import Denoiser
+from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.vae import Affine
-from latentinv.tensors import normal, spread_index, stream
+from latentinv.tensors import spread_index
+from latentinv.training.denoising.calibration import measured_statistics, with_stable_tau
 from latentinv.training.denoising.module import DenoisingModule
 from latentinv.training.denoising.patches import Patches, passes_to_steps
 from latentinv.training.fitting import quiet_and_seeded, run_training, training_device
@@ -54,9 +54,10 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
         "validation_psnr": max(row["validation_psnr"] for row in module.history),
         "hash": settings.fingerprint(images),
     }
-    return DenoisingPrior(
-        denoiser=denoiser,
-        statistics=_statistics(denoiser, data.held_out, settings.seed),
+    statistics = measured_statistics(denoiser, data.held_out, settings.seed)
+    prior = DenoisingPrior(
+        denoiser=denoiser.cpu(),
+        statistics=statistics,
         units=units,
         value_range=settings.value_range,
         bounded=bounded,
@@ -66,6 +67,7 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
         reserve=data.reserve,
         shape=(denoiser.channels, data.reserve.shape[2], data.reserve.shape[3]),
     )
+    return with_stable_tau(prior, data.held_out, means.accelerator)
 
 
 def _listed(images: Examples) -> list[Tensor]:
@@ -98,26 +100,3 @@ def _steps(data: Patches, settings: Settings) -> int:
     if settings.max_epochs:
         steps = min(passes_to_steps(data, settings.max_epochs), settings.max_steps or 2**62)
     return steps - steps % min(steps, EPOCH_STEPS)
-
-
-def _statistics(denoiser: Denoiser, held_out: Tensor, seed: int) -> Statistics:
-    """The errors on `held_out` images (image, *shape). The network ends up on the CPU."""
-    x = held_out.to(denoiser.exit.weight.device)
-    generator = stream(seed, "statistics", device=x.device)
-
-    def errors(level: float) -> tuple[Tensor, Tensor]:
-        tau = torch.full_like(x[:, :1, :1, :1], level)
-        decoded = denoiser(x + tau * normal(x, generator), tau)
-        return decoded.mean - x, decoded.variance
-
-    ladder = [errors(level) for level in Statistics.levels().tolist()]
-    bands = split_into_bands(errors(USUAL_NOISE)[0]).double()
-    covariance = torch.einsum("nbihw,nbjhw->bij", bands, bands)
-    spread = covariance.diagonal(dim1=1, dim2=2).sqrt()[..., None].clamp_min(1e-150)
-    correlation = (covariance / spread / spread.mT).lerp(torch.eye(x.shape[1]).to(bands), 1e-3)
-    denoiser.cpu()
-    return Statistics(
-        error=torch.stack([error.square().mean() for error, _ in ladder]).cpu(),
-        widening=torch.stack([(error.square() / own).mean() for error, own in ladder]).cpu(),
-        mixing=torch.linalg.cholesky(correlation).float().cpu(),
-    )
