@@ -54,7 +54,7 @@ class Mixture(nn.Module):
         levels = Statistics.levels()
         errors = [self(self.draw(), tau.view(1)).bands.sum(1).mean() for tau in levels]
         statistics = Statistics(
-            torch.stack(errors), torch.ones_like(levels), torch.ones(4, 1, 1), TAU
+            torch.stack(errors), torch.ones_like(levels), torch.ones(4, 1, 1), TAU, scatter=0.0
         )
         unit = Affine(0.0, 1.0)
         return DenoisingPrior(self, statistics, unit, None, False, False, False, {}, SHAPE)

@@ -16,6 +16,7 @@ from latentinv.data.base import DataSet
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_pixels
+from latentinv.priors.denoising.bands import pink
 from latentinv.tensors import normal, stream, uniform
 
 # Leaves are drawn on a grid that is so many times finer, which gives their edges grey levels.
@@ -136,9 +137,7 @@ def _surfaces(
 
 def _clouds(side: int, power: float, generator: torch.Generator) -> Tensor:
     """Noise (side, side) of unit variance, whose amplitude falls as the frequency to this power."""
-    frequency = torch.fft.fftfreq(side)[:, None].hypot(torch.fft.rfftfreq(side))
-    white = torch.fft.rfft2(torch.randn(side, side, generator=generator))
-    field = torch.fft.irfft2(white * (frequency + 1 / side) ** -power, (side, side))
+    field = pink(torch.randn(side, side, generator=generator), power)
     return (field - field.mean()) / field.std()
 
 
