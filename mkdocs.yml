@@ -33,6 +33,7 @@ nav:
       - python.md
       - sweeps.md
       - diagnostics.md
+      - any-size.md
       - large-images.md
       - likelihoods.md
       - extending.md

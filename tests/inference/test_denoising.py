@@ -75,7 +75,8 @@ def test_an_observation_does_not_depend_on_its_neighbours(prior, x):
 def test_misfits_are_flagged_each_for_itself(prior, x, kind):
     operator, noise = kind(SHAPE), li.GaussianNoise(0.05)
     y = li.simulate(x, operator, noise)
-    y[1] = li.simulate(x[1], operator, noise.scaled(1 / 3))
+    # This image is smooth. Without a blur, fine texture could stand in for the stated noise.
+    y[1] = li.simulate(x[0], operator, noise.scaled(1 / 3))
     y[2] /= 255
     y[3] *= 255
     post = li.invert(y, operator, noise, prior)
