@@ -29,13 +29,13 @@ def run(job: Job) -> dict[str, Any]:
     noise = job.noise_for(both)
     y = simulate(torch.full(SHAPE, SOURCE), both, noise, job.config.seed)
     grid = (torch.arange(POINTS, dtype=torch.float64) + 0.5) / POINTS
-    metrics, panels, warnings = {}, [], []
+    prior, metrics, panels, warnings = DensityPrior(0, 1), {}, [], []
     for name, sensors in ("both", 2), ("one", 1):
         operator, seen = Function(partial(_field, sensors), SHAPE), y[:, :sensors]
-        posterior = invert(seen, operator, noise, DensityPrior(0, 1), **job.options)
+        posterior = invert(seen, operator, noise, prior, **job.options)
         heights = noise.log_likelihood(seen.expand(POINTS, -1), _field(sensors, grid[:, None]))
         weights = heights.softmax(0)
-        x = job.fixed_size_prior.decode(posterior.z).flatten(3)
+        x = prior.decode(posterior.z).flatten(3)
         mean = float(weights @ grid)
         error = float(x.std() / effective_size(x).sqrt())
         found = {"mean": float(posterior.mean), "map": float(posterior.map)}
