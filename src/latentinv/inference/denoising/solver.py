@@ -15,7 +15,7 @@ from latentinv.errors import InputError
 from latentinv.inference.denoising.chains import run_chains
 from latentinv.inference.denoising.langevin import LatentLangevin
 from latentinv.inference.denoising.spectrum import Spectrum, spectrum_of
-from latentinv.inference.denoising.summary import Tally, kept_count, summarised
+from latentinv.inference.denoising.summary import Tally, kept_count, summarised, traced_pixels
 from latentinv.inference.fit.residuals import NOISE_SHARE
 from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.solver import Parts, Solver, stacked
@@ -134,7 +134,7 @@ class DenoisingSolver(Solver[Setting]):
             surprise = float(((z - mean).square() + variance).mean()) / tau**2
             parts = self._fit(setting, data, mean[0], draws, surprise)
             parts |= summarised(self.prior, mean[0], variance[0].sqrt(), mean[0], draws)
-        traces = z.flatten()[Tally(shape).pixels].expand(GROUPS, TRACED_DRAWS, -1)
+        traces = z.flatten()[traced_pixels(shape)].expand(GROUPS, TRACED_DRAWS, -1)
         return parts | _chain_parts(
             traces, 0, Accuracy(0.0, 0.0, 0.0, True), self.sampler.tolerance
         )

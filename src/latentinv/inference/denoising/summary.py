@@ -26,6 +26,11 @@ def kept_count(shape: Shape) -> int:
     return min(max(KEPT_VALUES // math.prod(shape), FEWEST_KEPT), MOST_KEPT)
 
 
+def traced_pixels(shape: Shape) -> Tensor:
+    """Flat indices, spread evenly over the image."""
+    return (torch.arange(TRACED) * GOLDEN % 1 * math.prod(shape)).long()
+
+
 class Tally:
     """Running sums over the `made` steps of the chains. Images are in the internal unit.
 
@@ -35,7 +40,7 @@ class Tally:
 
     def __init__(self, shape: Shape) -> None:
         self.made, self._count = 0, kept_count(shape)
-        self.pixels = (torch.arange(TRACED) * GOLDEN % 1 * math.prod(shape)).long()
+        self._pixels = traced_pixels(shape)
         self._stride, self._residuals = 1, 0
         self._kept: list[Tensor] = []
         self.traces: list[Tensor] = []
@@ -58,7 +63,7 @@ class Tally:
         self._squares.addcmul_(offsets, offsets)
         self._totals.append(offsets.flatten(1).sum(1))
         self._surprise += float(((z - found.mean).square() + variance).mean()) / dynamics.tau**2
-        self.traces.append(z.flatten(1)[:, self.pixels])
+        self.traces.append(z.flatten(1)[:, self._pixels])
         keeping = self.made % self._stride == 0
         if keeping or self.made < RESIDUAL_DRAWS:
             deviation = dynamics.deviation(found.residual, generator)

@@ -22,6 +22,8 @@ from latentinv.tensors import Shape, image_shape, normal, stream
 SAMPLING_STEPS = 32
 # The draws that stand in for examples.
 DRAWN_IMAGES, DRAWN_SIDE = 8, 64
+# The fields that a checkpoint holds as they are.
+PLAIN_FIELDS = ("value_range", "bounded", "flips", "rotations", "report", "shape")
 
 
 class Statistics(NamedTuple):
@@ -157,8 +159,7 @@ class DenoisingPrior:
         checkpoint.save_private_part({"examples": self.reserve}, self.digest, beside)
 
     def _plain(self) -> dict[str, Any]:
-        names = ("value_range", "bounded", "flips", "rotations", "report", "shape")
-        return {name: getattr(self, name) for name in names} | {
+        return {name: getattr(self, name) for name in PLAIN_FIELDS} | {
             "format": checkpoint.FORMAT,
             "denoiser": self.denoiser.state_dict(),
             "options": self.denoiser.options | {"signal": self.denoiser.signal},
@@ -172,13 +173,12 @@ class DenoisingPrior:
         with torch.random.fork_rng(devices=[]):
             denoiser = Denoiser(content["shape"][0], **content["options"])
         denoiser.load_state_dict(content["denoiser"])
-        names = ("value_range", "bounded", "flips", "rotations", "report", "shape")
         return cls(
             denoiser=denoiser.eval().requires_grad_(False),
             statistics=Statistics(**content["statistics"]),
             units=Affine(content["offset"], content["scale"]),
             reserve=content.get("examples", torch.empty(0)),
-            **{name: content[name] for name in names},
+            **{name: content[name] for name in PLAIN_FIELDS},
         )
 
 
