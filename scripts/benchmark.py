@@ -15,7 +15,7 @@ from bench.own import LATENT, own_decoder
 from problems import header, images, row
 
 import latentinv as li
-from latentinv.memory import retain_freed_memory
+from latentinv.system.memory import retain_freed_memory
 
 PAGE, HEADING = Path(__file__).parents[1] / "docs/benchmarks.md", "## Results\n"
 PARTS = {

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import latentinv as li
 from latentinv import operators
-from latentinv.replaying import PLAIN_CALLS, Replay
+from latentinv.system.cuda_graphs import PLAIN_CALLS, Replay
 
 pytestmark = [
     pytest.mark.gpu,

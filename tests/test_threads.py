@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from latentinv.tensors import stream
-from latentinv.threads import each
+from latentinv.arrays.tensors import stream
+from latentinv.system.threads import each
 
 
 def test_results_do_not_depend_on_the_threads_which_are_put_back():

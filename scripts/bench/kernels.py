@@ -11,12 +11,13 @@ from problems import header, row, suite
 from skimage.transform import radon
 
 import latentinv as li
-from latentinv.dense import Constant, fast_bfloat16
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.model import Model
-from latentinv.inference.passes import GlobalPass
+from latentinv.inference.fixed_size.dense.algebra import GlobalPass
+from latentinv.inference.fixed_size.model import Model
+from latentinv.linalg.products import Constant
 from latentinv.priors.pyramid import Pyramid
 from latentinv.priors.vae import VAE
+from latentinv.problem.matrices import Measurements
+from latentinv.system.devices import fast_bfloat16
 from latentinv.training.networks import Recipe
 from latentinv.training.settings import SPATIAL, Means, Settings
 
@@ -45,14 +46,14 @@ def _gradient_seconds(prior, y, problem):
         lambda: [x @ weight.T for x, weight in pairs],
         lambda: [product(x) for x, product in packed],
         lambda: target.value_and_gradient(z),
-        lambda: target.rough_gradient(z),
+        lambda: target.approximate_gradient(z),
     )
     return in_turn(works, 40) / len(y) / 32
 
 
 def gradients(inputs):
     print("\n### Microseconds for a gradient\n")
-    header("Deblurring", "Observations", "`torch.mm`", "oneDNN", "Ours, float32", "Ours, rough")
+    header("Deblurring", "Observations", "`torch.mm`", "oneDNN", "Ours, float32", "Ours, bfloat16")
     problem, shares = suite(inputs.prior.shape)["blur"], []
     for name, prior in ("ours", inputs.prior.with_covariance("global")), ("own", inputs.own):
         for count in 1, 16:
@@ -61,7 +62,7 @@ def gradients(inputs):
             shares.append([found[0] / found[2], found[1] / found[2], min(found[:2]) / found[3]])
     low, high = np.min(shares, 0), np.max(shares, 0)
     spans = [f"{a:.0%} to {b:.0%}" for a, b in zip(low, high, strict=True)]
-    measured = "Float32: {} of `torch.mm`, {} of oneDNN. Rough: {} of the faster".format(*spans)
+    measured = "Float32: {} of `torch.mm`, {} of oneDNN. Bfloat16: {} of the faster".format(*spans)
     return [("Gradient rate", "Bare float32 products", "70%", measured)]
 
 

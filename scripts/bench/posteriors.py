@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import torch
 
+from latentinv.arrays.tensors import stream
 from latentinv.decoding import Decoder
 from latentinv.decoding.frozen import copied
 from latentinv.diagnostics.convergence import converged, effective_size, rhat
-from latentinv.inference.conditional import Marginalised
-from latentinv.inference.features import Features
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.model import Model
+from latentinv.inference.fixed_size.conditional import Marginalised
+from latentinv.inference.fixed_size.dense.features import Features
+from latentinv.inference.fixed_size.model import Model
 from latentinv.limits import is_large
+from latentinv.problem.matrices import Measurements
 from latentinv.samplers import Langevin
-from latentinv.tensors import stream
 
 CPU = torch.device("cpu")
 

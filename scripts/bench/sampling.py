@@ -12,12 +12,12 @@ from bench.posteriors import CPU, Plain, Reference, long_run
 from problems import header, row, suite
 
 import latentinv as li
-from latentinv.inference.free.solver import FreeSolver
+from latentinv.arrays.tensors import stream
+from latentinv.inference.fixed_size.dense.algebra import GlobalPass
+from latentinv.inference.fixed_size.matrix_free.algebra import FreeSolver
+from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.linear import MOST_IN_BLOCK
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.model import Model
-from latentinv.inference.passes import GlobalPass
-from latentinv.tensors import stream
+from latentinv.problem.matrices import Measurements
 
 SCORED = 4
 MANY = 100

@@ -16,7 +16,7 @@ from latentinv.app.cli import CONF
 from latentinv.app.launch import launch
 from latentinv.app.record import Request
 from latentinv.app.sizing import resolved
-from latentinv.keeping import save_plain
+from latentinv.system.checkpointing import save_plain
 
 X = li.data.Phantoms(size=8).images("test")[:3].double()
 MEASURED = "checkpoint=prior.ckpt observations=file"

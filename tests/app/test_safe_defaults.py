@@ -13,8 +13,8 @@ import latentinv as li
 from latentinv.app.factories import blur, subsampling
 from latentinv.app.observations import read_observations
 from latentinv.app.schema import Measured
-from latentinv.dense import full_float32
 from latentinv.reporting.tracking import Tracker
+from latentinv.system.devices import full_float32
 
 SHAPE = (1, 8, 8)
 

@@ -96,7 +96,14 @@ def test_the_networks_of_a_users_own_config_are_trusted(here):
         ({"_target_": "theirs.Net"}, []),
         ({"_target_": "latentinv.app.factories.stacked", "one": {"_target_": "theirs.Net"}}, []),
         ({"_target_": "latentinv.app.cache.shutil.rmtree", "path": "run"}, []),
-        ({"_target_": "latentinv.keeping.save_plain", "content": 1, "path": "imported"}, []),
+        (
+            {
+                "_target_": "latentinv.system.checkpointing.save_plain",
+                "content": 1,
+                "path": "imported",
+            },
+            [],
+        ),
         ({"_target_": "theirs.rmtree", "path": "run"}, ["--trust", "theirs"]),
     ],
 )

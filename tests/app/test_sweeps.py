@@ -231,12 +231,12 @@ def test_kills_at_random_moments_change_nothing(tmp_path, undisturbed):
     (script := tmp_path / "saving.py").write_text(
         """
 import torch
-from latentinv import keeping
+from latentinv.system import checkpointing
 from latentinv.app.cli import main
 from latentinv.training import callbacks
 
 torch.set_num_threads(1)
-keeping.SECONDS = callbacks.SECONDS = 0.2
+checkpointing.SECONDS = callbacks.SECONDS = 0.2
 main()
 """
     )

@@ -7,8 +7,8 @@ from scipy.ndimage import gaussian_filter
 from torch import nn
 
 import latentinv as li
+from latentinv.arrays.tensors import stream
 from latentinv.priors.networks import Linear
-from latentinv.tensors import stream
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* left out")
 SPLITS = ("train", "validation", "test")

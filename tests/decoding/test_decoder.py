@@ -68,12 +68,12 @@ def test_a_module_keeps_its_values_and_gradients(name):
     z, pull = (6 * torch.randn(9, 5)).requires_grad_(), torch.randn(9, 256)
     wanted = module(z).reshape(9, -1)
     (gradient,) = torch.autograd.grad(wanted, z, pull)
-    found, back = decode.pulled(z)
+    found, back = decode.vjp(z)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
     for ours in back(pull), torch.autograd.grad(decode(z), z, pull)[0]:
         assert (ours - gradient).norm() < 1e-4 * gradient.norm()
-    if decode.rough:
-        assert (decode.rough.pulled(z)[1](pull) - gradient).norm() < 0.05 * gradient.norm()
+    if decode.approximate:
+        assert (decode.approximate.vjp(z)[1](pull) - gradient).norm() < 0.05 * gradient.norm()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

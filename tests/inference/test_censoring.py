@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from latentinv.inference.censored import CensoredConditional
-from latentinv.inference.censoring import Cavity, Tilted
-from latentinv.inference.propagation import propagate
+from latentinv.arrays.tensors import stream
+from latentinv.inference.clipping import Cavity, Tilted
+from latentinv.inference.fixed_size.dense.censored import CensoredConditional
+from latentinv.inference.fixed_size.dense.propagation import propagate
 from latentinv.priors.saturation import Saturation
-from latentinv.tensors import stream
 
 PLAIN = Saturation(*torch.tensor([[0, 1], [0, 1], [0, 0]]).double())
 BANDED = Saturation(*torch.tensor([[0, 0.9], [0, 0.95], [0, 0.015]]).double())

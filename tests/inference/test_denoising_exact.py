@@ -6,7 +6,7 @@ from exact_denoisers import SHAPE, SIDE, Mixture, approximate_cases, errors, two
 
 import latentinv as li
 from latentinv.diagnostics.accuracy import accuracy
-from latentinv.inference.denoising.spectrum import spectrum_of
+from latentinv.linalg.spectrum import spectrum_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 operators, FIELD, LOUD = li.operators, Mixture(3.0), li.GaussianNoise(0.2)

@@ -8,14 +8,14 @@ from pretend_cuda import pretend_cuda
 
 import latentinv as li
 from latentinv.decoding import Decoder
-from latentinv.inference.free.target import FreeTarget
-from latentinv.inference.target import WhitenedTarget
+from latentinv.inference.fixed_size.dense.target import WhitenedTarget
+from latentinv.inference.fixed_size.matrix_free.target import FreeTarget
 from latentinv.priors.pyramid import Pyramid
-from latentinv.samplers.cooling import Moving, glide
+from latentinv.samplers.cooling import MovingChains, baoab
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.mixture import Mixture
-from latentinv.samplers.target import Place
-from latentinv.tensors import inference_device
+from latentinv.samplers.target import Position
+from latentinv.system.devices import inference_device
 
 META, SHAPE, LATENT = torch.device("meta"), (1, 16, 16), 8
 SHORTEST = {"chains": 4, "max_draws": 4, "anneal": False}
@@ -51,9 +51,16 @@ def test_a_trajectory_never_leaves_its_device(form):
     """Meta tensors have no values, so reading one back fails."""
     target, generator = _target(form), torch.Generator()
     z, scale = torch.empty(2, 4, LATENT, device=META), torch.empty(2, LATENT, LATENT, device=META)
-    start, modes = Place.at(target, z), Mixture(z[:, :2, 0], z[:, :2], torch.stack([scale] * 2, 1))
-    point, chance = trajectory(target, start, modes, z[..., 0], [2, 3], 0.3, generator, rough=True)
-    chains = glide(target, Moving.at(target, z, True, generator), scale, z[:, :1, 0], 2, generator)
+    start, modes = (
+        Position.at(target, z),
+        Mixture(z[:, :2, 0], z[:, :2], torch.stack([scale] * 2, 1)),
+    )
+    point, chance = trajectory(
+        target, start, modes, z[..., 0], [2, 3], 0.3, generator, approximate=True
+    )
+    chains = baoab(
+        target, MovingChains.at(target, z, True, generator), scale, z[:, :1, 0], 2, generator
+    )
     assert point.z.device == chance.device == chains.z.device == META
 
 

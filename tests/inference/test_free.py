@@ -7,18 +7,18 @@ from linear_problem import LinearProblem
 from torch import nn
 
 import latentinv as li
-from latentinv import memory
+from latentinv.arrays.tensors import stream
 from latentinv.decoding import Decoder
+from latentinv.inference.fixed_size.matrix_free.systems import Factored, Iterative
+from latentinv.inference.fixed_size.matrix_free.target import FreeTarget
 from latentinv.inference.free import target as free_target
-from latentinv.inference.free.marginal import Factored, Iterative
-from latentinv.inference.free.sensor import Sensor
-from latentinv.inference.free.target import FreeTarget
 from latentinv.inference.kept import packed, unpacked
+from latentinv.linalg.covariance import Explicit
 from latentinv.priors.covariance import fit_global, global_residual
 from latentinv.priors.local import LocalResidual
-from latentinv.priors.structured import Explicit
 from latentinv.priors.vae import Affine
-from latentinv.tensors import stream
+from latentinv.problem.whitened import Sensor
+from latentinv.system import memory
 
 CPU = torch.device("cpu")
 FORMS = ["factored", "iterative"]

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import latentinv as li
-from latentinv import keeping
+from latentinv.system import checkpointing
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 
@@ -26,8 +26,8 @@ class Fragile(li.samplers.Langevin):
 
 @pytest.mark.parametrize("noise", [li.GaussianNoise(0.1), li.LaplaceNoise(0.1)])
 def test_no_draw_is_made_twice_and_none_changes(trained, phantoms, tmp_path, monkeypatch, noise):
-    monkeypatch.setattr(keeping, "SECONDS", 0)
-    monkeypatch.setattr(keeping, "PATIENCE", 0)
+    monkeypatch.setattr(checkpointing, "SECONDS", 0)
+    monkeypatch.setattr(checkpointing, "PATIENCE", 0)
     operator = li.operators.Subsampling(trained.shape, 0.5)
     y = li.simulate(phantoms.images("test")[:2], operator, noise)
 
@@ -144,8 +144,8 @@ def test_damaged_work_is_done_again(tmp_path, monkeypatch, stage, damage):
 
     expected, all_draws = invert(None)
     with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
-        patch.setattr(keeping, "SECONDS", 0)
-        patch.setattr(keeping, "PATIENCE", 0)
+        patch.setattr(checkpointing, "SECONDS", 0)
+        patch.setattr(checkpointing, "PATIENCE", 0)
         patch.setattr(Counting, "on_draw", interrupt if stage == "running" else None)
         invert(tmp_path)
     (file,) = tmp_path.rglob("[0-9].pt")

@@ -7,8 +7,8 @@ from torch import nn
 import latentinv as li
 from latentinv.decoding import Decoder
 from latentinv.diagnostics.ranks import uniformity
-from latentinv.inference.features import NEGLIGIBLE, Features
-from latentinv.inference.sbc import sbc_ranks
+from latentinv.inference.fixed_size.dense.features import NEGLIGIBLE, Features
+from latentinv.inference.fixed_size.sbc import sbc_ranks
 from latentinv.priors.vae import SoftClip
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
@@ -108,7 +108,7 @@ def test_dropped_rows_barely_change_the_likelihood_and_gradients_are_right(end):
     assert (value[0] - exact).std() < NEGLIGIBLE
     (expected,) = torch.autograd.grad(exact.sum(), z)
     assert (gradient - expected).norm() < 1e-3 * expected.norm()
-    assert (target.rough_gradient(z) - expected).norm() < 0.02 * expected.norm()
+    assert (target.approximate_gradient(z) - expected).norm() < 0.02 * expected.norm()
 
 
 @pytest.mark.gpu

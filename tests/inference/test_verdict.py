@@ -8,7 +8,7 @@ from torch import nn
 
 import latentinv as li
 from latentinv.samplers.base import Record
-from latentinv.samplers.target import Place
+from latentinv.samplers.target import Position
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 
@@ -22,13 +22,13 @@ class Autoregressive(li.samplers.Sampler):
     every: int = 4
 
     def warm_up(self, target, generator, start):
-        return Place.at(target, target.prior_draws(self.chains, generator))
+        return Position.at(target, target.prior_draws(self.chains, generator))
 
     def draw(self, target, state, generator):
         fresh = target.prior_draws(self.chains, generator)
         z = self.memory * state.z + (1 - self.memory**2) ** 0.5 * fresh
         z[:, :: self.every] *= self.narrow
-        place = Place.at(target, z)
+        place = Position.at(target, z)
         return place, Record(z, place.potential(), torch.ones_like(z[..., 0]))
 
     def retune(self, target, state, z, generator):

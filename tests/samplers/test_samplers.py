@@ -4,14 +4,14 @@ import math
 import pytest
 import torch
 
+from latentinv.arrays.tensors import stream
 from latentinv.errors import InputError
 from latentinv.samplers import HMC, MALA, PCN, ULA, Langevin, Target, TemperedPCN
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.matching import matched
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.overdamped import euler
-from latentinv.samplers.target import Place, Point
-from latentinv.tensors import stream
+from latentinv.samplers.target import Point, Position
 
 
 class Copies(Target):
@@ -29,7 +29,7 @@ class Copies(Target):
 
 
 class Crooked(Copies):
-    def rough_gradient(self, z):
+    def approximate_gradient(self, z):
         return 0.7 * self.value_and_gradient(z)[1] + 0.5
 
 
@@ -58,13 +58,13 @@ def assert_still_exact(z, chance):
 
 
 @pytest.mark.parametrize("frames", FRAMES)
-@pytest.mark.parametrize(("friction", "rough"), [(0, False), (0.5, False), (0.5, True)])
-def test_large_steps_leave_exact_draws_exact(frames, friction, rough):
+@pytest.mark.parametrize(("friction", "approximate"), [(0, False), (0.5, False), (0.5, True)])
+def test_large_steps_leave_exact_draws_exact(frames, friction, approximate):
     target, generator, step = Crooked(narrow, 2, 2), stream(0), torch.full((2, 20_000), 0.8)
-    place = Place.at(target, 0.75 + 0.5 * torch.randn(2, 20_000, 2))
+    place = Position.at(target, 0.75 + 0.5 * torch.randn(2, 20_000, 2))
     for _ in range(10):
         place, chance = trajectory(
-            target, place, FRAMES[frames], step, [2, 4], friction, generator, rough
+            target, place, FRAMES[frames], step, [2, 4], friction, generator, approximate
         )
     assert_still_exact(place.z, chance)
 
@@ -88,9 +88,9 @@ def test_a_gaussian_posterior_costs_two_gradients_for_an_all_but_independent_dra
     calls = []
 
     class Counted(Copies):
-        def gradient(self, z, rough):
+        def gradient(self, z, approximate):
             calls.append(z.shape[1])
-            return super().gradient(z, rough)
+            return super().gradient(z, approximate)
 
     widths = torch.logspace(-2, 0, 32)
     target, sampler = Counted(lambda z: -((z - 1) / widths).square().sum(-1) / 2, 32), Langevin()

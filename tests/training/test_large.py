@@ -5,10 +5,10 @@ import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
 import latentinv as li
+from latentinv.arrays.tensors import stream
 from latentinv.priors.latent import CorrelatedCodes
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.pyramid import Pyramid
-from latentinv.tensors import stream
 from latentinv.training.augmentation import turned
 from latentinv.training.units import chosen_units
 

@@ -13,12 +13,12 @@ from latentinv.app.observations import Observations, order_of, read_observations
 from latentinv.app.pairing import require_plain_order
 from latentinv.app.schema import Config, Measured
 from latentinv.app.shapes import GIVE_SHAPE
+from latentinv.arrays.padding import by_shape
+from latentinv.arrays.tensors import Shape, image_shape, stream
 from latentinv.errors import InputError
 from latentinv.inference.scoring import simulate
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
-from latentinv.padding import by_shape
-from latentinv.tensors import Shape, image_shape, stream
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from latentinv.app.building import build, located
 from latentinv.app.locks import held
 from latentinv.app.record import digest, inputs
 from latentinv.app.schema import AnyChoice, Choice, Config, Denoising
-from latentinv.atomic import require_space
+from latentinv.arrays.tensors import Shape, image_shape
 from latentinv.baselines import Autoencoder
 from latentinv.data import DataSet
 from latentinv.data.copies import Copies
@@ -25,7 +25,7 @@ from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
-from latentinv.tensors import Shape, image_shape
+from latentinv.system.atomic import require_space
 from latentinv.training.family import Family, family_for, one_size
 from latentinv.training.settings import FIXED_SIZE_SETTINGS, Means, Settings
 

@@ -11,15 +11,15 @@ from torch import Tensor
 from latentinv import baselines
 from latentinv.app.batches import Batch
 from latentinv.app.job import Job
+from latentinv.arrays.padding import merged
+from latentinv.arrays.tensors import Shape, image_shape
 from latentinv.baselines import Estimate, NotApplicable, Problem
 from latentinv.data.arrays import flattening, in_c_order, read_batch
 from latentinv.data.formats import open_array
 from latentinv.data.mixed import mosaics
 from latentinv.limits import is_large
-from latentinv.padding import merged
 from latentinv.priors.covariance import checked_covariance
 from latentinv.priors.denoising.prior import DenoisingPrior
-from latentinv.tensors import Shape, image_shape
 
 # A denoising prior restores a large image in seconds, and the baselines must not take far longer.
 # So they are tuned on about this many values, and Tikhonov makes at most this many steps a solve.

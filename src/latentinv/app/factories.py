@@ -11,6 +11,7 @@ from latentinv.app.building import build
 from latentinv.app.pairing import paired, require_plain_order
 from latentinv.app.schema import Choice
 from latentinv.app.validation import checked_choice
+from latentinv.arrays.tensors import Shape, finite_tensor
 from latentinv.data.arrays import batch_of, flattening, in_c_order, read_batch, real, tensor_of
 from latentinv.data.formats import Stored, open_array
 from latentinv.errors import InputError
@@ -19,7 +20,6 @@ from latentinv.noise import GaussianNoise
 from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
 from latentinv.operators.matrix import flat_order
-from latentinv.tensors import Shape, finite_tensor
 
 CAMERA_COUNTS = 100
 

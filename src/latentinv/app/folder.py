@@ -10,9 +10,9 @@ from omegaconf import OmegaConf
 
 from latentinv.app.locks import held
 from latentinv.app.record import Request, determining, digest, inputs, provenance
-from latentinv.atomic import atomic_path
 from latentinv.errors import InputError
 from latentinv.results.nested import read_json, read_yaml, write_json
+from latentinv.system.atomic import atomic_path
 
 FORMAT = 2
 UNFINISHED = "unfinished"

@@ -26,21 +26,22 @@ from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
 from latentinv.app.observations import Observations
 from latentinv.app.schema import Config, Leaves, Measured, Simulated
 from latentinv.app.shapes import Kind, candidate_shapes
+from latentinv.arrays.tensors import Shape, image_shape
 from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
 from latentinv.data.arrays import files_at
 from latentinv.data.files import all_images
 from latentinv.data.mixed import Examples, shapes_of
 from latentinv.errors import InputError
-from latentinv.inference.checks import ANY_SIZE
 from latentinv.limits import check_dense, check_pixels
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior, load_prior
+from latentinv.problem.checks import ANY_SIZE
 from latentinv.reporting.canvas import Album
 from latentinv.reporting.tracking import Tracker
-from latentinv.tensors import Shape, image_shape, inference_device
+from latentinv.system.devices import inference_device
 from latentinv.training.family import Family
 
 

@@ -126,7 +126,9 @@ def _work(
     from latentinv.app.job import Job
     from latentinv.app.studies import training
     from latentinv.inference.invert import TrustWarning
+    from latentinv.system.memory import retain_freed_memory
 
+    retain_freed_memory()
     require_usable_gpu(config.trainer, given_gpu)
     job = Job(config, request.folder, tracker, request.reason)
     with warnings.catch_warnings():

@@ -11,16 +11,16 @@ from latentinv.app.batches import Batch
 from latentinv.app.cache import Remembered, remembered
 from latentinv.app.schema import AnyChoice, Config, Leaves, Measured
 from latentinv.app.shapes import channels_in
+from latentinv.arrays.tensors import spread_index
 from latentinv.data.arrays import files_at
 from latentinv.data.examples import source
 from latentinv.data.files import TYPE_RANGES
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
-from latentinv.inference.free.krylov import conjugate_gradients
+from latentinv.linalg.krylov import conjugate_gradients
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
-from latentinv.tensors import spread_index
 from latentinv.training.units import FILLED
 
 # An estimated range leaves out this share of the values at each end.

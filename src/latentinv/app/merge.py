@@ -17,7 +17,7 @@ from latentinv.priors.networks import Networks
 from latentinv.results.nested import read_json, read_yaml
 from latentinv.results.shards import find_shards
 from latentinv.samplers import Sampler
-from latentinv.trust import imported
+from latentinv.system.trust import imported
 
 COMBINATIONS = ("latentinv.app.factories.composed", "latentinv.app.factories.stacked")
 COMPONENTS = (DataSet, ForwardMap, Networks, Noise, Sampler)

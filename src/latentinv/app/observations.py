@@ -9,10 +9,10 @@ from torch import Tensor
 
 from latentinv.app.pairing import paired
 from latentinv.app.schema import Measured
+from latentinv.arrays.tensors import finite_tensor
 from latentinv.data.arrays import read_batch
 from latentinv.errors import InputError
 from latentinv.operators import MRI, ForwardMap, Matrix, Subsampling
-from latentinv.tensors import finite_tensor
 
 MOST_HOLES = 0.05
 

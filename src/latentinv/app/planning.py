@@ -4,11 +4,11 @@ from torch import Tensor
 
 from latentinv.app.job import Job
 from latentinv.app.schema import Model
-from latentinv.inference.checks import checked
-from latentinv.inference.planning import check_denoising, chosen_method
+from latentinv.inference.plan import check_denoising, chosen_method
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
-from latentinv.tensors import inference_device
+from latentinv.problem.checks import checked
+from latentinv.system.devices import inference_device
 
 
 def latent_dim_of(job: Job) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from latentinv.results.nested import flattened
-from latentinv.walking import files_under
+from latentinv.system.walking import files_under
 
 PACKAGES = ("latentinv", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy", "wandb")
 HASHED_BYTES = 2**28

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from latentinv.app.pairing import paired
 from latentinv.app.schema import Choice, Measured
+from latentinv.arrays.tensors import Shape
 from latentinv.data.arrays import files_at, grey
 from latentinv.data.examples import MOST_CHANNELS
 from latentinv.data.formats import Stored, open_array
 from latentinv.errors import InputError
-from latentinv.tensors import Shape
 
 COMPOSED, MRI = "latentinv.app.factories.composed", "latentinv.app.factories.mri"
 DOWNSAMPLING = "latentinv.operators.Downsampling"

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.decoding import Decoder
-from latentinv.inference.likelihood import LatentTarget, Likelihood
 from latentinv.priors.vae import Affine
+from latentinv.problem.likelihood import LatentTarget, Likelihood
 from latentinv.samplers.descent import best_mode
 
 STARTS = 12

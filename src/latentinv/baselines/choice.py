@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import stream
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.diagnostics.images import psnr
 from latentinv.errors import InputError, require_positive
-from latentinv.tensors import stream
 
 Solve = Callable[[Tensor], Tensor]
 """From parameters (batch, 1) to flat images."""

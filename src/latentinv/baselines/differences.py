@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Shape
 from latentinv.baselines.krylov import Product
-from latentinv.tensors import Shape
 
 
 def gradient(x: Tensor) -> Tensor:

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, stream
 from latentinv.baselines.choice import Family, Solve, regularised
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.errors import InputError
-from latentinv.inference.denoising.spectrum import spectrum_of
+from latentinv.linalg.spectrum import spectrum_of
 from latentinv.priors.denoising.decoder import TiledDecoder
 from latentinv.priors.denoising.network import LEAST_NOISE
 from latentinv.priors.denoising.prior import DenoisingPrior
-from latentinv.tensors import normal, stream
 
 STEPS = 24
 FIRST_LEVEL = 0.3

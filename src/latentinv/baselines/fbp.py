@@ -6,12 +6,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import stream
 from latentinv.baselines.choice import quality
 from latentinv.baselines.problem import Estimate, NotApplicable, Problem
 from latentinv.errors import InputError
 from latentinv.operators import FanBeam, Tomography
 from latentinv.operators.projection import Shadows
-from latentinv.tensors import stream
 
 TUNING_IMAGES = 32
 TAPER = 10.0

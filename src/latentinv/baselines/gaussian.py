@@ -5,13 +5,13 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, finite_tensor, normal, stream
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import DenseFit, System
-from latentinv.dense import square_root
 from latentinv.errors import InputError
 from latentinv.limits import DENSE_PIXELS
+from latentinv.linalg.products import square_root
 from latentinv.priors.covariance import checked_covariance, fit_moments
-from latentinv.tensors import Array, finite_tensor, normal, stream
 
 DRAWS = 256
 SHRINKAGE = 0.01

@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, finite_tensor
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
-from latentinv.inference.checks import checked
-from latentinv.inference.grouping import alike_groups
-from latentinv.inference.measurement import Measurements
 from latentinv.limits import fits
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.prior import checked_range
 from latentinv.priors.vae import Affine
-from latentinv.tensors import Array, finite_tensor
+from latentinv.problem.checks import checked
+from latentinv.problem.grouping import alike_groups
+from latentinv.problem.matrices import Measurements
 
 KEPT_ENTRIES = 2**25
 

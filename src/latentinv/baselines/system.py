@@ -9,14 +9,14 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, stream
 from latentinv.baselines.krylov import Product, bidiagonalise
-from latentinv.inference.free.krylov import conjugate_gradients
-from latentinv.inference.free.sensor import Sensor
-from latentinv.inference.measurement import Whitened
+from latentinv.linalg.krylov import conjugate_gradients
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.vae import Affine
-from latentinv.tensors import normal, stream
+from latentinv.problem.matrices import Whitened
+from latentinv.problem.whitened import Sensor
 
 KRYLOV_STEPS = 300
 KRYLOV_VALUES = 2**26

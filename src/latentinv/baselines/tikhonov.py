@@ -11,7 +11,7 @@ from latentinv.baselines.krylov import Product
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.errors import InputError
-from latentinv.inference.free.krylov import conjugate_gradients
+from latentinv.linalg.krylov import conjugate_gradients
 
 # The relative residual at which a solve with bounded steps ends.
 TOLERANCE = 1e-5

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import as_tensor, finite_tensor
 from latentinv.data.folders import listed
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.formats.stored import check_count, check_size
 from latentinv.errors import InputError
 from latentinv.operators.matrix import flat_order
-from latentinv.tensors import as_tensor, finite_tensor
 
 
 def read_array(path: str | Path, key: str | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from latentinv.arrays.tensors import stream
 from latentinv.data.base import DataSet
 from latentinv.data.copies import Copies
 from latentinv.data.examples import Source, source
@@ -14,7 +15,6 @@ from latentinv.data.mixed import Examples, Mixed, central_crop
 from latentinv.data.splitting import split, varied_first
 from latentinv.data.streamed import Streamed
 from latentinv.errors import InputError
-from latentinv.tensors import stream
 
 IN_MEMORY = 2**26
 TYPE_RANGES = {"bool": (0.0, 1.0), "uint8": (0.0, 255.0), "uint16": (0.0, 65535.0)}

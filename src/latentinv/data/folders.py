@@ -7,7 +7,7 @@ from pathlib import Path
 
 from latentinv.data.formats import READERS
 from latentinv.errors import InputError
-from latentinv.walking import files_under
+from latentinv.system.walking import files_under
 
 HIDDEN = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|thumbs\.db|desktop\.ini", re.IGNORECASE)
 DOCUMENT = re.compile(

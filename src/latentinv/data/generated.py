@@ -5,11 +5,11 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import stream
 from latentinv.data.base import DataSet
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import require_positive
 from latentinv.limits import DENSE_PIXELS, check_pixels
-from latentinv.tensors import stream
 
 MOST_IMAGES = 30_000
 MOST_BYTES = 2**29

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import spread_index
 from latentinv.data.arrays import read_array
 from latentinv.errors import InputError
 from latentinv.noise import GaussianNoise
 from latentinv.operators import FanBeam
-from latentinv.tensors import spread_index
 
 SIDE = 512
 STRUCTS = ("CtDataFull", "CtDataLimited")

@@ -12,12 +12,12 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import normal, stream, uniform
 from latentinv.data.base import DataSet
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_pixels
 from latentinv.priors.denoising.bands import pink
-from latentinv.tensors import normal, stream, uniform
 
 # Leaves are drawn on a grid that is so many times finer, which gives their edges grey levels.
 OVERSAMPLING = 2

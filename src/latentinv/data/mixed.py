@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, Shape, finite_tensor
 from latentinv.data.streamed import Images
 from latentinv.errors import InputError
-from latentinv.tensors import Array, Shape, finite_tensor
 
 Examples: TypeAlias = Images | Sequence[Tensor]
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.outliers import Outliers
+from latentinv.arrays.tensors import normal, spread_index, stream
 from latentinv.data.streamed import Images, chunks, sample_of
-from latentinv.outliers import Outliers
-from latentinv.tensors import normal, spread_index, stream
 
 THUMBNAIL_VALUES = 256
 COMPONENTS = 64

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from latentinv.outliers import Outliers
-from latentinv.tensors import spread_index
+from latentinv.arrays.outliers import Outliers
+from latentinv.arrays.tensors import spread_index
 
 CHUNK_VALUES = 2**23
 

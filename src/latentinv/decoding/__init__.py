@@ -1,4 +1,4 @@
-"""Decoders made fast for inference: frozen, fused where possible, and with a rough twin."""
+"""Decoders made fast for inference: frozen, fused where possible, and with an approximate twin."""
 
 from latentinv.decoding.decoder import Decoder
 from latentinv.decoding.frozen import Spatial

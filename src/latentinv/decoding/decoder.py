@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.decoding.frozen import copied, frozen
-from latentinv.decoding.perceptron import Linear, Perceptron, Pull
+from latentinv.decoding.perceptron import Backward, Linear, Perceptron
 from latentinv.decoding.reading import read
-from latentinv.dense import fast_bfloat16
 from latentinv.errors import described, out_of_memory
+from latentinv.system.devices import fast_bfloat16
 
 # A user's module need not be safe in threads.
 _TURN = threading.RLock()
@@ -26,20 +26,20 @@ _STAYS_ON_CPU = (
 )
 
 
-class _Pulled(torch.autograd.Function):
+class _WrittenOutBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor, perceptron: Perceptron) -> Tensor:
-        decoded, ctx.pull = perceptron.pulled(z)
+        decoded, ctx.backward = perceptron.vjp(z)
         # The output would otherwise hold a reference to itself, through its own graph.
         return decoded.to(torch.float32, copy=True)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.pull(gradient), None
+        return ctx.backward(gradient), None
 
 
 class Decoder:
-    """A frozen map from (..., latent) to (..., pixel), with a `rough` twin where that is faster.
+    """A frozen map from (..., latent) to (..., pixel), with an `approximate` twin in bfloat16.
 
     Given some latents `probes` (batch, latent), a module that is a perceptron runs as one, and
     one that cannot run on the `device` has its `place` on the CPU, with a warning.
@@ -60,21 +60,21 @@ class Decoder:
                 if device != self.place:
                     warnings.warn(_STAYS_ON_CPU.format(described(error)), stacklevel=2)
         self.module = frozen(module, self.place)
-        self.perceptron = None if layers is None else Perceptron(layers, rough=False)
+        self.perceptron = None if layers is None else Perceptron(layers, approximate=False)
 
     def _twin(self, **changes: Any) -> "Decoder":
         twin = copy.copy(self)
-        vars(twin).pop("rough", None)
+        vars(twin).pop("approximate", None)
         vars(twin).update(changes)
         return twin
 
     @cached_property
-    def rough(self) -> "Decoder | None":
+    def approximate(self) -> "Decoder | None":
         if not fast_bfloat16(self.place):
             return None
         if self.perceptron:
-            return self._twin(perceptron=Perceptron(self.perceptron.layers, rough=True))
-        return self._twin(module=frozen(self._source, self.place, rough=True))
+            return self._twin(perceptron=Perceptron(self.perceptron.layers, approximate=True))
+        return self._twin(module=frozen(self._source, self.place, approximate=True))
 
     def split(self) -> tuple["Decoder", Linear | None]:
         """The map to the last hidden layer and the linear one from there, if it ends in one that
@@ -83,7 +83,7 @@ class Decoder:
             return self, None
         *body, head = self.perceptron.layers
         if isinstance(head, Linear) and head.weight.shape[-1] <= len(head.bias):
-            return self._twin(perceptron=Perceptron(body, rough=False)), head
+            return self._twin(perceptron=Perceptron(body, approximate=False)), head
         return self, None
 
     def __call__(self, z: Tensor) -> Tensor:
@@ -92,19 +92,21 @@ class Decoder:
             with _TURN:
                 decoded = self.module(flat.to(self.place)).to(self._device, torch.float32)
         elif z.requires_grad and torch.is_grad_enabled():
-            decoded = _Pulled.apply(flat, self.perceptron)
+            decoded = _WrittenOutBackward.apply(flat, self.perceptron)
         else:
             decoded = self.perceptron(flat).float()
         return decoded.reshape(*z.shape[:-1], -1)
 
-    def pulled(self, z: Tensor) -> tuple[Tensor, Pull | None]:
+    def vjp(self, z: Tensor) -> tuple[Tensor, Backward | None]:
         """The decoded images, and the way back for a gradient unless the module has none.
 
-        The images of a rough twin may be in bfloat16.
+        The images of an approximate twin may be in bfloat16.
         """
         if self.perceptron:
-            flat, pull = self.perceptron.pulled(z.detach().reshape(-1, z.shape[-1]))
-            return flat.view(*z.shape[:-1], -1), lambda g: pull(g.reshape(flat.shape)).view_as(z)
+            flat, backward = self.perceptron.vjp(z.detach().reshape(-1, z.shape[-1]))
+            return flat.view(*z.shape[:-1], -1), lambda g: backward(g.reshape(flat.shape)).view_as(
+                z
+            )
         with torch.enable_grad():
             z = z.detach().requires_grad_()
             decoded = self(z)

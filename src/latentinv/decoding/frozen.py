@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from latentinv.dense import LARGE, Constant
-from latentinv.tensors import converted
+from latentinv.arrays.tensors import converted
+from latentinv.linalg.products import LARGE, Constant
 
 
 class _Product(torch.autograd.Function):
@@ -38,7 +38,7 @@ class Spatial(nn.Sequential):
     """Layers that work on channels-last images, in whatever type their convolutions give."""
 
 
-class _RoughConvolution(nn.Module):
+class _Bfloat16Convolution(nn.Module):
     """Wide convolutions run in bfloat16. A narrow one has too few inputs to average errors out."""
 
     def __init__(self, layer: nn.Conv2d) -> None:
@@ -59,19 +59,19 @@ def copied(module: nn.Module, device: torch.device) -> nn.Module:
     return converted(nn.Sequential(own), device, torch.float32).eval().requires_grad_(False)[0]
 
 
-def frozen(module: nn.Module, device: torch.device, rough: bool = False) -> nn.Module:
-    """A faster `copied` module. If `rough`, large layers multiply in bfloat16."""
+def frozen(module: nn.Module, device: torch.device, approximate: bool = False) -> nn.Module:
+    """A faster `copied` module. If `approximate`, large layers multiply in bfloat16."""
     holder = nn.Sequential(copied(module, device))
     spatial = [part for part in holder.modules() if isinstance(part, Spatial)]
     for network in spatial:
         for parent in list(network.to(memory_format=torch.channels_last).modules()):  # type: ignore[call-overload]
-            for name, child in parent.named_children() if rough else ():
+            for name, child in parent.named_children() if approximate else ():
                 if isinstance(child, nn.Conv2d):
-                    setattr(parent, name, _RoughConvolution(child))
+                    setattr(parent, name, _Bfloat16Convolution(child))
     for parent in list(holder.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Linear and not (child._forward_hooks or child._forward_pre_hooks):
-                coarse = rough and child.weight.numel() >= LARGE
+                coarse = approximate and child.weight.numel() >= LARGE
                 setattr(
                     parent, name, FrozenLinear(child, torch.bfloat16 if coarse else torch.float32)
                 )

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from latentinv.dense import LARGE, Constant
+from latentinv.linalg.products import LARGE, Constant
 
-Pull: TypeAlias = Callable[[Tensor], Tensor]
+Backward: TypeAlias = Callable[[Tensor], Tensor]
 """From a gradient at a map's output to the gradient at its input."""
 
 
@@ -56,35 +56,35 @@ def fused(layers: Sequence[Layer]) -> list[Layer]:
 
 
 class Perceptron:
-    """Maps (batch, input) to (batch, output). If `rough`, large layers work in bfloat16."""
+    """Maps (batch, input) to (batch, output). If `approximate`, large layers work in bfloat16."""
 
-    def __init__(self, layers: Sequence[Layer], rough: bool) -> None:
-        self.layers, self._steps = layers, [_step(layer, rough) for layer in layers]
+    def __init__(self, layers: Sequence[Layer], approximate: bool) -> None:
+        self.layers, self._steps = layers, [_step(layer, approximate) for layer in layers]
 
     def __call__(self, x: Tensor) -> Tensor:
         for step in self._steps:
             x = step.forward(x)
         return x
 
-    def pulled(self, x: Tensor) -> tuple[Tensor, Pull]:
+    def vjp(self, x: Tensor) -> tuple[Tensor, Backward]:
         values = [x]
         for step in self._steps:
             values.append(step.forward(values[-1]))
 
-        def pull(gradient: Tensor) -> Tensor:
+        def backward(gradient: Tensor) -> Tensor:
             gradient = gradient.to(values[-1].dtype)
             for index in reversed(range(len(self._steps))):
                 gradient = self._steps[index].back(gradient, values[index], values[index + 1])
             return gradient
 
-        return values[-1], pull
+        return values[-1], backward
 
 
-def _step(layer: Layer, rough: bool) -> Step:
+def _step(layer: Layer, approximate: bool) -> Step:
     if isinstance(layer, Step):
         return layer
     if layer.dense:
-        dtype = torch.bfloat16 if rough and layer.weight.numel() >= LARGE else torch.float32
+        dtype = torch.bfloat16 if approximate and layer.weight.numel() >= LARGE else torch.float32
         there, back = Constant(layer.weight, dtype, layer.bias), Constant(layer.weight.T, dtype)
         return Step(there, lambda g, x, y: back(g).to(x.dtype))
     # Plain numbers leave the type of `x` as it is, and are not rounded to it.

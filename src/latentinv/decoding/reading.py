@@ -99,5 +99,5 @@ def read(module: nn.Module, z: Tensor) -> list[Layer] | None:
     if reader.layers is None or last is not reader.flow[-1]:
         return None
     layers, wanted = fused(reader.layers), module(z.clone()).reshape(len(z), -1)
-    error = (Perceptron(layers, rough=False)(z) - wanted).abs().max()
+    error = (Perceptron(layers, approximate=False)(z) - wanted).abs().max()
     return layers if error <= 1e-4 * wanted.std(0).max() else None

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from latentinv.outliers import without_outliers
+from latentinv.arrays.outliers import without_outliers
 
 ValueRange = tuple[float, float] | None
 

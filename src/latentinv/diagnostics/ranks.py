@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from latentinv.tensors import uniform
+from latentinv.arrays.tensors import uniform
 
 
 def uniform_ranks(truth: Tensor, draws: Tensor, generator: torch.Generator) -> Tensor:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.inference.grouping import alike_groups
 from latentinv.inference.solver import Parts, Solver
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
+from latentinv.problem.grouping import alike_groups
 
 
 def blocks(

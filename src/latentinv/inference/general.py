@@ -11,27 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.dense import square_root
-from latentinv.inference.conditional import Conditional, GaussianConditional
-from latentinv.inference.evidence import log_evidence
+from latentinv.arrays.tensors import normal, spread_index
 from latentinv.inference.fit.residuals import chi_squared_p_values
-from latentinv.inference.joint import JointTarget, residuals
-from latentinv.inference.latent_solver import LatentSolver
-from latentinv.inference.likelihood import LatentTarget, Likelihood
-from latentinv.inference.localise import Locality
-from latentinv.inference.measurement import Measurements, checked_matrix
-from latentinv.inference.model import Group, Model
-from latentinv.inference.passes import GlobalPass, local_pass, own_targets
-from latentinv.inference.rivals import latent_rivals, residual_rivals
+from latentinv.inference.fixed_size.conditional import Conditional, GaussianConditional
+from latentinv.inference.fixed_size.dense.algebra import GlobalPass, local_pass, own_targets
+from latentinv.inference.fixed_size.dense.joint import JointTarget, residuals
+from latentinv.inference.fixed_size.dense.local_residual import Locality
+from latentinv.inference.fixed_size.dense.missed_modes import latent_rivals, residual_rivals
+from latentinv.inference.fixed_size.evidence import log_evidence
+from latentinv.inference.fixed_size.model import Group, Model
+from latentinv.inference.fixed_size.solver import LatentSolver
 from latentinv.inference.solver import Parts, block_size, stacked
 from latentinv.inference.summary import conditional_mean, described
+from latentinv.linalg.products import square_root
 from latentinv.noise import AdditiveNoise, GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.density import DensityPrior
+from latentinv.problem.likelihood import LatentTarget, Likelihood
+from latentinv.problem.matrices import Measurements, checked_matrix
 from latentinv.samplers import Draws, Langevin, Sampler, Target
 from latentinv.samplers.base import best_draws
 from latentinv.samplers.descent import best_mode
-from latentinv.tensors import normal, spread_index
 
 MOST_IN_BLOCK = 8
 KEPT_VALUES = 2**19

@@ -9,30 +9,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.dense import full_float32
+from latentinv.arrays.tensors import Array
 from latentinv.inference.blocks import blocks
-from latentinv.inference.checks import above_rounding, checked, prior_for
 from latentinv.inference.denoising.solver import DenoisingSolver
 from latentinv.inference.fit.p_values import adjusted_p_values
-from latentinv.inference.free.solver import FreeSolver
+from latentinv.inference.fixed_size.matrix_free.algebra import FreeSolver
+from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.general import GeneralSolver
 from latentinv.inference.linear import LinearSolver
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.model import Model
-from latentinv.inference.planning import check_denoising, chosen_method
+from latentinv.inference.plan import check_denoising, chosen_method
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.resuming import problem_key, saved_work
 from latentinv.inference.solver import Parts, Solver
 from latentinv.limits import is_large
-from latentinv.memory import retain_freed_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.density import DensityPrior
 from latentinv.priors.families import AnyPrior
-from latentinv.progress import progress_bar
+from latentinv.problem.checks import above_rounding, checked, prior_for
+from latentinv.problem.matrices import Measurements
 from latentinv.samplers import Langevin, Sampler
-from latentinv.tensors import Array, inference_device
+from latentinv.system.devices import full_float32, inference_device
+from latentinv.system.progress import progress_bar
 
 LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
 
@@ -68,7 +67,6 @@ def invert(
     y = checked(y, operator, noise)
     prior = prior_for(operator, prior)
     stated, noise = noise, above_rounding(y, noise)
-    retain_freed_memory()
     device = inference_device(accelerator)
     sampler = sampler or (Langevin(**LARGE_BUDGET) if is_large(prior.shape) else Langevin())
     solver = _solver(y, operator, noise, prior, device, sampler, seed, algebra)

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.inference.conditional import Conditional
-from latentinv.inference.latent_solver import LatentSolver
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.model import Model
-from latentinv.inference.passes import GlobalPass, local_pass
+from latentinv.inference.fixed_size.conditional import Conditional
+from latentinv.inference.fixed_size.dense.algebra import GlobalPass, local_pass
+from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.fixed_size.solver import LatentSolver
 from latentinv.inference.solver import Parts, block_size, stacked
 from latentinv.inference.summary import summarise
+from latentinv.problem.matrices import Measurements
 from latentinv.samplers import Sampler
 from latentinv.samplers.descent import best_mode
-from latentinv.threads import each
+from latentinv.system.threads import each
 
 MOST_IN_BLOCK = 16
 

@@ -11,19 +11,19 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from latentinv.dense import square_root
+from latentinv.arrays.tensors import Array, normal, stream
 from latentinv.errors import InputError
-from latentinv.inference.checks import checked, prior_for
-from latentinv.inference.frames import stuck_values, usable_frames
-from latentinv.inference.free.sensor import Sensor
-from latentinv.inference.grouping import alike_groups
-from latentinv.inference.model import Model
+from latentinv.inference.fixed_size.model import Model
 from latentinv.limits import fits, is_large
+from latentinv.linalg.products import square_root
 from latentinv.noise import GaussianNoise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.families import AnyPrior
-from latentinv.tensors import Array, normal, stream
+from latentinv.problem.checks import checked, prior_for
+from latentinv.problem.frames import stuck_values, usable_frames
+from latentinv.problem.grouping import alike_groups
+from latentinv.problem.whitened import Sensor
 
 PRIOR_DRAWS = 4096
 WAVE_DRAWS = 64

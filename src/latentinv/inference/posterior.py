@@ -9,19 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentinv.arrays.padding import cropped, padded
+from latentinv.arrays.tensors import Array, as_tensor, stream
 from latentinv.diagnostics.convergence import converged
 from latentinv.errors import InputError, require_positive
 from latentinv.inference.fit.p_values import MISFIT_LEVEL, TESTS, adjusted_p_values
+from latentinv.inference.fixed_size.dense.local_residual import Locality
+from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.kept import KEPT, unpacked
-from latentinv.inference.localise import Locality
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.model import Model
 from latentinv.inference.solver import Parts
 from latentinv.inference.summary import LEVELS, central_intervals, image_moments
-from latentinv.padding import cropped, padded
 from latentinv.priors.families import AnyPrior
 from latentinv.priors.prior import Prior
-from latentinv.tensors import Array, as_tensor, stream
+from latentinv.problem.matrices import Measurements
 
 IMAGES = ("mean", "map", "std", "bounds", "draws")
 CHAINS = ("z", "potential", "acceptance")

@@ -12,13 +12,13 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.fingerprint import fingerprint
 from latentinv.inference.free.room import affordable_forms
 from latentinv.inference.solver import Solver
-from latentinv.keeping import Keeper
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.operators.base import probe_images, testable_copy
+from latentinv.system.checkpointing import Checkpointer
+from latentinv.system.fingerprint import fingerprint
 
 
 @contextmanager
@@ -37,11 +37,11 @@ def saved_work(folder: Path, key: str) -> Iterator[Path]:
             f"another inversion is keeping its work in {folder}; give each its own resume folder"
         ) from None
     try:
-        keeper = Keeper(home / "problem.pt")
-        if keeper.load() != key:
+        checkpointer = Checkpointer(home / "problem.pt")
+        if checkpointer.load() != key:
             if home.exists():
                 shutil.rmtree(home)
-            keeper.save(key)
+            checkpointer.save(key)
         yield home
     finally:
         lock.release()

@@ -9,21 +9,21 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from latentinv.arrays.outliers import without_outliers
+from latentinv.arrays.padding import by_shape, cropped, merged, padded
+from latentinv.arrays.tensors import Array, as_tensor, finite_tensor, stream
 from latentinv.diagnostics import calibration
 from latentinv.diagnostics.images import psnr, ssim
 from latentinv.errors import InputError
 from latentinv.inference import widening
-from latentinv.inference.checks import prior_for
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.summary import LEVELS
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
-from latentinv.outliers import without_outliers
-from latentinv.padding import by_shape, cropped, merged, padded
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.families import AnyPrior
-from latentinv.tensors import Array, as_tensor, finite_tensor, stream
+from latentinv.problem.checks import prior_for
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,12 +12,12 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from latentinv.keeping import Keeper
-from latentinv.memory import capacity
+from latentinv.arrays.tensors import stream
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.samplers import Sampler
-from latentinv.tensors import stream
+from latentinv.system.checkpointing import Checkpointer
+from latentinv.system.memory import capacity
 
 Parts: TypeAlias = dict[str, Tensor]
 """Fields of a `Posterior`, with the observation first."""
@@ -70,8 +70,8 @@ class Solver(ABC, Generic[Setting]):
         """
         self._brief = brief
         self._home, self._runs, before = home and home / str(number), 0, dict(self.seconds)
-        keeper = Keeper(home and home / f"{number}.pt")
-        if saved := keeper.load():
+        checkpointer = Checkpointer(home and home / f"{number}.pt")
+        if saved := checkpointer.load():
             parts, seconds = saved
             self.seconds.update({k: self.seconds[k] + spent for k, spent in seconds.items()})
             return parts
@@ -80,7 +80,9 @@ class Solver(ABC, Generic[Setting]):
                 self._ready = group, self.prepare(group)
         generator = stream(self.seed, "block", number, device=self.device)
         parts = self.solve(self._ready[1], group, rows, generator)
-        keeper.save((parts, {k: total - before.get(k, 0) for k, total in self.seconds.items()}))
+        checkpointer.save(
+            (parts, {k: total - before.get(k, 0) for k, total in self.seconds.items()})
+        )
         if self._home and self._home.exists():
             shutil.rmtree(self._home)
         return parts

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.inference.conditional import Conditional, Moments
-from latentinv.inference.model import Model
-from latentinv.tensors import spread_index, thinned
+from latentinv.arrays.tensors import spread_index, thinned
+from latentinv.inference.fixed_size.conditional import Conditional, Moments
+from latentinv.inference.fixed_size.model import Model
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 SHOWN_DRAWS = 8

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import uniform
 from latentinv.errors import InputError, require_positive
 from latentinv.noise.base import Noise, each_in_turn
 from latentinv.noise.gaussian import GaussianNoise
-from latentinv.tensors import uniform
 
 OUTLIER = 4.0
 

@@ -2,13 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import torch
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from latentinv.noise.gaussian import GaussianNoise
 
 
 def each_in_turn(draw: Callable[[Tensor], Tensor], clean: Tensor) -> Tensor:
@@ -28,8 +25,8 @@ class Noise(ABC):
         """Noisy measurements."""
 
     @abstractmethod
-    def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, "GaussianNoise"]:
-        """Data and Gaussian noise whose likelihood is roughly that of `y`, near `clean`.
+    def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, "Noise"]:
+        """Data and a `GaussianNoise` whose likelihood is roughly that of `y`, near `clean`.
 
         It steers the sampler and serves the check for a wrong prior. Draws follow the exact one.
         """

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, finite_tensor, normal
 from latentinv.errors import InputError
 from latentinv.noise.base import Noise, each_in_turn
-from latentinv.tensors import Array, finite_tensor, normal
 
 MOST_CORRELATED = 2**14
 

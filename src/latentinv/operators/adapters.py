@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import image_shape
 from latentinv.errors import InputError, described, out_of_memory
 from latentinv.operators.base import OWN_MAPS, ForwardMap, LinearOperator, is_linear
 from latentinv.operators.matrix import flat_order
 from latentinv.operators.nonlinear import Function
-from latentinv.tensors import image_shape
 
 Map = Callable[[Tensor], Tensor]
 

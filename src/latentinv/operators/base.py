@@ -10,9 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from latentinv.errors import InputError, described, out_of_memory
-from latentinv.limits import check_entries
-from latentinv.tensors import (
+from latentinv.arrays.tensors import (
     Array,
     as_tensor,
     converted,
@@ -21,6 +19,8 @@ from latentinv.tensors import (
     normal,
     stream,
 )
+from latentinv.errors import InputError, described, out_of_memory
+from latentinv.limits import check_entries
 
 OWN_MAPS = (
     "An operator must measure each image of a batch on its own. With settings for each "

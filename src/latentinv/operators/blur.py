@@ -6,10 +6,10 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Array, finite_tensor
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import MOST_MEASUREMENTS, check_operator
 from latentinv.operators.base import LinearOperator
-from latentinv.tensors import Array, finite_tensor
 
 
 def _radius(sigma: float, length: int) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import image_shape
 from latentinv.errors import require_positive
 from latentinv.operators.base import LinearOperator
-from latentinv.tensors import image_shape
 
 
 class Downsampling(LinearOperator):

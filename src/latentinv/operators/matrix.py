@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import as_tensor, finite_tensor, stream
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_entries, check_operator
 from latentinv.operators.base import LinearOperator
-from latentinv.tensors import as_tensor, finite_tensor, stream
 
 
 def flat_order(shape: Sequence[int], order: str) -> Tensor:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, as_tensor, image_shape, stream
 from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.operators.selection import Selection, random_mask
-from latentinv.tensors import Array, as_tensor, image_shape, stream
 
 AXES = (-2, -1)
 

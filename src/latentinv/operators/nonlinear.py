@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Array, image_shape, stream
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_operator
 from latentinv.operators.base import ForwardMap
 from latentinv.operators.tomography import Tomography
-from latentinv.tensors import Array, image_shape, stream
 
 MOST_OVERSAMPLING = 16
 

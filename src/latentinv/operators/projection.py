@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Array, finite_tensor, image_shape
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
-from latentinv.tensors import Array, finite_tensor, image_shape
 
 BLOCK_SHADOWS = 2**21
 KEPT_BYTES = 2**31

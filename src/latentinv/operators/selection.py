@@ -7,9 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Array, finite_tensor
 from latentinv.errors import InputError
 from latentinv.operators.base import LinearOperator
-from latentinv.tensors import Array, finite_tensor
 
 
 class Selection(LinearOperator):

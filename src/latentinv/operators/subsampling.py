@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, image_shape, stream
 from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.operators.selection import Selection, random_mask
-from latentinv.tensors import Array, image_shape, stream
 
 
 class Identity(LinearOperator):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, image_shape
 from latentinv.errors import InputError, require_positive
 from latentinv.operators.projection import Projection, Shadows, degrees_of
-from latentinv.tensors import Array, image_shape
 
 WIDEST_SHADOW = 2**10
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.keeping import save_plain
+from latentinv.system.checkpointing import save_plain
 
 FORMAT = 3
 PRIVATE = ("examples", "latents", "moments")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Array, Shape, finite_tensor, image_shape
 from latentinv.errors import InputError
 from latentinv.limits import DENSE_PIXELS
+from latentinv.linalg.covariance import Modulated, padded_size, stationary
 from latentinv.noise.gaussian import check_symmetric
-from latentinv.priors.structured import Modulated, padded_size, stationary
-from latentinv.tensors import Array, Shape, finite_tensor, image_shape
 
 JITTER = 1e-5
 STATIONARY_IMAGES = 5000

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtr
 
+from latentinv.arrays.tensors import Array, as_tensor
 from latentinv.errors import InputError
 from latentinv.priors.prior import Prior
-from latentinv.tensors import Array, as_tensor
 
 STRETCH = 3.0
 

@@ -13,9 +13,9 @@ from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.special import log_ndtr
 
+from latentinv.arrays.tensors import Shape, uniform
+from latentinv.linalg.covariance import Filter, Kernel, Modulated, padded_size
 from latentinv.priors.saturation import Saturation
-from latentinv.priors.structured import Filter, Kernel, Modulated, padded_size
-from latentinv.tensors import Shape, uniform
 
 WIDTH = 24
 FLOOR = 0.002

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from torch import nn
 
+from latentinv.arrays.tensors import Shape
 from latentinv.errors import InputError, require_positive
-from latentinv.tensors import Shape
 
 
 class Networks(nn.Module):

@@ -7,13 +7,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Array, as_tensor, image_shape, normal, stream
 from latentinv.decoding import Decoder
 from latentinv.errors import InputError, require_positive
+from latentinv.linalg.covariance import Explicit
 from latentinv.priors.covariance import checked_residual
 from latentinv.priors.local import LocalResidual
-from latentinv.priors.structured import Explicit
 from latentinv.priors.vae import Affine
-from latentinv.tensors import Array, as_tensor, image_shape, normal, stream
 
 # Draws that stand in for examples hold about this many values in all.
 DRAWN_VALUES = 2**22

@@ -7,10 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Shape
 from latentinv.decoding import Spatial
 from latentinv.errors import InputError
 from latentinv.priors.networks import Networks
-from latentinv.tensors import Shape
 
 PATCH = 4
 Pair = tuple[int, int]

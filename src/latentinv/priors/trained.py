@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.errors import InputError
-from latentinv.keeping import save_plain
 from latentinv.priors import checkpoint
 from latentinv.priors.architectures import BUILT_IN
 from latentinv.priors.covariance import global_residual
@@ -21,7 +20,8 @@ from latentinv.priors.networks import Networks
 from latentinv.priors.prior import Prior
 from latentinv.priors.stuck import restoring
 from latentinv.priors.vae import VAE, Affine
-from latentinv.trust import Trust, imported
+from latentinv.system.checkpointing import save_plain
+from latentinv.system.trust import Trust, imported
 
 
 @dataclass(frozen=True)

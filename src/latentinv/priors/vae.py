@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Shape
 from latentinv.errors import require_positive
 from latentinv.priors.latent import CorrelatedCodes, StandardCodes
 from latentinv.priors.networks import Networks
-from latentinv.tensors import Shape
 
 SHARPNESS = 12.0
 VARIANCE_FLOOR = 1e-8

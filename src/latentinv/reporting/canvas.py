@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from latentinv.atomic import atomic_buffer
-from latentinv.outliers import without_outliers
-from latentinv.padding import cropped
+from latentinv.arrays.outliers import without_outliers
+from latentinv.arrays.padding import cropped
 from latentinv.reporting import TRUE_TYPE
+from latentinv.system.atomic import atomic_buffer
 
 ALARM = "#c1121f"
 CELL_PIXELS = 128

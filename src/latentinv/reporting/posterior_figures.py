@@ -7,10 +7,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from latentinv.arrays.padding import cropped, padded
 from latentinv.diagnostics.convergence import chain_groups
 from latentinv.inference.posterior import Posterior
 from latentinv.operators import ForwardMap
-from latentinv.padding import cropped, padded
 from latentinv.reporting.canvas import (
     ALARM,
     Album,

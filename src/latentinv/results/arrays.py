@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from latentinv.atomic import atomic_path
+from latentinv.system.atomic import atomic_path
 
 
 def write_arrays(arrays: dict[str, Any], path: Path) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from latentinv.atomic import atomic_buffer
 from latentinv.inference.posterior import Posterior
+from latentinv.system.atomic import atomic_buffer
 
 
 def export(posterior: Posterior, formats: Sequence[str], folder: Path) -> None:

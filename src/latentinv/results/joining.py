@@ -7,15 +7,15 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from latentinv.arrays.padding import merged
+from latentinv.arrays.tensors import image_shape
 from latentinv.errors import InputError
 from latentinv.inference.kept import KEPT
-from latentinv.inference.measurement import Measurements
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
-from latentinv.padding import merged
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
-from latentinv.tensors import image_shape
+from latentinv.problem.matrices import Measurements
 
 
 def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None) -> Posterior:

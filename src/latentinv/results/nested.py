@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from latentinv.atomic import atomic_path
+from latentinv.system.atomic import atomic_path
 
 
 def write_json(content: dict[str, Any], path: Path) -> None:

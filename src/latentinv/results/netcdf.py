@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.atomic import atomic_buffer
 from latentinv.diagnostics.convergence import chain_groups
 from latentinv.errors import InputError
 from latentinv.inference.posterior import Posterior
+from latentinv.system.atomic import atomic_buffer
 
 AXES = ("chain", "draw", "observation", "latent")
 

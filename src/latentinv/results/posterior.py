@@ -8,20 +8,20 @@ import numpy as np
 import torch
 
 from latentinv.errors import InputError
-from latentinv.inference.measurement import Measurements
 from latentinv.inference.posterior import ACCURACY, IMAGES, VALUES, Posterior
 from latentinv.inference.solver import stacked
 from latentinv.inference.summary import LEVELS
-from latentinv.keeping import save_plain
 from latentinv.noise import GaussianNoise
 from latentinv.priors.checkpoint import load_plain, read_checkpoint, refuse_foreign, weights_digest
 from latentinv.priors.trained import load_prior
+from latentinv.problem.matrices import Measurements
 from latentinv.results.arrays import write_arrays
 from latentinv.results.joining import joined
 from latentinv.results.nested import read_json
 from latentinv.results.netcdf import check_draws, read_draws, write_draws
 from latentinv.results.shards import find_shards
-from latentinv.trust import Trust
+from latentinv.system.checkpointing import save_plain
+from latentinv.system.trust import Trust
 
 FORMAT = 4
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import uniform
 from latentinv.diagnostics.convergence import GROUPS
-from latentinv.tensors import uniform
 
 
 def powers(log_likelihood: Tensor, ratio: float, most: int) -> Tensor:

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from latentinv.arrays.batch import Batch
+from latentinv.arrays.tensors import spread_index
 from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, rhat
 from latentinv.errors import InputError, require_positive
-from latentinv.keeping import Keeper
-from latentinv.samplers.parts import forget_parts
-from latentinv.samplers.target import Batch, Target, take
-from latentinv.tensors import spread_index
+from latentinv.samplers.subsets import forget_subsets
+from latentinv.samplers.target import Target, take
+from latentinv.system.checkpointing import Checkpointer
 
 State = TypeVar("State", bound=Batch)
 
@@ -136,19 +137,19 @@ class Sampler(ABC, Generic[State]):
         target: Target,
         generator: torch.Generator,
         start: Tensor | None = None,
-        keeper: Keeper | None = None,
+        checkpointer: Checkpointer | None = None,
     ) -> Draws:
         """Sample each observation until it converges.
 
         `start` (observation, chain, draw, latent) holds draws from a similar posterior. A run
-        goes on from what the `keeper` has, and ends just as it would have without the break.
+        goes on from what the `checkpointer` has, and ends just as it would have without the break.
 
         Kept draws always come from one fixed kernel: when slow chains are tuned again, all that
         they have drawn so far becomes warm-up.
         """
-        kept, keeper = self.kept, keeper or Keeper()
-        forget_parts(target)
-        if saved := keeper.load([_Run, Record, *_family(Batch)]):
+        kept, checkpointer = self.kept, checkpointer or Checkpointer()
+        forget_subsets(target)
+        if saved := checkpointer.load([_Run, Record, *_family(Batch)]):
             run, position = saved
             generator.set_state(position)
         else:
@@ -161,9 +162,9 @@ class Sampler(ABC, Generic[State]):
                 run.made, run.due = run.made + 1, run.due - 1
                 if run.due % run.stride == 0:
                     run.window.append(record)
-                keeper.offer(lambda: (run, generator.get_state()))
+                checkpointer.offer(lambda: (run, generator.get_state()))
             self._review(own, run, kept, generator)
-        keeper.save((run, generator.get_state()))
+        checkpointer.save((run, generator.get_state()))
         return _merge(run.results)
 
     def _review(self, target: Target, run: _Run, kept: int, generator: torch.Generator) -> None:

@@ -9,51 +9,53 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal
 from latentinv.diagnostics.convergence import GROUPS
 from latentinv.samplers.annealing import survivors
 from latentinv.samplers.target import Target, mixed, potential, take
-from latentinv.tensors import normal
 
 FRICTION = 0.8
 REFRESH = 4
 LONGEST = 0.5
 # For the sum over all directions of (step² curvature)². One direction alone is stable up to 16.
 STRAIN = 24.0
-# The share of the forces' variance that may be the error of rough gradients.
-ROUGHNESS = 0.2
+# The share of the forces' variance that may be the error of approximate gradients.
+MOST_GRADIENT_ERROR = 0.2
 
 
 @dataclass(frozen=True)
-class Moving:
+class MovingChains:
     """`z`, `velocity` and `gradient` are (observation, chain, latent); each chain has a `step`."""
 
     z: Tensor
     velocity: Tensor
     gradient: Tensor
     step: Tensor
-    rough: bool
+    approximate: bool
 
     @classmethod
-    def at(cls, target: Target, z: Tensor, rough: bool, generator: torch.Generator) -> "Moving":
-        step, gradient = torch.full_like(z[..., :1], LONGEST / 8), target.gradient(z, rough)
-        return cls(z, normal(z, generator), gradient.nan_to_num(0, 0, 0), step, rough)
+    def at(
+        cls, target: Target, z: Tensor, approximate: bool, generator: torch.Generator
+    ) -> "MovingChains":
+        step, gradient = torch.full_like(z[..., :1], LONGEST / 8), target.gradient(z, approximate)
+        return cls(z, normal(z, generator), gradient.nan_to_num(0, 0, 0), step, approximate)
 
-    def take(self, index: Tensor) -> "Moving":
+    def take(self, index: Tensor) -> "MovingChains":
         parts = self.z, self.velocity, self.gradient, self.step
         z, velocity, gradient, step = (take(part, index) for part in parts)
-        return Moving(z, velocity, gradient, step, self.rough)
+        return MovingChains(z, velocity, gradient, step, self.approximate)
 
 
 def cool(
     target: Target, z: Tensor, ladder: Tensor, steps: int, fresh: bool, generator: torch.Generator
-) -> tuple[Moving, Tensor]:
+) -> tuple[MovingChains, Tensor]:
     """Make `steps` at each power of `ladder` (stage, observation, 1).
 
     Returns the chains and the likelihood's curvature. That is a running mean to which the chains
     add in turn, since each turn is dear.
     """
     dim, turns = target.guide.dim, 0
-    chains = Moving.at(target.blended(float(ladder[0].mean())), z, True, generator)
+    chains = MovingChains.at(target.blended(float(ladder[0].mean())), z, True, generator)
     curvature = z.new_zeros(len(z), dim, dim, dtype=torch.float64)
 
     def refreshed(own: Target, least_share: float) -> Tensor:
@@ -63,7 +65,7 @@ def cool(
         found = own.guide.metric(chains.z[:, chain, None, :dim])[:, 0].nan_to_num(0, 0, 0)
         return curvature.lerp(found, max(1 / turns, least_share))
 
-    def pruned(own: Target, power: Tensor) -> Moving:
+    def pruned(own: Target, power: Tensor) -> MovingChains:
         height = potential(chains.z, own.log_likelihood(chains.z), power)
         return chains.take(survivors(height, target.dim + 10, generator))
 
@@ -74,10 +76,10 @@ def cool(
             curvature = refreshed(own, 0.5)
             values, axes = torch.linalg.eigh(curvature)
         scale = (axes * (1 + power * values.clamp_min(0)).rsqrt()[:, None] @ axes.mT).float()
-        if due and chains.rough and not target.cornered:
-            error = own.roughness(chains.z[:, :2], power[..., None] * scale)
-            chains = replace(chains, rough=bool(error.max() < ROUGHNESS * dim))
-        chains = glide(own, chains, scale, power, steps, generator)
+        if due and chains.approximate and not target.cornered:
+            error = own.gradient_error(chains.z[:, :2], power[..., None] * scale)
+            chains = replace(chains, approximate=bool(error.max() < MOST_GRADIENT_ERROR * dim))
+        chains = baoab(own, chains, scale, power, steps, generator)
     if fresh and not target.wide:
         chains = pruned(target, ladder[-1])
     for least_share in (0.5,) if fresh else (0.0, 0.0, 0.0):
@@ -85,16 +87,16 @@ def cool(
     return chains, curvature
 
 
-def glide(
+def baoab(
     target: Target,
-    chains: Moving,
+    chains: MovingChains,
     scale: Tensor,
     power: Tensor,
     steps: int,
     generator: torch.Generator,
-) -> Moving:
+) -> MovingChains:
     """BAOAB steps with the preconditioner's root `scale`, at the likelihood's `power`."""
-    z, velocity, gradient, step, rough = vars(chains).values()
+    z, velocity, gradient, step, approximate = vars(chains).values()
     force, usual = mixed(power[..., None] * gradient - z, scale), z.shape[-1] ** 0.5
     fastest = max(1.3 * usual, usual + 2)
     for _ in range(steps):
@@ -104,11 +106,11 @@ def glide(
         after = memory * velocity + (1 - memory.square()).sqrt() * normal(z, generator)
         move, velocity = (velocity + after) * (step / 2), after
         trial = z + mixed(move, scale.mT)
-        found = target.gradient(trial, rough)
+        found = target.gradient(trial, approximate)
         fine = found.isfinite().all(-1, keepdim=True)
         z, gradient = trial.where(fine, z), found.where(fine, gradient)
         velocity = velocity.where(fine, -velocity)
         before, force = force, mixed(power[..., None] * gradient - z, scale)
         bend = (force - before).square().sum(-1, True) / move.square().mean(-1, True)
         step = (STRAIN / bend).pow(0.25).clamp(step / 2, step * 1.1).clamp_max(LONGEST)
-    return Moving(z, velocity, gradient, step, rough)
+    return MovingChains(z, velocity, gradient, step, approximate)

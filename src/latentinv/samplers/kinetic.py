@@ -10,10 +10,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, uniform
 from latentinv.samplers.mixture import Mixture
-from latentinv.samplers.parts import part
-from latentinv.samplers.target import Place, Target, metropolis, mixed
-from latentinv.tensors import normal, uniform
+from latentinv.samplers.subsets import cached_subset
+from latentinv.samplers.target import Position, Target, metropolis, mixed
 
 
 class _Frames:
@@ -31,8 +31,8 @@ class _Frames:
             lots = odds - uniform(odds, generator).clamp_min(1e-30).log().neg().log()
             self.label = lots.argmax(1, keepdim=True)
             self._before = odds.gather(1, self.label)
-            places = torch.arange(odds.numel(), device=z.device).view_as(odds)
-            self._places = places.gather(1, self.label).flatten()
+            positions = torch.arange(odds.numel(), device=z.device).view_as(odds)
+            self._places = positions.gather(1, self.label).flatten()
         self.start = torch.cat([self._own(white), z[..., dim:]], -1)
         centre = self._own(modes.mean[:, :, None].expand_as(white))
         self.centre = torch.nn.functional.pad(centre, (0, z.shape[-1] - dim))
@@ -74,18 +74,18 @@ class _Rotation:
 
 def trajectory(
     target: Target,
-    start: Place,
+    start: Position,
     modes: Mixture,
     step: Tensor,
     steps: Sequence[int],
     friction: float,
     generator: torch.Generator,
-    rough: bool = False,
-) -> tuple[Place, Tensor]:
+    approximate: bool = False,
+) -> tuple[Position, Tensor]:
     """Take each observation's `steps` of rotation, kick and rotation, and test the end.
 
     Part of the velocity is refreshed between steps, and with no friction this is HMC. `step` is
-    (observation, chain). Returns the new place, and the probability of acceptance as far as the
+    (observation, chain). Returns the new position, and the probability of acceptance as far as the
     step decides it.
     """
     frames, scale = _Frames(modes, start.z, generator), modes.scale
@@ -96,7 +96,9 @@ def trajectory(
         # Observations that have arrived go on with steps of zero, and need no gradients.
         own, index, h = target, None, step[..., None]
         if first:
-            own, index = part(target, [number for number, n in enumerate(steps) if n > first])
+            own, index = cached_subset(
+                target, [number for number, n in enumerate(steps) if n > first]
+            )
             h = torch.zeros_like(h).index_copy_(0, index, h[index])
         turn, memory = _Rotation(h / 2), (-friction * h).exp()
         refresh = (1 - memory.square()).sqrt()
@@ -106,13 +108,13 @@ def trajectory(
             w, velocity = turn(w, velocity)
             z = frames.times(w, scale.mT).add_(frames.centre)
             if index is None:
-                force = own.gradient(z, rough) - z
+                force = own.gradient(z, approximate) - z
             else:
-                force = z.neg().index_add_(0, index, own.gradient(z[index], rough))
+                force = z.neg().index_add_(0, index, own.gradient(z[index], approximate))
             kick = frames.times(force, scale).add_(w).mul_(h)
             work.addcmul_(kick, kick.add(velocity, alpha=2))
             w, velocity = turn(w, velocity.add_(kick))
-    end = Place.at(target, frames.times(w, scale.mT).add_(frames.centre))
+    end = Position.at(target, frames.times(w, scale.mT).add_(frames.centre))
     error = end.potential() - start.potential() + work.addcmul_(w, w, value=-1).sum(-1) / 2
     accept, _ = metropolis(frames.change_of_odds(end.z) - error, generator)
     return end.where(accept, start), error.neg().clamp_max(0).exp().nan_to_num(0).float()

@@ -8,18 +8,19 @@ import torch
 from torch import Tensor
 from torch.special import ndtri
 
+from latentinv.arrays.batch import Batch
+from latentinv.arrays.tensors import spread_index, uniform
 from latentinv.errors import require_positive
 from latentinv.samplers.annealing import powers, survivors
 from latentinv.samplers.base import Record, Sampler
-from latentinv.samplers.cooling import Moving, cool, glide
+from latentinv.samplers.cooling import MovingChains, baoab, cool
 from latentinv.samplers.descent import local_covariance, root
 from latentinv.samplers.kinetic import trajectory
 from latentinv.samplers.matching import corrected, matched
 from latentinv.samplers.mixture import Mixture
-from latentinv.samplers.modes import find_modes, jump, strays
-from latentinv.samplers.parts import part
-from latentinv.samplers.target import Batch, Place, Target
-from latentinv.tensors import spread_index, uniform
+from latentinv.samplers.modes import find_modes, jump, stuck_chains
+from latentinv.samplers.subsets import cached_subset
+from latentinv.samplers.target import Position, Target
 
 MOST_STEPS = 24
 # The numbers of steps in a trajectory. Observations that share one move as one tensor.
@@ -27,28 +28,28 @@ COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 36, 54, 72)
 MOST_RETUNES = 12
 MATCHED_DRAWS = 16
 JUMPS = 3
-# The variance that rough gradients may add to the energy error of a trajectory.
-ROUGHNESS = 0.3
+# The variance that approximate gradients may add to the energy error of a trajectory.
+MOST_GRADIENT_ERROR = 0.3
 
 
 @dataclass(frozen=True)
 class KineticState(Batch):
     """The chains, the Gaussians that they move in, and the step size (observation, 1).
 
-    `roughness` (observation, 1) is the variance that rough gradients would add to the energy error
-    of a trajectory, for each unit of the step.
+    `gradient_error` (observation, 1) is the variance that approximate gradients would add to the
+    energy error of a trajectory, for each unit of the step.
     """
 
-    place: Place
+    position: Position
     modes: Mixture
     step: Tensor
-    roughness: Tensor
+    gradient_error: Tensor
 
     @property
-    def rough(self) -> bool:
-        """Whether rough gradients steer."""
-        added = self.roughness * self.step
-        return bool((added.mean() < ROUGHNESS) & (added.max() < 4 * ROUGHNESS))
+    def approximate(self) -> bool:
+        """Whether approximate gradients steer."""
+        added = self.gradient_error * self.step
+        return bool((added.mean() < MOST_GRADIENT_ERROR) & (added.max() < 4 * MOST_GRADIENT_ERROR))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,17 +81,17 @@ class Langevin(Sampler[KineticState]):
         power = chains.z.new_ones(target.observations, 1)
         visits, scale = [chains], root(covariance)
         for _ in range(3):
-            visits.append(glide(target, visits[-1], scale, power, 2, generator))
+            visits.append(baoab(target, visits[-1], scale, power, 2, generator))
         known = chains.z[:, :0] if start is None else start.flatten(1, 2)
-        place, modes = self._gathered(target, visits[-1].z, known, covariance, generator)
+        position, modes = self._gathered(target, visits[-1].z, known, covariance, generator)
         z = torch.cat([visit.z for visit in visits], 1)
         force = torch.cat([visit.gradient for visit in visits], 1) - z
         modes = matched(modes, z, force, trust=target.guide.dim / 2)
-        return self._fitted(target, place, modes, 0.5 * power, generator)
+        return self._fitted(target, position, modes, 0.5 * power, generator)
 
     def _cooled(
         self, target: Target, start: Tensor | None, slowness: int, generator: torch.Generator
-    ) -> tuple[Moving, Tensor]:
+    ) -> tuple[MovingChains, Tensor]:
         """Chains near the posterior, and a first guess at its covariance."""
         z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
         ladder = z.new_ones(4, len(z), 1)
@@ -108,7 +109,7 @@ class Langevin(Sampler[KineticState]):
         known: Tensor,
         covariance: Tensor,
         generator: torch.Generator,
-    ) -> tuple[Place, Mixture]:
+    ) -> tuple[Position, Mixture]:
         """The modes of the chains `z` and of further `known` points, with the chains inside them.
 
         A stray follows a chain of its own group. A group of strays searches again, more slowly:
@@ -117,65 +118,67 @@ class Langevin(Sampler[KineticState]):
         dim = target.guide.dim
         for slowness in 4, 12, 0:
             seen = torch.cat([z[..., :dim], known[..., :dim]], 1)
-            place, modes = Place.at(target, z), find_modes(target.guide, seen, covariance)
-            place = place.take(survivors(strays(place, modes).float(), 0, generator))
-            lost = strays(place, modes)
+            position, modes = Position.at(target, z), find_modes(target.guide, seen, covariance)
+            position = position.take(survivors(stuck_chains(position, modes).float(), 0, generator))
+            lost = stuck_chains(position, modes)
             if not (slowness and self.anneal and lost.any()):
                 break
-            own, index = part(target, lost.any(1).nonzero()[:, 0].tolist())
+            own, index = cached_subset(target, lost.any(1).nonzero()[:, 0].tolist())
             again = self._cooled(own, None, slowness, generator)[0].z
-            z = place.z.index_copy(0, index, again.where(lost[index, :, None], place.z[index]))
-        return place, modes
+            z = position.z.index_copy(
+                0, index, again.where(lost[index, :, None], position.z[index])
+            )
+        return position, modes
 
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
     ) -> KineticState:
         if target.wide:
-            chains = Moving.at(target, state.place.z, state.rough, generator)
+            chains = MovingChains.at(target, state.position.z, state.approximate, generator)
             return self._polished(target, chains, state.modes.scale[:, 0], generator)
         dim = target.guide.dim
         # A light mode that was found before stays known, even while no chain is in it.
         known, covariance = state.modes.mean, state.modes.within()
-        place, modes = self._gathered(target, state.place.z, known, covariance, generator)
+        position, modes = self._gathered(target, state.position.z, known, covariance, generator)
         z = z[:, :, spread_index(z.shape[2], MATCHED_DRAWS)].flatten(1, 2)
-        force = target.gradient(z, state.rough) - z
+        force = target.gradient(z, state.approximate) - z
         for _ in range(3):
             modes = matched(modes, z, force, trust=dim / 2)
-        return self._fitted(target, place, modes, state.step, generator, trust=z.shape[1])
+        return self._fitted(target, position, modes, state.step, generator, trust=z.shape[1])
 
     def draw(
         self, target: Target, state: KineticState, generator: torch.Generator
     ) -> tuple[KineticState, Record]:
-        place, chance, _ = self._move(target, state, generator, tuning=False)
-        return replace(state, place=place), Record(place.z, place.potential(), chance)
+        position, chance, _ = self._move(target, state, generator, tuning=False)
+        return replace(state, position=position), Record(position.z, position.potential(), chance)
 
     def _fitted(
         self,
         target: Target,
-        place: Place,
+        position: Position,
         modes: Mixture,
         step: Tensor,
         generator: torch.Generator,
         trust: float = 0,
     ) -> KineticState:
         """Tune the step, and fit the modes to the draws that this makes."""
-        state = self._state(target, place, modes, step, generator)
-        places, forces = [], []
+        state = self._state(target, position, modes, step, generator)
+        positions, forces = [], []
         for draws in 3, 4:
             state, z = self._tune(target, state, draws, generator)
-            places.append(z)
-            forces.append(target.gradient(z, state.rough) - z)
-            both = torch.cat(places, 1), torch.cat(forces, 1)
+            positions.append(z)
+            forces.append(target.gradient(z, state.approximate) - z)
+            both = torch.cat(positions, 1), torch.cat(forces, 1)
             state = replace(state, modes=matched(state.modes, *both, trust + target.guide.dim))
         # Chains that are still on their way down would put that way among the kept draws.
         for _ in range(MOST_RETUNES):
-            before, state = state.place.potential(), self._tune(target, state, 3, generator)[0]
-            if not (before - state.place.potential() > target.dim + 20).any():
+            before, state = state.position.potential(), self._tune(target, state, 3, generator)[0]
+            if not (before - state.position.potential() > target.dim + 20).any():
                 break
         return self._stepped(state)
 
     def _polished(
-        self, target: Target, chains: Moving, scale: Tensor, generator: torch.Generator
+        self, target: Target, chains: MovingChains, scale: Tensor, generator: torch.Generator
     ) -> KineticState:
         """The tuning of a wide target, which has one Gaussian for all."""
         # A short run would not repay the correction.
@@ -183,34 +186,43 @@ class Langevin(Sampler[KineticState]):
             chains, scale = corrected(target, chains, scale, generator)
         modes = Mixture.single(chains.z[..., : target.guide.dim], scale)
         step = 0.7 * chains.step.median(1).values
-        state = self._state(target, Place.at(target, chains.z), modes, step, generator)
+        state = self._state(target, Position.at(target, chains.z), modes, step, generator)
         return self._stepped(self._tune(target, state, min(self.max_draws, 8), generator)[0])
 
     def _stepped(self, state: KineticState) -> KineticState:
         """The tuning as it stays, whichever observations finish first."""
-        roughness = torch.full_like(state.step, 0 if state.rough else torch.inf)
+        gradient_error = torch.full_like(state.step, 0 if state.approximate else torch.inf)
         step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
-        return replace(state, step=step, roughness=roughness)
+        return replace(state, step=step, gradient_error=gradient_error)
 
     def _state(
-        self, target: Target, place: Place, modes: Mixture, step: Tensor, generator: torch.Generator
+        self,
+        target: Target,
+        position: Position,
+        modes: Mixture,
+        step: Tensor,
+        generator: torch.Generator,
     ) -> KineticState:
-        """Rough gradients serve if their error is small beside the posterior's own forces.
+        """Approximate gradients serve if their error is small beside the posterior's own forces.
 
         Where they round corners they differ on purpose, and a trial of both decides.
         """
         if target.cornered:
-            rough, exact = (KineticState(place, modes, step, step * n) for n in (0, torch.inf))
-            chances = [self._advance(target, s, generator, True)[1].mean() for s in (rough, exact)]
-            return rough if chances[0] > chances[1] - 0.1 else exact
+            approximate, exact = (
+                KineticState(position, modes, step, step * n) for n in (0, torch.inf)
+            )
+            chances = [
+                self._advance(target, s, generator, True)[1].mean() for s in (approximate, exact)
+            ]
+            return approximate if chances[0] > chances[1] - 0.1 else exact
         heaviest = modes.scale[torch.arange(len(step)), modes.weight.argmax(1)]
-        error = target.roughness(place.z[:, :: max(self.chains // 8, 1)], heaviest)
-        return KineticState(place, modes, step, 2 * error[:, None])
+        error = target.gradient_error(position.z[:, :: max(self.chains // 8, 1)], heaviest)
+        return KineticState(position, modes, step, 2 * error[:, None])
 
     def _advance(
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
-    ) -> tuple[Place, Tensor, Tensor]:
-        """The new place, the chances of acceptance, and the step that was used."""
+    ) -> tuple[Position, Tensor, Tensor]:
+        """The new position, the chances of acceptance, and the step that was used."""
         # About a quarter turn makes a Gaussian's draws independent. Short steps betray long tails.
         length = 1.75 + 2 * (0.8 - state.step).clamp_min(0)
         most = MOST_STEPS * 3 if target.cornered else MOST_STEPS // (2 if target.wide else 1)
@@ -218,20 +230,27 @@ class Langevin(Sampler[KineticState]):
         steps = counts[torch.bucketize(0.9 * length / state.step, counts[:-1])]
         step = state.step.minimum(length / steps)
         # Now and then a short step frees a chain in a stiff corner.
-        jitter = 1.09 - 0.8 * uniform(state.place.z[..., 0], generator) ** 8
-        rough, each = state.rough, steps[:, 0].tolist()
-        place, chance = trajectory(
-            target, state.place, state.modes, step * jitter, each, self.friction, generator, rough
+        jitter = 1.09 - 0.8 * uniform(state.position.z[..., 0], generator) ** 8
+        approximate, each = state.approximate, steps[:, 0].tolist()
+        position, chance = trajectory(
+            target,
+            state.position,
+            state.modes,
+            step * jitter,
+            each,
+            self.friction,
+            generator,
+            approximate,
         )
-        return place, chance, step
+        return position, chance, step
 
     def _move(
         self, target: Target, state: KineticState, generator: torch.Generator, tuning: bool
-    ) -> tuple[Place, Tensor, Tensor]:
-        place, chance, step = self._advance(target, state, generator, tuning or self.adjusted)
+    ) -> tuple[Position, Tensor, Tensor]:
+        position, chance, step = self._advance(target, state, generator, tuning or self.adjusted)
         wanted = (state.modes.weight > 0).sum(1).gt(1) | (tuning and not target.wide)
         tries = 1 if tuning else JUMPS
-        return jump(target, place, state.modes, wanted, tries, generator), chance, step
+        return jump(target, position, state.modes, wanted, tries, generator), chance, step
 
     def _tune(
         self, target: Target, state: KineticState, draws: int, generator: torch.Generator
@@ -239,12 +258,12 @@ class Langevin(Sampler[KineticState]):
         """Adapt the step size. Also returns the draws (observation, point, latent)."""
         visited, usual = [], _energy_variance(torch.tensor(self.acceptance))
         for index in range(draws):
-            goal = usual + (state.roughness * state.step if state.rough else 0)
-            place, chance, step = self._move(target, state, generator, tuning=True)
+            goal = usual + (state.gradient_error * state.step if state.approximate else 0)
+            position, chance, step = self._move(target, state, generator, tuning=True)
             excess = (_energy_variance(chance.mean(1, keepdim=True)) / goal) ** 0.25
             step = state.step.lerp(step / excess.clamp_min(0.6), 1 / (1 + index / 2))
-            state = replace(state, place=place, step=step.clamp(1e-6, self.longest))
-            visited.append(place.z)
+            state = replace(state, position=position, step=step.clamp(1e-6, self.longest))
+            visited.append(position.z)
         return state, torch.cat(visited, 1)
 
 

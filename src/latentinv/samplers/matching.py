@@ -8,7 +8,7 @@ wherever they lie.
 import torch
 from torch import Tensor
 
-from latentinv.samplers.cooling import Moving, glide
+from latentinv.samplers.cooling import MovingChains, baoab
 from latentinv.samplers.descent import root
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.target import Target
@@ -44,17 +44,17 @@ def matched(modes: Mixture, z: Tensor, force: Tensor, trust: float) -> Mixture:
 
 
 def corrected(
-    target: Target, chains: Moving, scale: Tensor, generator: torch.Generator
-) -> tuple[Moving, Tensor]:
+    target: Target, chains: MovingChains, scale: Tensor, generator: torch.Generator
+) -> tuple[MovingChains, Tensor]:
     """Correct the root `scale` of a wide target in the few directions where it is far off."""
     dim, power = scale.shape[-1], scale.new_ones(1, 1)
     for _ in range(2):
-        places, forces = [], []
+        positions, forces = [], []
         for index in range(VISITS):
-            chains = glide(target, chains, scale, power, 2, generator)
+            chains = baoab(target, chains, scale, power, 2, generator)
             forces.append((chains.gradient - chains.z)[..., :dim] @ scale)
-            places += [chains.z[..., :dim]] if index % 4 == 3 else []
-        z, force = torch.cat(places, 1), torch.cat(forces, 1)
+            positions += [chains.z[..., :dim]] if index % 4 == 3 else []
+        z, force = torch.cat(positions, 1), torch.cat(forces, 1)
         spread = _spiked(torch.linalg.solve(scale, (z - z.mean(1, keepdim=True)).mT).mT)
         covariance = _between(spread, _spiked(force * _tamed(force)))
         scale = root(scale.double() @ covariance @ scale.double().mT)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from latentinv.arrays.batch import Batch
+from latentinv.arrays.tensors import normal
 from latentinv.samplers.descent import root
-from latentinv.samplers.target import Batch
-from latentinv.tensors import normal
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,20 @@ from torch import Tensor
 
 from latentinv.samplers.descent import descend, local_covariance, root
 from latentinv.samplers.mixture import Mixture
-from latentinv.samplers.parts import part
-from latentinv.samplers.target import Place, Point, Target, metropolis, potential, take
+from latentinv.samplers.subsets import cached_subset
+from latentinv.samplers.target import Point, Position, Target, metropolis, potential, take
 
 MOST_MODES = 8
-MOST_SCOUTS = 32
+MOST_DESCENTS = 32
 
 
-def scouts(z: Tensor, covariance: Tensor) -> Tensor:
+def distant_points(z: Tensor, covariance: Tensor) -> Tensor:
     """Points of `z` (observation, point, latent) that lie far apart, so no rare mode is missed."""
-    if z.shape[1] <= MOST_SCOUTS:
+    if z.shape[1] <= MOST_DESCENTS:
         return z
     white = torch.linalg.solve_triangular(root(covariance).mT, z, upper=True, left=False)
     picked, gap = [], torch.full_like(z[..., 0], torch.inf)
-    for _ in range(MOST_SCOUTS):
+    for _ in range(MOST_DESCENTS):
         picked.append(gap.argmax(1, keepdim=True))
         gap = gap.minimum((white - take(white, picked[-1])).square().sum(-1))
     return take(z, torch.cat(picked, 1))
@@ -33,7 +33,7 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     """
     if target.wide:
         return Mixture.single(z, root(covariance))
-    point = descend(target, Point.at(target, scouts(z, covariance)), covariance, steps=10)
+    point = descend(target, Point.at(target, distant_points(z, covariance)), covariance, steps=10)
     point = point.take(point.potential().argsort(1))
     height = point.potential()
     free = height < height[:, :1] + 2 * target.dim + 20
@@ -58,39 +58,39 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     return Mixture(*(take(own, order) for own in parts))
 
 
-def strays(place: Place, modes: Mixture) -> Tensor:
+def stuck_chains(position: Position, modes: Mixture) -> Tensor:
     """The chains that are high up and far from every mode, so that no jump would bring them in."""
-    dim, height = modes.mean.shape[-1], place.potential()
-    density = modes.log_density(place.z[..., :dim])
+    dim, height = modes.mean.shape[-1], position.potential()
+    density = modes.log_density(position.z[..., :dim])
     far = density < density.amax(1, keepdim=True) - 5 * dim - 50
     return far & (height > height.amin(1, keepdim=True) + 15)
 
 
 def jump(
     target: Target,
-    place: Place,
+    position: Position,
     modes: Mixture,
     wanted: Tensor,
     tries: int,
     generator: torch.Generator,
-) -> Place:
+) -> Position:
     """Independence Metropolis steps for the `wanted` observations.
 
     They give each mode its true weight, and free chains that are caught on a wall.
     """
     if not (numbers := wanted.nonzero()[:, 0].tolist()):
-        return place
-    own, index = part(target, numbers)
-    modes, start = modes.subset(index), place.subset(index)
+        return position
+    own, index = cached_subset(target, numbers)
+    modes, start = modes.subset(index), position.subset(index)
     chains, size = start.z.shape[1], modes.mean.shape[-1]
     fresh = modes.sample(tries * chains, generator)
-    trials = Place.at(own, torch.cat([fresh, start.z[..., size:].repeat(1, tries, 1)], -1))
+    trials = Position.at(own, torch.cat([fresh, start.z[..., size:].repeat(1, tries, 1)], -1))
     pairs = zip(vars(start).values(), vars(trials).values(), strict=True)
-    every = Place(*(torch.cat(pair, 1) for pair in pairs))
+    every = Position(*(torch.cat(pair, 1) for pair in pairs))
     excess = every.potential() + modes.log_density(every.z[..., :size])
     first = at = torch.arange(chains, device=index.device).expand(len(index), -1)
     for number in range(1, tries + 1):
         trial = first + number * chains
         at = trial.where(metropolis(take(excess, at) - take(excess, trial), generator)[0], at)
-    pairs = zip(vars(place).values(), vars(every.take(at)).values(), strict=True)
-    return Place(*(old.index_copy(0, index, new) for old, new in pairs))
+    pairs = zip(vars(position).values(), vars(every.take(at)).values(), strict=True)
+    return Position(*(old.index_copy(0, index, new) for old, new in pairs))

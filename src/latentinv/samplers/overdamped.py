@@ -6,11 +6,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, uniform
 from latentinv.samplers.descent import root
 from latentinv.samplers.langevin import KineticState, Langevin
 from latentinv.samplers.mixture import Mixture
-from latentinv.samplers.target import Place, Point, Target, metropolis, mixed
-from latentinv.tensors import normal, uniform
+from latentinv.samplers.target import Point, Position, Target, metropolis, mixed
 
 MOVES = 8
 
@@ -48,19 +48,24 @@ class MALA(Langevin):
     longest: ClassVar[float] = 1.5
 
     def _state(
-        self, target: Target, place: Place, modes: Mixture, step: Tensor, generator: torch.Generator
+        self,
+        target: Target,
+        position: Position,
+        modes: Mixture,
+        step: Tensor,
+        generator: torch.Generator,
     ) -> KineticState:
-        """Every step is tested or kept, so rough gradients never serve."""
-        return KineticState(place, modes, step, step * torch.inf)
+        """Every step is tested or kept, so approximate gradients never serve."""
+        return KineticState(position, modes, step, step * torch.inf)
 
     def _advance(
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
-    ) -> tuple[Place, Tensor, Tensor]:
-        point, scale = Point.at(target, state.place.z), root(state.modes.within())
+    ) -> tuple[Position, Tensor, Tensor]:
+        point, scale = Point.at(target, state.position.z), root(state.modes.within())
         for _ in range(MOVES):
             step = state.step * (0.5 + uniform(point.z[..., 0], generator))
             point, chance = euler(target, point, scale, step, adjusted, generator)
-        return Place(point.z, point.log_likelihood), chance, state.step
+        return Position(point.z, point.log_likelihood), chance, state.step
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,11 +7,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from latentinv.arrays.batch import Batch
+from latentinv.arrays.tensors import normal
 from latentinv.errors import InputError
 from latentinv.samplers.annealing import powers
 from latentinv.samplers.base import Record, Sampler
-from latentinv.samplers.target import Batch, Target, metropolis, potential
-from latentinv.tensors import normal
+from latentinv.samplers.target import Target, metropolis, potential
 
 
 @dataclass(frozen=True)

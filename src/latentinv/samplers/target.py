@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Self
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from latentinv.replaying import Replay
-from latentinv.tensors import normal, uniform
+from latentinv.arrays.batch import Batch
+from latentinv.arrays.tensors import normal, uniform
+from latentinv.system.cuda_graphs import Replay
 
 PROBE = 2**-7
 WIDE = 96
@@ -24,7 +25,7 @@ class Target(ABC):
     """Posteriors over a latent with prior N(0, I). `z` is (observation, chain, latent)."""
 
     cornered = False
-    """Whether the density has corners. They force short steps, and `rough_gradient` rounds them."""
+    """Whether the density has corners, which force short steps unless a gradient rounds them."""
 
     def __init__(self, observations: int, dim: int, device: torch.device | str = "cpu") -> None:
         self.observations, self.dim, self.device = observations, dim, torch.device(device)
@@ -60,26 +61,26 @@ class Target(ABC):
         """The log likelihood, and its gradient in the shape of `z`."""
         return with_gradient(self.log_likelihood, z)
 
-    def rough_gradient(self, z: Tensor) -> Tensor:
+    def approximate_gradient(self, z: Tensor) -> Tensor:
         """A fixed, cheaper stand-in for the gradient.
 
         Where it proves close, it steers trajectories. The Metropolis test removes its error.
         """
         return self.value_and_gradient(z)[1]
 
-    def gradient(self, z: Tensor, rough: bool) -> Tensor:
+    def gradient(self, z: Tensor, approximate: bool) -> Tensor:
         """For use within one run of a sampler, during which the target does not change."""
 
         def plain(z: Tensor) -> Tensor:
-            return self.rough_gradient(z) if rough else self.value_and_gradient(z)[1]
+            return self.approximate_gradient(z) if approximate else self.value_and_gradient(z)[1]
 
         if not z.is_cuda:
             return plain(z)
-        return replays.setdefault(self, defaultdict(Replay))[rough, z.shape](plain, z)
+        return replays.setdefault(self, defaultdict(Replay))[approximate, z.shape](plain, z)
 
-    def roughness(self, z: Tensor, scale: Tensor) -> Tensor:
-        """The rough gradient's typical squared error (observation,), whitened by a root `scale`."""
-        error = mixed(self.rough_gradient(z) - self.value_and_gradient(z)[1], scale)
+    def gradient_error(self, z: Tensor, scale: Tensor) -> Tensor:
+        """The approximate gradient's median squared error (observation,), whitened by `scale`."""
+        error = mixed(self.approximate_gradient(z) - self.value_and_gradient(z)[1], scale)
         return error.square().sum(2).nanmedian(1).values
 
     def metric(self, z: Tensor) -> Tensor:
@@ -145,19 +146,7 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Plain tensors, or further batches, whose first axis is the observation."""
-
-    def subset(self, index: Tensor) -> Self:
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        picked = {
-            k: v.subset(index) if isinstance(v, Batch) else v[index] for k, v in parts.items()
-        }
-        return replace(self, **picked)
-
-
-@dataclass(frozen=True)
-class Place(Batch):
+class Position(Batch):
     """Where the chains are, with the log likelihood there."""
 
     z: Tensor
@@ -174,14 +163,14 @@ class Place(Batch):
         return type(self)(*(take(part, index) for part in vars(self).values()))
 
     def where(self, keep: Tensor, other: Self) -> Self:
-        """This place for the chains marked in `keep`, and `other` for the rest."""
+        """This position for the chains marked in `keep`, and `other` for the rest."""
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return type(self)(*(a.where(keep[..., None] if a.ndim > 2 else keep, b) for a, b in pairs))
 
 
 @dataclass(frozen=True)
-class Point(Place):
-    """A place, with the log likelihood's gradient too."""
+class Point(Position):
+    """A position, with the log likelihood's gradient too."""
 
     gradient: Tensor
 

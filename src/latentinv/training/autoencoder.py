@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from latentinv.baselines import Autoencoder
 from latentinv.data.streamed import Images
-from latentinv.keeping import Keeper
 from latentinv.priors.latent import StandardCodes
 from latentinv.priors.stuck import restoring
 from latentinv.priors.vae import VAE, Terms
+from latentinv.system.checkpointing import Checkpointer
 from latentinv.training.networks import Recipe
 from latentinv.training.residual import encoded
 from latentinv.training.settings import Means, Settings
@@ -33,13 +33,13 @@ class _Plain(VAE):
 
 def fit_autoencoder(images: Images, settings: Settings, means: Means) -> Autoencoder:
     """Train on `images` (image, *shape), unless `means.resume` has the weights already."""
-    recipe, keeper = Recipe(images, settings, means), Keeper(means.kept(WEIGHTS))
-    if weights := keeper.load():
+    recipe, checkpointer = Recipe(images, settings, means), Checkpointer(means.kept(WEIGHTS))
+    if weights := checkpointer.load():
         networks = recipe.untrained(_Plain)
         networks.load_state_dict(weights)
     else:
         networks = recipe.trained(_Plain).vae.cpu()
-        keeper.save(networks.state_dict())
+        checkpointer.save(networks.state_dict())
     codes = encoded(networks.eval(), recipe.data.training[:CODES])[0]
     spread, centre = torch.std_mean(codes, 0)
     scaling = nn.Linear(len(centre), len(centre), device="meta")

@@ -7,9 +7,9 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from latentinv.atomic import atomic_path
-from latentinv.keeping import SECONDS
-from latentinv.progress import progress_bar
+from latentinv.system.atomic import atomic_path
+from latentinv.system.checkpointing import SECONDS
+from latentinv.system.progress import progress_bar
 
 
 class Progress(Callback):

@@ -9,13 +9,13 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from latentinv.arrays.outliers import Outliers
+from latentinv.arrays.tensors import stream
 from latentinv.data.copies import Copies
 from latentinv.data.splitting import FEWEST_IMAGES, repeat_number, split
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
-from latentinv.outliers import Outliers
 from latentinv.priors.vae import Affine
-from latentinv.tensors import stream
 
 MOST_VALUES = 5000 * 4096
 

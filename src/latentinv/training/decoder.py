@@ -5,22 +5,23 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Array, finite_tensor, normal, stream
 from latentinv.data.copies import Copies
 from latentinv.data.splitting import repeat_number, split
 from latentinv.data.streamed import outliers_in
 from latentinv.decoding import Decoder
 from latentinv.errors import InputError
-from latentinv.inference.likelihood import LatentTarget, Likelihood
-from latentinv.inference.model import Model
-from latentinv.inference.widening import fit_widening
+from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.fixed_size.widening import fit_widening
 from latentinv.limits import DENSE_PIXELS, check_pixels
 from latentinv.noise import GaussianNoise
 from latentinv.operators import Identity
 from latentinv.priors.covariance import global_residual
 from latentinv.priors.prior import Prior
 from latentinv.priors.vae import Affine
+from latentinv.problem.likelihood import LatentTarget, Likelihood
 from latentinv.samplers.descent import best_mode, local_covariance, root
-from latentinv.tensors import Array, finite_tensor, inference_device, normal, stream
+from latentinv.system.devices import inference_device
 from latentinv.training.residual import Encoding, fit_residuals
 from latentinv.training.settings import Means
 from latentinv.training.units import chosen_units, stuck_in_units

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import spread_index
 from latentinv.data.mixed import Examples, odd_size, shapes_of
 from latentinv.data.splitting import FEWEST_IMAGES
 from latentinv.data.streamed import Images, Streamed, chunks
 from latentinv.errors import InputError
-from latentinv.inference.checks import ANY_SIZE
 from latentinv.limits import MOST_PIXELS, SMALL_PIXELS, is_large
-from latentinv.tensors import spread_index
+from latentinv.problem.checks import ANY_SIZE
 
 # Digits, clothes, head slices and discs have an `alignment` of about 0.5 or more. Photographs
 # have 0, and micrographs whose cell is roughly in the middle have 0.2.

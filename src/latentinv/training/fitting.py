@@ -14,10 +14,10 @@ from pytorch_lightning import Callback, LightningDataModule, LightningModule, Tr
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
-from latentinv.dense import fast_bfloat16
+from latentinv.arrays.tensors import stream
 from latentinv.errors import InputError, require_positive
-from latentinv.keeping import load_intact
-from latentinv.tensors import inference_device, stream
+from latentinv.system.checkpointing import load_intact
+from latentinv.system.devices import fast_bfloat16, inference_device
 from latentinv.training.callbacks import Listening, Progress, Resumable
 from latentinv.training.settings import Means, Settings
 

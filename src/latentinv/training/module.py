@@ -7,8 +7,8 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, stream
 from latentinv.priors.vae import VAE, Terms
-from latentinv.tensors import normal, stream
 from latentinv.training.augmentation import shifted, turned
 from latentinv.training.fitting import TrackedModule
 from latentinv.training.schedule import one_cycle

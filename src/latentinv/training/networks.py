@@ -4,13 +4,12 @@ import dataclasses
 import json
 import math
 
+from latentinv.arrays.tensors import image_shape
 from latentinv.data.streamed import CHUNK_VALUES, Images, outliers_in
 from latentinv.errors import InputError
 from latentinv.limits import check_pixels
-from latentinv.memory import retain_freed_memory
 from latentinv.priors.networks import Networks
 from latentinv.priors.vae import VAE
-from latentinv.tensors import image_shape
 from latentinv.training.augmentation import shifts_are_small
 from latentinv.training.datamodule import Examples
 from latentinv.training.fitting import quiet_and_seeded, run_training, training_device
@@ -29,7 +28,6 @@ class Recipe:
             )
         self.shape, self.device = image_shape(images.shape[1:]), training_device(means)
         check_pixels(self.shape)
-        retain_freed_memory()
         if settings.rotations and self.shape[1] != self.shape[2]:
             raise InputError(f"rotations need square images, and these are {self.shape}")
         outliers = outliers_in(images)

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from latentinv.keeping import Keeper
-from latentinv.memory import chunk_size
+from latentinv.arrays.tensors import image_shape, normal
 from latentinv.priors.covariance import fit_global
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.saturation import fit_saturation
 from latentinv.priors.vae import VAE
-from latentinv.progress import progress_bar
-from latentinv.tensors import image_shape, normal
+from latentinv.system.checkpointing import Checkpointer
+from latentinv.system.memory import chunk_size
+from latentinv.system.progress import progress_bar
 from latentinv.training.schedule import one_cycle
 from latentinv.training.settings import Means
 
@@ -83,13 +83,13 @@ def fit_residuals(
     steps = min(steps, 2 * BATCH * len(images) // size)
     optimiser = torch.optim.Adam(local.parameters(), 1e-2, fused=True)
     schedule = one_cycle(optimiser, steps)
-    keeper = Keeper(means.kept("residual.pt"))
+    checkpointer = Checkpointer(means.kept("residual.pt"))
     parts: list[Any] = [local, optimiser, schedule]
 
     def state() -> list[Any]:
         return [generator.get_state(), *(part.state_dict() for part in parts)]
 
-    if saved := keeper.load():
+    if saved := checkpointer.load():
         generator.set_state(saved[0])
         for part, own in zip(parts, saved[1:], strict=True):
             part.load_state_dict(own)
@@ -106,6 +106,6 @@ def fit_residuals(
                 optimiser.step()
             schedule.step()
             bar.update()
-            keeper.offer(state)
-    keeper.save(state())
+            checkpointer.offer(state)
+    checkpointer.save(state())
     return covariance, local.cpu().eval().requires_grad_(False)

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from latentinv.arrays.tensors import Shape
 from latentinv.data.mixed import Examples, shapes_of
 from latentinv.data.streamed import Images, chunks, label_of
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import is_large
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.networks import MLP, Networks
-from latentinv.tensors import Shape
 
 EPOCHS = 120
 FEWEST_STEPS = 2000

@@ -8,11 +8,12 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from latentinv.arrays.tensors import Array, finite_tensor, normal, stream
 from latentinv.baselines import Autoencoder
 from latentinv.data.mixed import Examples, Mixed, checked_images
 from latentinv.data.streamed import Images, Streamed
 from latentinv.errors import InputError
-from latentinv.inference.widening import fit_widening
+from latentinv.inference.fixed_size.widening import fit_widening
 from latentinv.limits import DENSE_PIXELS, is_large
 from latentinv.priors.architectures import architecture_for
 from latentinv.priors.covariance import fit_moments, moment_images
@@ -24,7 +25,6 @@ from latentinv.priors.prior import checked_range
 from latentinv.priors.stuck import StuckPixels, restoring
 from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE
-from latentinv.tensors import Array, finite_tensor, normal, stream
 from latentinv.training.augmentation import turned
 from latentinv.training.autoencoder import fit_autoencoder
 from latentinv.training.denoising.train import fit_denoising

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from latentinv.arrays.outliers import Outliers
 from latentinv.data.streamed import Images, chunks, label_of, sample_of
 from latentinv.errors import InputError
 from latentinv.limits import is_large
-from latentinv.outliers import Outliers
 from latentinv.priors.vae import Affine
 
 FILLED = 0.2

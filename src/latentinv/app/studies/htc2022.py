@@ -19,7 +19,6 @@ from latentinv.inference.free.room import require_room
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
-from latentinv.progress import progress_bar
 from latentinv.reporting.posterior_figures import ROWS
 from latentinv.reporting.segmentation_figures import scans_figure
 from latentinv.results.arrays import write_arrays
@@ -27,7 +26,8 @@ from latentinv.results.export import export
 from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import save_posterior
-from latentinv.tensors import inference_device
+from latentinv.system.devices import inference_device
+from latentinv.system.progress import progress_bar
 
 # One view for so many degrees, within these numbers. More would add little but time.
 VIEW_DEGREES = 4.5

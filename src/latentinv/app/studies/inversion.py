@@ -14,22 +14,20 @@ from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.app.planning import check_plan, latent_dim_of
-from latentinv.atomic import require_space
+from latentinv.arrays.padding import merged
 from latentinv.errors import InputError
 from latentinv.inference.denoising.summary import kept_count
-from latentinv.inference.frames import usable_frames
 from latentinv.inference.free.room import stored_bytes
 from latentinv.inference.invert import invert
 from latentinv.inference.noise_level import estimate_shared_noise
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
 from latentinv.limits import DENSE_PIXELS, is_large
-from latentinv.memory import require_memory
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
-from latentinv.padding import merged
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
+from latentinv.problem.frames import usable_frames
 from latentinv.reporting.calibration_figures import calibration_figure
 from latentinv.reporting.canvas import limits
 from latentinv.reporting.comparison_figures import side_by_side
@@ -41,6 +39,8 @@ from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import load_posterior, save_posterior
 from latentinv.results.shards import shard_range
+from latentinv.system.atomic import require_space
+from latentinv.system.memory import require_memory
 
 # What the estimates of one observation take for each value of the largest image.
 ESTIMATE_BYTES = 120

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from latentinv import samplers
 from latentinv.app.job import Job
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.passes import latent_posteriors
+from latentinv.arrays.tensors import stream
+from latentinv.inference.fixed_size.dense.algebra import latent_posteriors
 from latentinv.inference.scoring import simulate
+from latentinv.problem.matrices import Measurements
 from latentinv.reporting.curves import Panel, curves
 from latentinv.results.nested import columns
 from latentinv.samplers import Sampler, Target
-from latentinv.tensors import stream
 
 SAMPLERS: dict[str, type[Sampler[Any]]] = {
     "langevin": samplers.Langevin,

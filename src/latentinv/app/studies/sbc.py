@@ -7,7 +7,7 @@ import torch
 from latentinv.app.job import Job
 from latentinv.app.planning import check_plan
 from latentinv.diagnostics.ranks import uniformity
-from latentinv.inference.sbc import sbc_ranks
+from latentinv.inference.fixed_size.sbc import sbc_ranks
 from latentinv.reporting.calibration_figures import rank_figure
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 

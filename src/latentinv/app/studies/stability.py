@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.app.job import Job
+from latentinv.arrays.tensors import normal, stream
 from latentinv.diagnostics.hellinger import Distance, distance
-from latentinv.inference.measurement import Measurements
-from latentinv.inference.passes import latent_posteriors
+from latentinv.inference.fixed_size.dense.algebra import latent_posteriors
 from latentinv.inference.scoring import simulate
 from latentinv.noise import GaussianNoise
 from latentinv.priors.prior import Prior
+from latentinv.problem.matrices import Measurements
 from latentinv.reporting.curves import Panel, curves
 from latentinv.samplers import Target
-from latentinv.tensors import normal, stream
 
 TOY_NOISE = 0.5
 

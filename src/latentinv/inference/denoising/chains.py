@@ -7,12 +7,12 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Shape, normal
 from latentinv.diagnostics.convergence import GROUPS
 from latentinv.inference.denoising.langevin import Chains, Estimate, LatentLangevin
 from latentinv.inference.denoising.summary import Tally
 from latentinv.priors.denoising.bands import BandResidual, pink
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Decoded
-from latentinv.tensors import Shape, normal
 
 # τ falls by this factor at each step of cooling, and the chains then settle for some steps.
 COOLING = 0.82

@@ -19,10 +19,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from latentinv.inference.denoising.spectrum import Spectrum, Terms
-from latentinv.inference.free.krylov import conjugate_gradients
+from latentinv.arrays.tensors import normal
+from latentinv.linalg.krylov import conjugate_gradients
+from latentinv.linalg.spectrum import Spectrum, Terms
 from latentinv.priors.denoising.bands import BandResidual, band_shares
-from latentinv.tensors import normal
 
 # The share of its velocity that a chain keeps at each step.
 MEMORY = math.exp(-0.3)

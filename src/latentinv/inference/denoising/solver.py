@@ -8,25 +8,25 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
+from latentinv.arrays.tensors import normal, spread_index, stream
 from latentinv.diagnostics.accuracy import Accuracy, accuracy
 from latentinv.diagnostics.calibration import uncertain_pixels
 from latentinv.diagnostics.convergence import GROUPS, effective_size, rhat
 from latentinv.errors import InputError
 from latentinv.inference.denoising.chains import run_chains
 from latentinv.inference.denoising.langevin import LatentLangevin
-from latentinv.inference.denoising.spectrum import Spectrum, spectrum_of
 from latentinv.inference.denoising.summary import Tally, kept_count, summarised, traced_pixels
 from latentinv.inference.fit.residuals import NOISE_SHARE
-from latentinv.inference.free.sensor import Sensor
 from latentinv.inference.solver import Parts, Solver, stacked
+from latentinv.linalg.spectrum import Spectrum, spectrum_of
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.bands import BandResidual
 from latentinv.priors.denoising.decoder import VIEWS, TiledDecoder
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE
 from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.problem.whitened import Sensor
 from latentinv.samplers import Sampler
-from latentinv.tensors import normal, spread_index, stream
 
 # The most that τ² A'A may reach where it needs polynomials, whose degree is then about 400.
 STIFFEST = 1e4

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
+from latentinv.arrays.tensors import Shape, spread_index
 from latentinv.inference.denoising.langevin import Estimate, LatentLangevin
 from latentinv.inference.kept import packed
 from latentinv.inference.summary import LEVELS, SHOWN_DRAWS
 from latentinv.priors.denoising.prior import DenoisingPrior
-from latentinv.tensors import Shape, spread_index
 
 # The draws that are kept hold at most so many values, as far as these limits allow.
 KEPT_VALUES = 2**25

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import stream
 from latentinv.inference.fit.p_values import upper_tail
-from latentinv.inference.model import Model
-from latentinv.memory import chunk_size
+from latentinv.inference.fixed_size.model import Model
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
-from latentinv.tensors import stream
+from latentinv.system.memory import chunk_size
 
 # The reference measurements hold at most so many values, unless that leaves under `FEWEST_IMAGES`.
 MEASURED_VALUES = 2**23

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import stream
 from latentinv.inference.fit.p_values import upper_tail
-from latentinv.inference.model import Model
+from latentinv.inference.fixed_size.model import Model
 from latentinv.samplers.base import Draws, best_draws
 from latentinv.samplers.descent import descend, local_covariance
 from latentinv.samplers.target import Point, Target
-from latentinv.tensors import stream
 
 # Users round a noise level up, which is harmless. So only this much of its variance has to show.
 NOISE_SHARE = 0.5

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from latentinv.inference.fit.residuals import FitCheck, Residuals
-from latentinv.inference.free.marginal import Marginal
-from latentinv.inference.free.target import FreeTarget
-from latentinv.inference.model import Model
+from latentinv.inference.fixed_size.matrix_free.systems import Marginal
+from latentinv.inference.fixed_size.matrix_free.target import FreeTarget
+from latentinv.inference.fixed_size.model import Model
 
 EXAMPLE_VALUES = 2**19
 

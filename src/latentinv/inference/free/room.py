@@ -2,11 +2,11 @@
 
 import torch
 
-from latentinv.inference.free.marginal import BLOCK, Factored, Iterative, Marginal
-from latentinv.inference.free.sensor import Sensor
+from latentinv.inference.fixed_size.matrix_free.systems import BLOCK, Factored, Iterative, Marginal
 from latentinv.inference.free.summary import MOST_KEPT, draw_count
-from latentinv.memory import capacity, require_memory
-from latentinv.priors.structured import Covariance
+from latentinv.linalg.covariance import Covariance
+from latentinv.problem.whitened import Sensor
+from latentinv.system.memory import capacity, require_memory
 
 SMALL_ROWS = 4096
 MOST_ROWS = 16384

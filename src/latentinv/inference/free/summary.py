@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from latentinv.inference.free.marginal import BLOCK
-from latentinv.inference.free.target import FreeTarget
+from latentinv.arrays.tensors import spread_index, thinned
+from latentinv.inference.fixed_size.matrix_free.systems import BLOCK
+from latentinv.inference.fixed_size.matrix_free.target import FreeTarget
+from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.kept import packed
-from latentinv.inference.model import Model
 from latentinv.inference.solver import Parts
 from latentinv.inference.summary import described
-from latentinv.tensors import spread_index, thinned
 
 DRAWN_VALUES = 2**22
 LATENTS = 256

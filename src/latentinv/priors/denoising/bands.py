@@ -9,7 +9,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from latentinv.tensors import normal
+from latentinv.arrays.tensors import normal
 
 # The widths, in pixels, of the Gaussian low-pass filters between neighbouring bands.
 WIDTHS = (0.8, 1.8, 4.0)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.dense import fast_bfloat16
 from latentinv.priors.denoising.bands import unmixed
 from latentinv.priors.denoising.network import Decoded
+from latentinv.system.devices import fast_bfloat16
 
 if TYPE_CHECKING:
     from latentinv.priors.denoising.prior import DenoisingPrior

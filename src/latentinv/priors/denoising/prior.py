@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import Shape, image_shape, normal, stream
 from latentinv.errors import InputError
-from latentinv.keeping import save_plain
 from latentinv.priors import checkpoint
 from latentinv.priors.denoising.bands import BandResidual
 from latentinv.priors.denoising.decoder import TiledDecoder
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Denoiser
 from latentinv.priors.vae import Affine
-from latentinv.tensors import Shape, image_shape, normal, stream
+from latentinv.system.checkpointing import save_plain
 
 SAMPLING_STEPS = 32
 # The draws that stand in for examples.

@@ -9,9 +9,9 @@ import os
 import re
 from pathlib import Path
 
-from latentinv.atomic import atomic_path
 from latentinv.errors import InputError
 from latentinv.results.nested import read_json, write_json
+from latentinv.system.atomic import atomic_path
 
 MANIFEST = ".latentinv-compare.json"
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, stream
 from latentinv.inference.invert import TrustWarning, invert
 from latentinv.inference.scoring import simulate
 from latentinv.noise import GaussianNoise
@@ -15,7 +16,6 @@ from latentinv.priors.denoising.bands import split_into_bands
 from latentinv.priors.denoising.network import MOST_NOISE, USUAL_NOISE, Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
 from latentinv.samplers import Langevin
-from latentinv.tensors import normal, stream
 
 # The first τ to try was best on validation photographs. Much smoother images start lower, where the
 # denoiser's error is this share of the noise's variance.

@@ -4,6 +4,7 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
+from latentinv.arrays.tensors import normal, stream
 from latentinv.priors.denoising.bands import split_into_bands
 from latentinv.priors.denoising.network import (
     LEAST_NOISE,
@@ -12,7 +13,6 @@ from latentinv.priors.denoising.network import (
     Decoded,
     Denoiser,
 )
-from latentinv.tensors import normal, stream
 from latentinv.training.denoising.muon import Muon
 from latentinv.training.fitting import TrackedModule
 from latentinv.training.settings import Settings

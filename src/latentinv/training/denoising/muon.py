@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentinv.dense import fast_bfloat16
+from latentinv.system.devices import fast_bfloat16
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.02

@@ -9,11 +9,11 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
+from latentinv.arrays.tensors import stream
 from latentinv.data.copies import Copies
 from latentinv.data.mixed import central_crops
 from latentinv.data.splitting import FEWEST_IMAGES, repeat_number, split
 from latentinv.errors import InputError
-from latentinv.tensors import stream
 from latentinv.training.augmentation import turned
 from latentinv.training.settings import Settings
 

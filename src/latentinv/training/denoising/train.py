@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from latentinv.arrays.padding import by_shape
+from latentinv.arrays.tensors import spread_index
 from latentinv.data.mixed import Examples, central_crops, shapes_of
 from latentinv.data.streamed import outliers_in
 from latentinv.errors import InputError
-from latentinv.memory import retain_freed_memory
-from latentinv.padding import by_shape
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.vae import Affine
-from latentinv.tensors import spread_index
 from latentinv.training.denoising.calibration import measured_statistics, with_stable_tau
 from latentinv.training.denoising.module import DenoisingModule
 from latentinv.training.denoising.patches import Patches, passes_to_steps
@@ -36,7 +35,6 @@ SAMPLED_SIDE = 512
 def fit_denoising(images: Examples, settings: Settings, means: Means) -> DenoisingPrior:
     """Train the network, and then measure what inference needs to know of its errors."""
     training_device(means)
-    retain_freed_memory()
     examples, units, bounded = _in_units(_listed(images), settings.value_range)
     data = Patches(examples, settings)
     with quiet_and_seeded(settings.seed):

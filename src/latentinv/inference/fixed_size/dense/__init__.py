@@ -1,0 +1,1 @@
+"""The algebra for small images, with matrices over the pixels."""

@@ -1,0 +1,74 @@
+"""The evidence p(y), by bridge sampling from the kept draws (Meng and Wong, 1996)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from latentinv.arrays.tensors import normal
+from latentinv.diagnostics.convergence import effective_size
+from latentinv.samplers.base import Draws
+from latentinv.samplers.descent import local_covariance
+from latentinv.samplers.mixture import Mixture
+from latentinv.samplers.modes import find_modes
+from latentinv.samplers.target import Target, potential
+
+OVERLAP = 0.25
+
+
+def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """log ∫ likelihood(z) N(z; 0, I) dz and its standard error, each (observation,).
+
+    The bridge's other end is a Gaussian for each mode. It is fitted to half of the groups and
+    used with the other half, and then the halves change places.
+    """
+    guide, dim = target.guide, target.guide.dim
+    covariance = local_covariance(guide.metric(draws.z[:, :1, -1, :dim])[:, 0])
+    modes = find_modes(guide, draws.z[..., :dim].flatten(1, 2), covariance)
+    constant = dim / 2 * math.log(2 * math.pi)
+    halves = draws.z.chunk(2, 1)
+    results = []
+    for fitted, used, heights in zip(
+        halves[::-1], halves, draws.potential.chunk(2, 1), strict=True
+    ):
+        leading = fitted[..., :dim].flatten(1, 2)
+        proposal = modes.refit(leading, 4 * dim) if target.wide else modes.refit(leading, 1)
+        proposal = proposal if target.wide else proposal.refit(leading, dim)
+        fresh = proposal.sample(heights[0].numel(), generator)
+        if dim < target.dim:
+            further = normal(fresh, generator, *fresh.shape[:2], target.dim - dim)
+            fresh = torch.cat([fresh, further], -1)
+        values = torch.cat([target.log_likelihood(part) for part in fresh.split(128, 1)], 1)
+        ours = -heights - _log_density(proposal, used.flatten(1, 2)).view_as(heights)
+        theirs = -potential(fresh, values) - _log_density(proposal, fresh)
+        results.append(_bridge(ours.double() - constant, theirs.double() - constant))
+    estimates, variances = (torch.stack(part) for part in zip(*results, strict=True))
+    # The halves reuse each other's draws, so their errors are not taken to be independent.
+    return estimates.mean(0), (variances.mean(0) / 1.5).sqrt()
+
+
+def _log_density(proposal: Mixture, z: Tensor) -> Tensor:
+    """Coordinates past the guide's are standard normal, whose constant cancels the prior's."""
+    dim = proposal.mean.shape[-1]
+    return proposal.log_density(z[..., :dim]) - z[..., dim:].square().sum(-1) / 2
+
+
+def _bridge(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
+    """The estimate and its variance, from log(posterior / proposal) at both kinds of draw.
+
+    `ours` is (observation, chain, draw) and `theirs` (observation, draw).
+    """
+    size = effective_size(ours[..., None])[:, 0].nan_to_num(1).clamp(1, ours[0].numel())
+    odds = (size / theirs.shape[1]).log()
+    estimate = ours.flatten(1).median(1).values
+    for _ in range(100):
+        level = estimate - odds
+        up, down = (theirs - level[:, None]).sigmoid(), (level[:, None, None] - ours).sigmoid()
+        rise, fall = up.mean(1).clamp_min(1e-150), down.mean((1, 2)).clamp_min(1e-150)
+        # Whole steps would swing for ever between ends that do not overlap.
+        estimate = (estimate + level + (rise / fall).log()) / 2
+    size = effective_size(down[..., None])[:, 0].nan_to_num(1).clamp(min=1)
+    variance = up.var(1) / rise.square() / up.shape[1] + down.var((1, 2)) / fall.square() / size
+    # Ends that do not overlap only bracket the value.
+    bracket = (ours.flatten(1).median(1).values - theirs.median(1).values).square() / 16
+    return estimate, variance.where(variance < OVERLAP, bracket.fmax(variance))

@@ -1,0 +1,1 @@
+"""The algebra for large images, with products alone."""

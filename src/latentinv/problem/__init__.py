@@ -1,0 +1,1 @@
+"""The inverse problem without its prior: measurements, an operator and noise."""

@@ -1,0 +1,80 @@
+"""Refusing measurements, operators and priors that do not belong together."""
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentinv.arrays.tensors import Array, as_tensor, finite_tensor
+from latentinv.errors import InputError
+from latentinv.limits import check_pixels
+from latentinv.noise import GaussianNoise, Noise
+from latentinv.operators import ForwardMap
+from latentinv.operators.base import verify
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.families import AnyPrior
+from latentinv.problem.grouping import check_own_maps, check_own_noise
+
+# Inference squares the ratio of signal to noise, and float64 has to resolve that.
+FINEST_RESOLUTION = 1e-8
+ANY_SIZE = "A prior that is trained with model=denoising serves images of any size"
+
+
+def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
+    """A user's measurements as a batch (observation, *output_shape) on the CPU.
+
+    Entries that only pad a shorter measurement come back as NaN.
+    """
+    if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
+        raise InputError(
+            "expected y, an operator and a noise model such as GaussianNoise(std), in that order"
+        )
+    verify(operator)
+    y = y if isinstance(y, Tensor) or not np.iscomplexobj(y) else torch.tensor(np.array(y, complex))
+    paired = isinstance(y, Tensor) and y.is_complex() and operator.output_shape[-1] == 2
+    y = as_tensor(torch.view_as_real(cast(Tensor, y)) if paired else y).detach().cpu()
+    channels, *rest = operator.output_shape
+    if channels == 1 and rest and rest in (list(y.shape), list(y.shape[1:])):
+        y = y.reshape(-1, 1, *rest)
+    y = y[None] if y.shape == operator.output_shape else y
+    if y.shape[1:] != operator.output_shape or not len(y):
+        raise InputError(
+            f"y has shape {tuple(y.shape)}, and the operator gives {operator.output_shape} "
+            "for each observation"
+        )
+    if operator.mask_count not in (None, 1, len(y)):
+        raise InputError(f"there are {operator.mask_count} masks, and {len(y)} observations")
+    check_own_maps(operator, len(y))
+    padding = operator.padded_entries(len(y))
+    if padding.any() and isinstance(noise, GaussianNoise) and noise.full:
+        raise InputError("correlated noise needs masks that keep equally many values")
+    y = finite_tensor(y.masked_fill(padding, 0), "y")
+    noise.check(y)
+    check_own_noise(y, operator, noise)
+    return y.masked_fill(padding, torch.nan)
+
+
+def above_rounding(y: Tensor, noise: Noise) -> Noise:
+    """`noise` itself, unless it is Gaussian and claims more precision than `y` can hold.
+
+    Such a level is raised to half a unit in the last place of the observation's largest value.
+    """
+    if type(noise) is not GaussianNoise or noise.full:
+        return noise
+    largest = y.nan_to_num(0).flatten(1).abs().amax(1, keepdim=True).double()
+    resolution = max(torch.finfo(y.dtype).eps / 2, FINEST_RESOLUTION)
+    rounding, std = resolution * largest.log2().floor().exp2(), noise.factor(y.shape)
+    return noise if (std >= rounding).all() else GaussianNoise(std.maximum(rounding).view(y.shape))
+
+
+def prior_for(operator: ForwardMap, prior: AnyPrior) -> AnyPrior:
+    """The prior for the operator's images."""
+    if isinstance(prior, DenoisingPrior):
+        return prior.at(operator.shape)
+    if operator.shape != prior.shape:
+        raise InputError(
+            f"the operator is for images {operator.shape}, the prior for {prior.shape}. {ANY_SIZE}"
+        )
+    check_pixels(operator.shape)
+    return prior
