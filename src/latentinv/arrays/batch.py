@@ -23,7 +23,7 @@ class Batch:
             )
         return replace(self, **changes)
 
-    def subset(self, index: Tensor | slice) -> Self:
+    def subset(self, index: Tensor) -> Self:
         return self.combined(lambda values: values[index])
 
     @classmethod

@@ -15,7 +15,7 @@ from latentinv.arrays.tensors import Array, as_tensor, finite_tensor, stream
 from latentinv.diagnostics import calibration
 from latentinv.diagnostics.images import psnr, ssim
 from latentinv.errors import InputError
-from latentinv.inference import widening
+from latentinv.inference.fixed_size import widening
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.summary import LEVELS
