@@ -17,7 +17,7 @@ def main():
     x = images(args.dataset, args.root, "validation")[: args.count].clone()
     sampler = li.samplers.Langevin(chains=4, max_draws=8)
     post = solve(x, *suite(prior.shape)["tomography"], prior, sampler=sampler)
-    parts = post.parts.values()
+    parts = post.results.tensors().values()
     stored = sum(part.nbytes for part in parts) / 2**20
     unit = 2**20 if sys.platform == "darwin" else 2**10
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit

@@ -52,7 +52,9 @@ def test_a_seed_repeats(trained, phantoms, algebra):
     first, second = (
         li.invert(y, TOMOGRAPHY, WHITE, trained, accelerator="gpu", algebra=algebra) for _ in "12"
     )
-    torch.testing.assert_close(first.parts, second.parts, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        first.results.tensors(), second.results.tensors(), rtol=0, atol=0, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("model", ["mlp", "pyramid"])

@@ -6,17 +6,14 @@ from functools import partial
 import astra
 import numpy as np
 import torch
-from bench.posteriors import CPU
+from bench.posteriors import CPU, dense_group
 from problems import header, row, suite
 from skimage.transform import radon
 
 import latentinv as li
-from latentinv.inference.fixed_size.dense.algebra import GlobalPass
-from latentinv.inference.fixed_size.model import Model
 from latentinv.linalg.products import Constant
 from latentinv.priors.pyramid import Pyramid
 from latentinv.priors.vae import VAE
-from latentinv.problem.matrices import Measurements
 from latentinv.system.devices import fast_bfloat16
 from latentinv.training.networks import Recipe
 from latentinv.training.settings import SPATIAL, Means, Settings
@@ -33,12 +30,10 @@ def in_turn(works, rounds):
 
 
 def _gradient_seconds(prior, y, problem):
-    model = Model(prior, CPU)
-    group = model.group(Measurements.of(y, *problem), torch.arange(len(y)))
-    first = GlobalPass(model, group, seed=0)
-    target, z = first.target(group.problem.data), torch.randn(len(y), 32, prior.latent_dim)
+    group = dense_group(prior, y, problem)
+    target, z = group.target(group.data), torch.randn(len(y), 32, prior.latent_dim)
     shapes = [part.shape for part in prior.decoder.parameters() if part.ndim == 2]
-    weights = [torch.randn(shape) for shape in [*shapes, first.rows.shape]]
+    weights = [torch.randn(shape) for shape in [*shapes, group.rows.shape]]
     weights += [weight.T.contiguous() for weight in weights]
     pairs = [(torch.randn(32 * len(y), weight.shape[1]), weight) for weight in weights]
     packed = [(x, Constant(weight, torch.float32)) for x, weight in pairs]

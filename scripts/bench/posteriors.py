@@ -9,15 +9,24 @@ import torch
 from latentinv.arrays.tensors import stream
 from latentinv.decoding import Decoder
 from latentinv.decoding.frozen import copied
-from latentinv.diagnostics.convergence import converged, effective_size, rhat
-from latentinv.inference.fixed_size.conditional import Marginalised
+from latentinv.diagnostics.convergence import effective_size, rhat
+from latentinv.inference.fixed_size.dense.algebra import DenseGroup
 from latentinv.inference.fixed_size.dense.features import Features
+from latentinv.inference.fixed_size.dense.system import DenseSystem
 from latentinv.inference.fixed_size.model import Model
 from latentinv.limits import is_large
 from latentinv.problem.matrices import Measurements
 from latentinv.samplers import Langevin
 
 CPU = torch.device("cpu")
+# What our sampler is asked for in a contest: the Monte Carlo error of 400 independent draws.
+TOLERANCE = 0.05
+
+
+def dense_group(prior, y, problem):
+    """The observations `y` as inference sets them up, under the global residual or none."""
+    whitened = Measurements.of(y, *problem).whitened(torch.arange(len(y)), prior.units, CPU)
+    return DenseGroup(Model(prior, CPU), whitened)
 
 
 @dataclass
@@ -37,9 +46,9 @@ class Plain:
             torch.arange(len(y)), prior.units, CPU
         )
         covariance = model.residual and model.residual.times(torch.eye(model.pixels).double())
-        system = Marginalised(problem.matrix, covariance)
+        system = DenseSystem(problem, covariance)
         decoder, dim = copied(prior.unit_decoder(), CPU), prior.latent_dim
-        rows, data = system.rows, problem.data @ system.whiten.T
+        rows, data = system.rows, problem.data @ system.inverse_root.T
         if not is_large(prior.shape):
             probes = torch.randn(64, dim, generator=torch.Generator().manual_seed(0))
             features = Features(Decoder(decoder, CPU), probes)
@@ -72,9 +81,9 @@ class Plain:
 def timed(run, index, starts, patience):
     """A peer's draws (observation, chain, draw, latent), its seconds and whether it converged.
 
-    It stops as our sampler does, with 2,048 draws or more. It gives up after `patience` seconds
-    for each observation, or 2.5 times that if it is short of draws. The test is not on its clock,
-    and leaves out the potential.
+    It stops at an R-hat of 1.01 and an effective size of 400, with 2,048 draws or more. That is the
+    accuracy of `TOLERANCE`. It gives up after `patience` seconds for each observation, or 2.5 times
+    that if it is short of draws. The test is not on its clock.
     """
     rounds, draws, seconds = run(index, starts), [], 0.0
     while True:
@@ -86,7 +95,7 @@ def timed(run, index, starts, patience):
         fine = (
             enough
             and z.shape[1] > 1
-            and bool(converged(rhat(z).amax(1), effective_size(z).amin(1)).all())
+            and bool(rhat(z).max() < 1.01 and effective_size(z).min() > 400)
         )
         if fine or seconds > patience * len(index) * (1 if enough else 2.5):
             return z, seconds, fine

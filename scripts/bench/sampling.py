@@ -8,19 +8,18 @@ from functools import partial
 
 import torch
 from bench.field import PEERS, SERIES, TOGETHER, WIDE_PEERS, Field, Result
-from bench.posteriors import CPU, Plain, Reference, long_run
+from bench.posteriors import CPU, TOLERANCE, Plain, Reference, dense_group, long_run
 from problems import header, row, suite
 
 import latentinv as li
 from latentinv.arrays.tensors import stream
-from latentinv.inference.fixed_size.dense.algebra import GlobalPass
-from latentinv.inference.fixed_size.matrix_free.algebra import FreeSolver
+from latentinv.inference.fixed_size.matrix_free.algebra import MatrixFreeGroup
 from latentinv.inference.fixed_size.model import Model
-from latentinv.inference.linear import MOST_IN_BLOCK
-from latentinv.problem.matrices import Measurements
+from latentinv.problem.problem import Problem
 
 SCORED = 4
 MANY = 100
+BLOCK = 16
 
 
 def _ours(target, sampler, references, size):
@@ -41,19 +40,16 @@ def _references(path, target, count, chains, draws):
 
 
 def _digits(name, prior, problem, x, field, work):
-    y, model = li.simulate(x[:MANY], *problem), Model(prior, CPU)
-    group = model.group(Measurements.of(y, *problem), torch.arange(len(y)))
-    target, sampler = (
-        GlobalPass(model, group, seed=0).target(group.problem.data),
-        li.samplers.Langevin(),
-    )
+    y, sampler = li.simulate(x[:MANY], *problem), li.samplers.Langevin(tolerance=TOLERANCE)
+    group = dense_group(prior, y, problem)
+    target = group.target(group.data)
     references = _references(work / f"{name}.pt", target, SCORED, chains=128, draws=192)
     ours = {"one": _ours(target.subset(torch.arange(SCORED)), sampler, references, 1)}
     peers = field.contest(Plain.of(y, *problem, prior), references)
-    ours["many"] = _ours(target, sampler, references, MOST_IN_BLOCK)
+    ours["many"] = _ours(target, sampler, references, BLOCK)
     if prior.residual is None:
         start = time.perf_counter()
-        post = li.invert(y[:8], *problem, prior)
+        post = li.invert(y[:8], *problem, prior, sampler)
         seconds = (time.perf_counter() - start) / 8
         sizes = [own.effective_size(z) for own, z in zip(references, post.z, strict=False)]
         ours["call"] = Result(sizes, [seconds] * 8, post.converged.tolist())
@@ -63,9 +59,10 @@ def _digits(name, prior, problem, x, field, work):
 def _head(prior, x, work):
     """Slices are inverted one at a time, so their number does not change the rate."""
     problem = li.operators.Tomography(prior.shape, 8), li.GaussianNoise(63.75)
-    y, sampler = li.simulate(x[:1], *problem), li.samplers.Langevin(chains=16, max_draws=256)
-    check = FreeSolver(Model(prior, CPU), sampler, 0, y, *problem, "auto").prepare(torch.arange(1))
-    target = check.target(check.marginal.sensor.data(y))
+    y = li.simulate(x[:1], *problem)
+    sampler = li.samplers.Langevin(chains=16, max_draws=256, tolerance=TOLERANCE)
+    group = MatrixFreeGroup(Model(prior, CPU), Problem(y, *problem), factored=True, seed=0)
+    target = group.target(group.data)
     references = _references(work / "head.pt", target, 1, chains=32, draws=400)
     ours = _ours(target, sampler, references, 1)
     peers = Field(WIDE_PEERS, patience=40).contest(Plain.of(y, *problem, prior), references)

@@ -12,7 +12,7 @@ from latentinv.app.cli import CONF
 from latentinv.app.sizing import _resolved, resolved
 from latentinv.data import htc2022
 from latentinv.diagnostics.segmentation import mcc, otsu, reliability
-from latentinv.inference.invert import LARGE_BUDGET
+from latentinv.inference.plan import LARGE_BUDGET
 from latentinv.training.settings import SPATIAL
 
 

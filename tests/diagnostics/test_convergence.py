@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from latentinv.diagnostics.convergence import (
-    converged,
     effective_size,
     nested_rhat,
     normal_scores,
@@ -13,7 +12,8 @@ from latentinv.diagnostics.convergence import (
 
 
 def verdict(draws):
-    return converged(rhat(draws).amax(1), effective_size(draws).amin(1)).tolist()
+    """The usual reading of the two figures that a run reports."""
+    return ((rhat(draws).amax(1) < 1.01) & (effective_size(draws).amin(1) > 400)).tolist()
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.6, 0.9])

@@ -60,17 +60,18 @@ def test_propagation_matches_importance_sampling():
     variance, zero = covariance.diagonal(), torch.zeros_like(mean)
     sites, settled = propagate(matrix, y, mean, covariance, (mean, variance), PLAIN, floor=1e-4)
     conditional = CensoredConditional(
-        matrix, y, zero, variance, zero == 0, covariance, sites, PLAIN
+        matrix, y, lambda z: z, zero, variance, zero == 0, covariance, sites, PLAIN
     )
-    found = conditional.moments(mean[None], 20_000, stream(0))
+    moments = conditional.moments(mean.expand(1, 2, -1))
+    draws = conditional.draws(mean[None], 20_000, stream(0))
     assert settled
     for first, second in (
-        (found.mean[0], found.variance[0]),
-        (found.draws.mean(0), found.draws.var(0)),
+        (moments.means[0], moments.variance),
+        (draws.mean(0), draws.var(0)),
     ):
         assert ((first - expected) / std).abs().max() < 0.1
         assert (second.sqrt() / std - 1).abs().max() < 0.15
-    assert 0 <= found.draws.min() <= found.draws.max() <= 1
+    assert 0 <= draws.min() <= draws.max() <= 1
 
     # The likelihood that the second pass samples from changes as the true one does.
     curvature, slope = conditional.information()

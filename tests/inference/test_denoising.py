@@ -117,7 +117,6 @@ def test_a_checkpoint_without_examples_gives_the_same_result_and_finds_the_noise
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"noise": li.LaplaceNoise(0.1)}, "linear operator and Gaussian noise"),
         ({"algebra": "dense"}, "forms no matrix"),
         ({"sampler": li.samplers.PCN()}, "sampler=langevin"),
         ({"y": torch.rand(3, 8, 8), "operator": operators.Identity((3, 8, 8))}, "1 channel"),

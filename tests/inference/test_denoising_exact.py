@@ -5,7 +5,7 @@ import torch
 from exact_denoisers import SHAPE, SIDE, Mixture, approximate_cases, errors, two_modes
 
 import latentinv as li
-from latentinv.diagnostics.accuracy import accuracy
+from latentinv.diagnostics.accuracy import explores
 from latentinv.linalg.spectrum import spectrum_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
@@ -88,8 +88,8 @@ def test_chains_in_different_modes_have_not_converged():
 
 @pytest.mark.parametrize(("spreads", "passes"), [([1, 1, 1, 1], True), ([1, 1, 1, 0.01], False)])
 def test_a_frozen_group_fails_even_at_the_right_mean(spreads, passes):
-    variances, std = torch.tensor(spreads).view(4, 1).expand(4, 50), torch.ones(50)
-    assert accuracy(torch.zeros(4, 50), variances, std, 1.0, std > 0).suffices(0.1) == passes
+    variances = torch.tensor(spreads).double()
+    assert explores(variances, variances.mean()) == passes
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from pretend_cuda import pretend_cuda
 
 import latentinv as li
 from latentinv.decoding import Decoder
-from latentinv.inference.fixed_size.dense.target import WhitenedTarget
-from latentinv.inference.fixed_size.matrix_free.target import FreeTarget
+from latentinv.inference.fixed_size.dense.target import QuadraticTarget
+from latentinv.inference.fixed_size.matrix_free.target import MatrixFreeTarget
 from latentinv.priors.pyramid import Pyramid
 from latentinv.samplers.cooling import MovingChains, baoab
 from latentinv.samplers.kinetic import trajectory
@@ -25,15 +25,16 @@ def _target(form):
     decode = Decoder(Pyramid(SHAPE, LATENT).decoder, META)
     if form == "dense":
         rows, data = torch.empty(2, 9, 256, device=META), torch.empty(2, 9, device=META)
-        return WhitenedTarget(decode, LATENT, rows, data, rows[:, :1])
+        return QuadraticTarget(decode, LATENT, rows, data, rows[:, :1])
     operator = form.to(META)
-    sensor = SimpleNamespace(
+    weighted = SimpleNamespace(
         forward=lambda x: operator(x.view(-1, *SHAPE)).flatten(1),
-        back=lambda y: operator.adjoint(y.view(-1, *operator.output_shape)).flatten(1),
+        adjoint=lambda y: operator.adjoint(y.view(-1, *operator.output_shape)).flatten(1),
+        pixels=256,
     )
     data = torch.empty(2, torch.Size(operator.output_shape).numel(), device=META)
-    marginal = SimpleNamespace(sensor=sensor, like=data, pixels=256, precision=lambda e: e)
-    return FreeTarget(decode, LATENT, marginal, data)
+    system = SimpleNamespace(operator=weighted, like=data, precision=lambda e: e)
+    return MatrixFreeTarget(decode, LATENT, system, data)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,7 @@ def test_the_pretended_gpu_notices_a_tensor_left_behind():
         (li.GaussianNoise(0.1), "dense"),
         (li.GaussianNoise(0.1), "iterative"),
         (li.PoissonNoise(30), "dense"),
+        (li.PoissonNoise(30), "iterative"),
     ],
 )
 def test_an_inversion_mixes_no_devices(trained, phantoms, noise, algebra):
@@ -90,7 +92,7 @@ def test_an_inversion_mixes_no_devices(trained, phantoms, noise, algebra):
     y = li.simulate(phantoms.images("test")[:1], operator, noise)
     with pretend_cuda() as faults:
         post = li.invert(y, operator, noise, trained, sampler, accelerator="gpu", algebra=algebra)
-        assert all(part.is_cpu for part in (*post.parts.values(), post.sample(2)))
+        assert all(part.is_cpu for part in (*post.results.tensors().values(), post.sample(2)))
     assert not faults
 
 

@@ -155,7 +155,7 @@ def test_a_trained_prior_keeps_its_coverage(trained, phantoms, operator, noise):
     assert 0.82 < found["coverage"] < 0.98
     assert found["psnr"] > 24
     assert post.misfit.sum() <= 1
-    assert post.details["rivals"].sum() <= 1
+    assert post.details["missed_modes"].sum() <= 1
     assert 0 <= post.sample(5).min() <= post.sample(5).max() <= 1
 
 

@@ -83,7 +83,7 @@ def test_a_gpu_job_is_checked_against_the_memory_of_the_gpu(monkeypatch):
     [
         ("dataset.size=128 algebra=dense", "at most 8192 are supported by algebra=dense"),
         ("noise=correlated algebra=iterative", "needs uncorrelated noise"),
-        ("noise=poisson algebra=factored", "needs a linear operator and Gaussian noise"),
+        ("dataset.size=128 noise=poisson algebra=dense", "supported by algebra=dense"),
         ("observations=file observations.path=blank.npy noise.std=auto", "is constant"),
     ],
 )

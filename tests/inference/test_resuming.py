@@ -42,7 +42,9 @@ def test_no_draw_is_made_twice_and_none_changes(trained, phantoms, tmp_path, mon
             invert(y, resume=tmp_path)
     found = invert(y, resume=tmp_path)
     assert next(Fragile.counter) == draws + 2
-    torch.testing.assert_close(found.parts, expected.parts, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        found.results.tensors(), expected.results.tensors(), rtol=0, atol=0, equal_nan=True
+    )
     # Work on other data is never taken for this problem's.
     torch.testing.assert_close(invert(y.flip(0), resume=tmp_path).mean, invert(y.flip(0)).mean)
 
@@ -123,7 +125,9 @@ def test_saved_work_serves_its_own_problem_only(tmp_path, change):
     found, draws = invert(tmp_path, **CHANGES[change](1))
     expected, all_draws = invert(None, **CHANGES[change](1))
     assert draws == all_draws
-    torch.testing.assert_close(found.parts, expected.parts, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        found.results.tensors(), expected.results.tensors(), rtol=0, atol=0, equal_nan=True
+    )
     assert invert(tmp_path, **CHANGES[change](1))[1] == 0
 
 
@@ -152,7 +156,9 @@ def test_damaged_work_is_done_again(tmp_path, monkeypatch, stage, damage):
     file.write_bytes(damage(file.read_bytes()))
     found, draws = invert(tmp_path)
     assert draws == all_draws
-    torch.testing.assert_close(found.parts, expected.parts, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        found.results.tensors(), expected.results.tensors(), rtol=0, atol=0, equal_nan=True
+    )
 
 
 def test_a_folder_of_empty_files_holds_no_work(tmp_path):

@@ -93,7 +93,8 @@ def test_a_gaussian_posterior_costs_two_gradients_for_an_all_but_independent_dra
             return super().gradient(z, approximate)
 
     widths = torch.logspace(-2, 0, 32)
-    target, sampler = Counted(lambda z: -((z - 1) / widths).square().sum(-1) / 2, 32), Langevin()
+    target = Counted(lambda z: -((z - 1) / widths).square().sum(-1) / 2, 32)
+    sampler = Langevin(tolerance=0.05)
     sampler.warm_up(target, stream(0), None)
     warm_up = sum(calls)
     draws = sampler.run(target, stream(0))
@@ -146,10 +147,12 @@ def two_modes(dim, widths, light=0.2):
     return log_likelihood
 
 
-@pytest.mark.parametrize("sampler", [Langevin(), TemperedPCN()], ids=type)
+@pytest.mark.parametrize("sampler", [Langevin, TemperedPCN])
 @pytest.mark.parametrize(("dim", "widths"), [(2, (0.1, 0.1)), (6, (0.1, 0.15))])
 def test_separated_modes_get_their_weights(sampler, dim, widths):
-    draws = sampler.run(Copies(two_modes(dim, widths), dim, observations=20), stream(0))
+    # A share of 0.2 has the standard deviation 0.4, so 0.05 of it is 2.5 times this tolerance.
+    target = Copies(two_modes(dim, widths), dim, observations=20)
+    draws = sampler(tolerance=0.05).run(target, stream(0))
     share = (draws.z[..., 0] < 0).double().mean((1, 2))
     assert ((share - 0.2).abs() < 0.05).sum() >= 19
     assert draws.converged.all()

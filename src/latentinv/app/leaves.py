@@ -17,7 +17,7 @@ from latentinv.data.examples import source
 from latentinv.data.files import TYPE_RANGES
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
-from latentinv.linalg.krylov import conjugate_gradients
+from latentinv.linalg.krylov import conjugate_gradients, relative
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
@@ -112,6 +112,6 @@ def _rough_image(operator: LinearOperator, y: Tensor) -> Tensor:
     unit = y.abs().max().clamp_min(1e-30)
     target = operator.adjoint((y - level * response) / unit)
     detail = conjugate_gradients(
-        lambda x: operator.adjoint(operator(x)), target, ROUGH_STEPS, tolerance=1e-4
-    )
+        lambda x: operator.adjoint(operator(x)), target, ROUGH_STEPS, stop=relative(1e-4)
+    ).x
     return level + unit * detail

@@ -1,28 +1,37 @@
 """Giving a job the refusals of `invert` before it trains a prior."""
 
+import math
+
 from torch import Tensor
 
 from latentinv.app.job import Job
 from latentinv.app.schema import Model
-from latentinv.inference.plan import check_denoising, chosen_method
+from latentinv.inference.plan import PriorTraits, make_plan, stored_bytes
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.problem.checks import checked
+from latentinv.problem.problem import Problem
 from latentinv.system.devices import inference_device
 
 
-def latent_dim_of(job: Job) -> int:
-    """That of the job's fixed-size prior, which is not trained for this."""
-    model = job.config.model
-    if isinstance(model, Model) and not job.config.checkpoint:
-        return model.latent_dim
-    return job.fixed_size_prior.latent_dim
+def check_plan(
+    job: Job, y: Tensor, operator: ForwardMap, noise: Noise, algebra: str | None = None
+) -> int:
+    """Refuse measurements `y` (observation, *output_shape) that the job could not invert.
+
+    Returns the bytes that their results will take on the disk.
+    """
+    problem, prior = Problem(checked(y, operator, noise), operator, noise), _traits(job)
+    device = inference_device(job.config.trainer.accelerator)
+    plan = make_plan(problem, prior, job.options["sampler"], algebra or job.config.algebra, device)
+    matrix = 0 if plan.kept_draws else 8 * y[0].numel() * math.prod(operator.shape)
+    return stored_bytes(plan, problem, prior) + matrix
 
 
-def check_plan(job: Job, y: Tensor, operator: ForwardMap, noise: Noise) -> None:
-    """Refuse measurements `y` (observation, *output_shape) that the job could not invert."""
-    y, device = checked(y, operator, noise), inference_device(job.config.trainer.accelerator)
+def _traits(job: Job) -> PriorTraits:
+    """Those of the job's prior, which is not trained for this."""
     if job.denoising:
-        check_denoising(y, operator, noise, job.options["sampler"], job.config.algebra, device)
-    else:
-        chosen_method(y, operator, noise, job.config.algebra, latent_dim_of(job), device)
+        return PriorTraits(latent_dim=None)
+    if isinstance(job.config.model, Model) and not job.config.checkpoint:
+        return PriorTraits(job.config.model.latent_dim)
+    return PriorTraits.of(job.fixed_size_prior)

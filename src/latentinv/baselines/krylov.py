@@ -1,11 +1,9 @@
 """Iterations that need only products with a matrix. Vectors are (batch, entry), each on its own."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-Product = Callable[[Tensor], Tensor]
+from latentinv.linalg.krylov import Product
 
 
 def bidiagonalise(forward: Product, back: Product, y: Tensor, steps: int) -> tuple[Tensor, Tensor]:

@@ -15,8 +15,8 @@ from latentinv.linalg.krylov import conjugate_gradients
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.vae import Affine
-from latentinv.problem.matrices import Whitened
-from latentinv.problem.whitened import Sensor
+from latentinv.problem.matrices import WhitenedMatrix
+from latentinv.problem.whitening import WeightedOperator
 
 KRYLOV_STEPS = 300
 KRYLOV_VALUES = 2**26
@@ -102,7 +102,7 @@ class DenseFit:
 class DenseSystem(System):
     most_examples = 100
 
-    def __init__(self, problem: Whitened) -> None:
+    def __init__(self, problem: WhitenedMatrix) -> None:
         self.matrix, self.data, self.leftover = problem.matrix, problem.data, problem.leftover
         self.size = len(problem.matrix) + problem.spare
 
@@ -116,7 +116,7 @@ class DenseSystem(System):
         return DenseFit(self.matrix, spread)
 
     def spectrum(self, y: Tensor) -> Spectrum:
-        # The rows of a `Whitened` matrix are its right singular vectors, times their values.
+        # The rows of a `WhitenedMatrix` matrix are its right singular vectors, times their values.
         values = self.matrix.norm(dim=1).clamp_min(1e-300)
         return Spectrum(values.expand_as(y), y, lambda amounts: amounts / values @ self.matrix)
 
@@ -127,15 +127,15 @@ class FreeSystem(System):
     most_examples = 4
 
     def __init__(self, y: Tensor, operator: LinearOperator, noise: GaussianNoise) -> None:
-        self.sensor = Sensor(y[:1], operator, noise, Affine(0, 1), torch.device("cpu"))
-        self.data, self.leftover = self.sensor.whitened(self.sensor.data(y)), y.new_zeros(len(y))
-        self.size = int(self.sensor.seen.sum())
+        self.weighted = WeightedOperator(y[:1], operator, noise, Affine(0, 1), torch.device("cpu"))
+        self.data, self.leftover = self.weighted.white_data(y), y.new_zeros(len(y))
+        self.size = int(self.weighted.seen.sum())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.sensor.white_forward(x.double())
+        return self.weighted.white_forward(x.double())
 
     def back(self, y: Tensor) -> Tensor:
-        return self.sensor.white_back(y)
+        return self.weighted.white_adjoint(y)
 
     def fitter(self, spread: Product) -> Fit:
         last = self.data[:0]
@@ -145,14 +145,14 @@ class FreeSystem(System):
             start = last if steps and last.shape == y.shape else torch.zeros_like(y)
             last = conjugate_gradients(
                 lambda v: self.forward(spread(self.back(v))) + weight * v, y, steps or 2000, start
-            )
+            ).x
             return spread(self.back(last))
 
         return fit
 
     def spectrum(self, y: Tensor) -> Spectrum:
         """The part of it that the data excite most."""
-        pixels = math.prod(self.sensor.operator.shape)
+        pixels = math.prod(self.weighted.operator.shape)
         steps = min(KRYLOV_STEPS, pixels, max(KRYLOV_VALUES // (self.most_examples * pixels), 32))
         small, basis = bidiagonalise(self.forward, self.back, y, steps)
         left, values, right = torch.linalg.svd(small, full_matrices=False)

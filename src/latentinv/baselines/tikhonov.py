@@ -11,7 +11,7 @@ from latentinv.baselines.krylov import Product
 from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.errors import InputError
-from latentinv.linalg.krylov import conjugate_gradients
+from latentinv.linalg.krylov import conjugate_gradients, relative
 
 # The relative residual at which a solve with bounded steps ends.
 TOLERANCE = 1e-5
@@ -68,10 +68,10 @@ def _normal_equations(
 
         # Each solve starts from the last, which a search over weights leaves close by.
         nonlocal x
-        x = conjugate_gradients(times, target, problem.most_steps or 0, x, tolerance=TOLERANCE)
+        steps = problem.most_steps or 0
+        x, _, solved = conjugate_gradients(times, target, steps, x, stop=relative(TOLERANCE))
         if y is system.data:
-            gap = (times(x) - target).norm(dim=1)
-            settled.append(bool((gap <= 2 * TOLERANCE * target.norm(dim=1)).all()))
+            settled.append(solved)
         return x
 
     return solve

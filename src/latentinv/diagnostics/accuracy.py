@@ -1,49 +1,67 @@
-"""Whether a posterior's images are accurate enough, judged by groups that started independently."""
+"""The verdict: whether a posterior's mean is accurate enough, beside its own standard deviation.
+
+Chains run in groups that started independently. The spread of the groups' means gives the Monte
+Carlo error, so groups that lie in different modes fail.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-# All but this share of the pixels must be within so many times the tolerance.
+# All but this share of the pixels must be within so many times the tolerance. With four groups,
+# chance alone puts 1% of the estimated errors above twice the true one.
 WORST_SHARE, WORST_FACTOR = 0.01, 2.5
-# A group whose draws vary by less than this share of the groups' mean variance is stuck.
+# A chain whose draws have less than this share of the variance that they should have is too narrow.
 LEAST_VARIANCE = 0.25
 
 
-class Accuracy(NamedTuple):
-    """Monte Carlo errors of the mean, in posterior standard deviations.
+class Moments(NamedTuple):
+    """Each group's estimate of the posterior mean, `means` (group, pixel), the posterior's
+    `variance` (pixel,), and the `total_variance` of the sum over all pixels."""
 
-    `rms` and `worst` are over the pixels, and `total` is that of the total intensity. `moving` says
-    that no group is frozen, or much narrower than the others.
-    """
+    means: Tensor
+    variance: Tensor
+    total_variance: Tensor
+
+
+class Accuracy(NamedTuple):
+    """Monte Carlo errors in posterior standard deviations: their `rms` over the pixels, the `worst`
+    but for `WORST_SHARE` of them, and that of the `total` intensity."""
 
     rms: float
     worst: float
     total: float
-    moving: bool
 
     def suffices(self, tolerance: float) -> bool:
-        errors = self.rms, self.worst / WORST_FACTOR, self.total
-        return self.moving and all(error <= tolerance for error in errors)
+        return all(
+            error <= tolerance for error in (self.rms, self.worst / WORST_FACTOR, self.total)
+        )
 
 
-def accuracy(
-    means: Tensor, variances: Tensor, std: Tensor, total_std: float, counted: Tensor
-) -> Accuracy:
-    """From each group's `means` and `variances` (group, *shape) over its draws.
+def monte_carlo_error(means: Tensor, variance: Tensor) -> Tensor:
+    """The standard error of the average of `means` (group, ...), in units of √`variance`."""
+    squared = means.double().var(0) / len(means)
+    # What the measurement fixes exactly has no variance and no error.
+    return (squared / variance).sqrt().where(squared != 0, 0).nan_to_num(torch.inf, torch.inf)
 
-    `std` (*shape) and `total_std` are the posterior's. The pixels that are `counted` (*shape) are
-    judged, or all if there are none.
-    """
-    groups = len(means)
-    ratios = (means.var(0) / groups).sqrt() / std
-    ratios = (ratios[counted] if counted.any() else ratios).flatten().nan_to_num(0, torch.inf)
-    worst = ratios.kthvalue(len(ratios) - int(WORST_SHARE * len(ratios))).values
-    totals, spreads = (part.flatten(1).sum(1, dtype=torch.float64) for part in (means, variances))
-    return Accuracy(
-        rms=float(ratios.square().mean().sqrt()),
-        worst=float(worst),
-        total=float((totals.var() / groups).sqrt() / total_std),
-        moving=bool(spreads.min() > LEAST_VARIANCE * spreads.mean()),
-    )
+
+def accuracy(moments: Moments, counted: Tensor | None = None) -> Accuracy:
+    """The errors over the pixels that are `counted` (pixel,), or over all if there are none."""
+    errors = monte_carlo_error(moments.means, moments.variance)
+    errors = errors[counted] if counted is not None and counted.any() else errors
+    worst = errors.kthvalue(len(errors) - int(WORST_SHARE * len(errors))).values
+    total = monte_carlo_error(moments.means.sum(1, dtype=torch.float64), moments.total_variance)
+    return Accuracy(float(errors.square().mean().sqrt()), float(worst), float(total))
+
+
+def sample_moments(draws: Tensor) -> Moments:
+    """Those of `draws` (group, draw, pixel)."""
+    pooled = draws.flatten(0, 1)
+    totals = pooled.sum(1, dtype=torch.float64)
+    return Moments(draws.mean(1), pooled.var(0).double(), totals.var())
+
+
+def explores(variances: Tensor, expected: Tensor | float) -> Tensor:
+    """Whether no chain is frozen or too narrow, from each one's variance (..., chain)."""
+    return variances.amin(-1) > LEAST_VARIANCE * expected

@@ -1,13 +1,12 @@
-"""Whether chains have converged. Draws are (observation, chain, draw, quantity) throughout."""
+"""R-hat and effective sample sizes. Draws are (observation, chain, draw, quantity) throughout."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
+# Chains run in so many groups that start independently, which is Stan's number of chains.
 GROUPS = 4
-RHAT_LIMIT = 1.01
-ESS_LIMIT = 400
 # Stan's limit for split R-hat. It asks each chain for about twenty effective draws of its own.
 SPLIT_RHAT_LIMIT = 1.05
 # A chain whose normal scores spread less than this has seen only a sliver of the posterior.
@@ -17,6 +16,11 @@ NARROWEST_CHAIN = 0.2
 def chain_groups(chains: int) -> Tensor:
     """Each chain's group. A group is a run of neighbouring chains."""
     return torch.arange(chains) // (chains // GROUPS)
+
+
+def by_group(draws: Tensor) -> Tensor:
+    """One observation's draws (chain, draw, ...) as (group, draw, ...)."""
+    return draws.unflatten(0, (GROUPS, -1)).flatten(1, 2)
 
 
 def _stuck(draws: Tensor) -> Tensor:
@@ -65,7 +69,7 @@ def nested_rhat(draws: Tensor) -> Tensor:
 
 
 def rhat(draws: Tensor) -> Tensor:
-    """The R-hat that the verdict rests on, (observation, quantity).
+    """The R-hat that a run reports, (observation, quantity).
 
     It is nested R-hat, which shows groups that disagree. Adding chains makes the groups agree
     however little each chain moves, so split R-hat takes its place where that is past its own
@@ -99,8 +103,3 @@ def effective_size(draws: Tensor) -> Tensor:
     time = 2 * pairs.clamp_min(0).cummin(-1).values.sum(-1) - 1
     total = halves.shape[2] * length
     return (total / time.clamp_min(1 / math.log10(total))).masked_fill(_stuck(draws), 0)
-
-
-def converged(rhat: Tensor, ess: Tensor) -> Tensor:
-    """The verdict, from each observation's largest R-hat and smallest sample size."""
-    return (rhat < RHAT_LIMIT) & (ess > ESS_LIMIT)

@@ -1,6 +1,7 @@
-"""One pixel of the censored model x = saturate(u), under a Gaussian factor on (u, x).
+"""The value range: one pixel of the model x = saturate(u), under a Gaussian factor on (u, x).
 
-All tensors are float64 and end in the pixel axis.
+Every prior and algebra takes its clipped moments from here. `Cavity`, `Sites` and `Tilted` are the
+terms of expectation propagation (Minka, 2001). Their tensors are float64 and end in the pixel axis.
 """
 
 import math
@@ -11,7 +12,14 @@ from torch import Tensor
 from torch.special import log_ndtr, ndtr, ndtri
 
 from latentinv.priors.saturation import Saturation
+from latentinv.system.memory import in_chunks
 
+# The share of clipping's pull on the mean that `clipped_with_mean` leaves. With none, a pixel whose
+# Gaussian mean is past a bound would be certain to lie at it.
+CLIPPING_PULL = 0.2
+# Beyond so many standard deviations from both bounds, clipping changes no float32.
+UNCLIPPED = 6.0
+# This stands for infinity, in widths of the range.
 _FAR = 1e6
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -24,6 +32,12 @@ class Cavity(NamedTuple):
     xx: Tensor
     u_: Tensor
     x_: Tensor
+
+    @classmethod
+    def gaussian(cls, mean: Tensor, variance: Tensor) -> "Cavity":
+        """u ~ N(`mean`, `variance`), and nothing is known of x."""
+        ux, xx, x_ = (torch.zeros_like(like) for like in (variance, variance, mean))
+        return cls(1 / variance, ux, xx, mean / variance, x_)
 
 
 class Sites(NamedTuple):
@@ -52,8 +66,8 @@ class Tilted:
         self.cavity = cavity
         uu, ux, xx, u_, x_ = cavity
         edge, level, spread = (part.tolist() for part in saturation)
-        # On each piece, x = base + rise u + N(0, jitter).
-        base, rise, jitter, start, stop = u_.new_tensor(
+        # On each piece, u lies in (start, stop) and x = base + slope u + N(0, jitter).
+        base, slope, jitter, start, stop = u_.new_tensor(
             [
                 [level[0], 0, level[1]],
                 [0, 1, 0],
@@ -62,11 +76,17 @@ class Tilted:
                 [*edge, _FAR],
             ]
         ).view(5, 3, *[1] * u_.ndim)
-        tie, push, slack = ux + rise * xx, x_ - xx * base, jitter / (1 + xx * jitter)
-        precision = (uu + rise * (ux + tie) - slack * tie.square()).clamp_min(1e-6)
-        self.rise = rise - slack * tie
-        linear = u_ - ux * base + self.rise * push
-        height = (base + slack * push / 2) * push + (xx * base**2 - (xx * jitter).log1p()) / 2
+        # In the cavity, the jitter j has the factor exp(-xx j² / 2 + (force - coupling u) j). So
+        # given u, it is N(jitter_variance (force - coupling u), jitter_variance).
+        coupling, force = ux + slope * xx, x_ - xx * base
+        jitter_variance = jitter / (1 + xx * jitter)
+        self.rise = slope - jitter_variance * coupling
+        """How fast the mean of x rises with u."""
+        # Integrating the jitter out leaves exp(-precision u² / 2 + linear u + height).
+        precision = uu + slope * (ux + coupling) - jitter_variance * coupling.square()
+        precision, linear = precision.clamp_min(1e-6), u_ - ux * base + self.rise * force
+        height = (base + jitter_variance * force / 2) * force
+        height = height + (xx * base**2 - (xx * jitter).log1p()) / 2
         centre, scale = linear / precision, precision.rsqrt()
         height = height + linear * centre / 2 + scale.log()
         low, high = (start - centre) / scale, (stop - centre) / scale
@@ -86,8 +106,8 @@ class Tilted:
         far = high < -200
         self.means = centre + scale * torch.where(far, high + 1 / high, shift)
         self.variances = torch.where(far, high**-2, variance).clamp(1e-16, 1) / precision
-        self.x_means = base + slack * push + self.rise * self.means
-        self.x_variances = slack + self.rise.square() * self.variances
+        self.x_means = base + jitter_variance * force + self.rise * self.means
+        self.x_variances = jitter_variance + self.rise.square() * self.variances
         self.mean = (self.weight * self.x_means).sum(0)
         self.variance = (self.weight * (self.x_variances + (self.x_means - self.mean) ** 2)).sum(0)
         self._inside = centre[1], scale[1], low[1], high[1], edge
@@ -142,3 +162,36 @@ class Tilted:
         outer = self.x_means[::2], self.x_variances[::2].sqrt()
         first, third = (mean + spread * white for mean, spread in zip(*outer, strict=True))
         return pick(first, inner.clamp(*edge), third).clamp(0, 1)
+
+
+def clipped_moments(
+    mean: Tensor, variance: Tensor, low: float, high: float
+) -> tuple[Tensor, Tensor]:
+    """Those of independent Gaussians (pixel,), after they are clipped to [`low`, `high`]."""
+    width, plain = high - low, Saturation(*torch.tensor([[0.0, 1.0], [0.0, 1.0], [0.0, 0.0]]))
+
+    def near_a_bound(pairs: Tensor) -> Tensor:
+        centre, spread = (pairs[:, 0].double() - low) / width, pairs[:, 1].double() / width**2
+        found = Tilted(Cavity.gaussian(centre, spread.clamp_min(1e-24)), plain)
+        return torch.stack([low + width * found.mean, width**2 * found.variance], 1).to(pairs)
+
+    both = torch.stack([mean, variance], 1)
+    near = (mean - low).minimum(high - mean) < UNCLIPPED * variance.sqrt()
+    both[near] = in_chunks(near_a_bound, both[near], 64)
+    return both[:, 0], both[:, 1]
+
+
+def clipped_with_mean(draws: Tensor, saturation: Saturation) -> Tensor:
+    """Gaussian `draws` (draw, pixel) within the range, with nearly the mean that they had.
+
+    The Gaussian has the moments of a residual that is saturated already, so clipping it as it is
+    would pull pixels away from a bound twice. Newton's method shifts each pixel to undo that.
+    """
+    _, level, spread = saturation
+    low, high = level[0] - 3 * spread[0], level[1] + 3 * spread[1]
+    wanted = draws.mean(0).clamp(low, high).lerp(draws.clamp(low, high).mean(0), CLIPPING_PULL)
+    for _ in range(4):
+        clipped = draws.clamp(low, high)
+        inside = (clipped == draws).sum(0).clamp_min(1) / len(draws)
+        draws = draws + (wanted - clipped.mean(0)) / inside
+    return draws.clamp(low, high)

@@ -1,8 +1,9 @@
-"""The inversion: check the inputs, then work through the observations in blocks."""
+"""The inversion: check the inputs, make a plan, and work through the observations in blocks."""
 
-import copy
 import warnings
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +11,24 @@ import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import Array
-from latentinv.inference.blocks import blocks
 from latentinv.inference.denoising.solver import DenoisingSolver
-from latentinv.inference.fit.p_values import adjusted_p_values
-from latentinv.inference.fixed_size.matrix_free.algebra import FreeSolver
 from latentinv.inference.fixed_size.model import Model
-from latentinv.inference.general import GeneralSolver
-from latentinv.inference.linear import LinearSolver
-from latentinv.inference.plan import check_denoising, chosen_method
+from latentinv.inference.fixed_size.solver import FixedSizeSolver
+from latentinv.inference.plan import PriorTraits, default_sampler, make_plan
 from latentinv.inference.posterior import Posterior
+from latentinv.inference.results import Results
 from latentinv.inference.resuming import problem_key, saved_work
-from latentinv.inference.solver import Parts, Solver
-from latentinv.limits import is_large
-from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.inference.solver import Solver
+from latentinv.noise import AdditiveNoise, GaussianNoise, Noise
+from latentinv.operators import ForwardMap
 from latentinv.priors.denoising.prior import DenoisingPrior
-from latentinv.priors.density import DensityPrior
 from latentinv.priors.families import AnyPrior
 from latentinv.problem.checks import above_rounding, checked, prior_for
 from latentinv.problem.matrices import Measurements
-from latentinv.samplers import Langevin, Sampler
+from latentinv.problem.problem import Problem
+from latentinv.samplers import Sampler
 from latentinv.system.devices import full_float32, inference_device
 from latentinv.system.progress import progress_bar
-
-LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
 
 
 class TrustWarning(UserWarning):
@@ -53,6 +48,7 @@ def invert(
     resume: str | Path | None = None,
     first: int = 0,
     algebra: str = "auto",
+    plan: Mapping[str, int] | None = None,
 ) -> Posterior:
     """The posterior of x given y, which is operator(x) with noise.
 
@@ -62,36 +58,39 @@ def invert(
 
     `algebra` is `dense`, `factored` or `iterative`; by default the problem's size decides. A form
     that cannot serve the problem is refused. A denoising prior takes the image's shape from the
-    operator, and only multiplies with it.
+    operator, and only multiplies with it. `plan` replaces counts of the `Plan`, as in
+    `{"block_size": 4}`.
     """
     y = checked(y, operator, noise)
-    prior = prior_for(operator, prior)
-    stated, noise = noise, above_rounding(y, noise)
-    device = inference_device(accelerator)
-    sampler = sampler or (Langevin(**LARGE_BUDGET) if is_large(prior.shape) else Langevin())
-    solver = _solver(y, operator, noise, prior, device, sampler, seed, algebra)
+    prior, problem = prior_for(operator, prior), Problem(y, operator, above_rounding(y, noise))
+    sampler, device = sampler or default_sampler(prior.shape), inference_device(accelerator)
+    solver: Solver[Any]
+    if isinstance(prior, DenoisingPrior):
+        chosen = make_plan(problem, PriorTraits.of(prior), sampler, algebra, device, plan)
+        solver = DenoisingSolver(prior, chosen, sampler, seed, device)
+    else:
+        model = Model(prior, device)
+        traits = PriorTraits.of(prior, model.differentiable)
+        chosen = make_plan(problem, traits, sampler, algebra, device, plan)
+        solver = FixedSizeSolver(model, chosen, sampler, seed)
+
     work: AbstractContextManager[Path | None] = nullcontext()
     if resume is not None:
-        work = saved_work(Path(resume), problem_key(solver, y, operator, noise, first))
-    stored: Parts = {}
-    with (
-        work as home,
-        full_float32(device),
-        progress_bar("Inverting", len(y), progress, "image") as bar,
-    ):
-        for index, parts in blocks(solver, y, operator, noise, first, home):
-            _store(stored, parts, index, len(y))
-            bar.update(len(index))
-    if noise is not stated:
-        # Rounding varies from value to value, and most have less than the level that was assumed.
-        del stored["p_noise"]
-    stored["p_value"] = torch.stack(list(adjusted_p_values(stored).values())).amin(0)
-    posterior = Posterior.of(
-        stored,
+        work = saved_work(Path(resume), problem_key(solver, problem, first))
+    with work as folder, full_float32(device):
+        results = _collected(solver.blocks(problem, first, folder), len(y), progress)
+
+    # Only additive noise has a level that can be overstated. One that was raised to the rounding
+    # of y is overstated on purpose.
+    if problem.noise is not noise or not isinstance(noise, GaussianNoise | AdditiveNoise):
+        results = replace(results, fit=results.fit.changed(p_noise=None))
+    posterior = Posterior(
+        replace(results, images=results.images.combined(lambda image: image.to(y.dtype))),
         y=y,
         prior=prior,
-        measurements=solver.measurements if isinstance(solver, LinearSolver) else None,
-        adjusted=None if isinstance(solver, DenoisingSolver) else sampler.adjusted,
+        plan=chosen,
+        measurements=None if chosen.kept_draws else Measurements.of(*problem.linear_parts),
+        adjusted=None if isinstance(prior, DenoisingPrior) else sampler.adjusted,
         seed=seed,
         seconds=dict(solver.seconds),
     )
@@ -100,46 +99,17 @@ def invert(
     return posterior
 
 
-def _solver(
-    y: Tensor,
-    operator: ForwardMap,
-    noise: Noise,
-    prior: AnyPrior,
-    device: torch.device,
-    sampler: Sampler[Any],
-    seed: int,
-    algebra: str,
-) -> Solver[Any]:
-    if isinstance(prior, DenoisingPrior):
-        linear, gaussian = check_denoising(y, operator, noise, sampler, algebra, device)
-        return DenoisingSolver(prior, device, sampler, seed, y, linear, gaussian)
-    model = Model(prior, device)
-    method = chosen_method(
-        y,
-        operator,
-        noise,
-        algebra,
-        model.prior.latent_dim,
-        model.device,
-        gaussian_prior=not isinstance(model.prior, DensityPrior),
-        differentiable=model.differentiable,
-    )
-    if method == "general":
-        on_device = copy.deepcopy(operator).to(model.device)
-        return GeneralSolver(model, sampler, seed, y, on_device, noise)
-    assert isinstance(operator, LinearOperator)
-    assert isinstance(noise, GaussianNoise)
-    if method == "dense":
-        return LinearSolver(model, sampler, seed, Measurements.of(y, operator, noise))
-    return FreeSolver(model, sampler, seed, y, operator, noise, algebra)
-
-
-def _store(stored: Parts, parts: Parts, index: Tensor, count: int) -> None:
-    """Copy a block's results into tensors for all `count` observations.
+def _collected(blocks: Iterable[tuple[Tensor, Results]], count: int, progress: bool) -> Results:
+    """Copy each block's results into tensors for all `count` observations.
 
     Small tensors that outlived their block would fragment the heap, and memory would grow.
     """
-    for name, part in parts.items():
-        if name not in stored:
-            stored[name] = torch.empty(count, *part.shape[1:], dtype=part.dtype)
-        stored[name][index] = part.cpu()
+    whole: dict[str, Tensor] = {}
+    with progress_bar("Inverting", count, progress, "image") as bar:
+        for index, results in blocks:
+            for name, values in results.tensors().items():
+                if name not in whole:
+                    whole[name] = values.new_empty(count, *values.shape[1:])
+                whole[name][index] = values
+            bar.update(len(index))
+    return Results.from_tensors(whole)

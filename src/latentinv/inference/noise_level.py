@@ -23,7 +23,7 @@ from latentinv.priors.families import AnyPrior
 from latentinv.problem.checks import checked, prior_for
 from latentinv.problem.frames import stuck_values, usable_frames
 from latentinv.problem.grouping import alike_groups
-from latentinv.problem.whitened import Sensor
+from latentinv.problem.whitening import WeightedOperator
 
 PRIOR_DRAWS = 4096
 WAVE_DRAWS = 64
@@ -203,11 +203,13 @@ def _group_spectra(y: Tensor, operator: LinearOperator, prior: AnyPrior) -> Iter
     stuck = stuck_values(y.flatten(1)).double()
     groups = sorted(alike_groups(y, operator, unit), key=lambda index: stuck[index].mean().item())
     for index in groups[:MOST_GROUPS]:
-        sensor = Sensor(y[index[:1]], operator.of(index[:1]), unit, prior.units, mean.device)
-        signal = torch.cat([sensor.forward(part) for part in spanning.split(256)])
-        data = sensor.data(y[index]) - sensor.forward(mean)
-        parts = [own[:, sensor.seen] for own in (signal, data, stuck[index])]
-        shape = operator.output_shape if sensor.seen.all() else (int(sensor.seen.sum()),)
+        weighted = WeightedOperator(
+            y[index[:1]], operator.of(index[:1]), unit, prior.units, mean.device
+        )
+        signal = torch.cat([weighted.forward(part) for part in spanning.split(256)])
+        data = weighted.data(y[index]) - weighted.forward(mean)
+        parts = [own[:, weighted.seen] for own in (signal, data, stuck[index])]
+        shape = operator.output_shape if weighted.seen.all() else (int(weighted.seen.sum()),)
         yield _along_eigenvectors(*parts) if small else _along_waves(shape, *parts)
 
 

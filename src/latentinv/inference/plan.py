@@ -1,99 +1,140 @@
-"""Choosing how to invert, and refusing what cannot be done. None of it needs a trained prior."""
+"""Every choice of an inversion that depends on the problem's size, made once.
+
+No choice depends on the machine's memory, so a seed gives the same posterior on any machine. A plan
+that does not fit is refused. None of this needs a trained prior, so a job can ask before it trains.
+"""
 
 import math
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.inference.denoising.summary import kept_count
-from latentinv.inference.free.room import RUNTIME_BYTES, require_room
 from latentinv.limits import check_dense, check_pixels, fits, is_large
-from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.noise import GaussianNoise
+from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.density import DensityPrior
+from latentinv.priors.families import AnyPrior
+from latentinv.problem.problem import Problem
 from latentinv.samplers import Langevin, Sampler
+from latentinv.samplers.target import WIDE
 from latentinv.system.memory import require_memory
 
 ALGEBRAS = ("auto", "dense", "factored", "iterative")
-MATRIX_FREE = ("factored", "iterative")
+# Large images have hundreds of latents, whose chains cost more and mix no better for being many.
+LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
+# Up to the first number of measured values, forming S costs less than iterating with it. Up to the
+# second it still does if S is stiff, and the matrix then takes at most 2 GiB.
+FACTORED_ROWS, STIFF_FACTORED_ROWS = 4096, 16384
+# What torch itself and the networks take, on the host or on a GPU.
+RUNTIME_BYTES = 2**29
 # What the four chains of a denoising prior take at most, for each value of an image.
-WORKING_BYTES = 800
+DENOISING_BYTES = 800
+# What the estimates and intervals of one observation take for each value of its image.
+ESTIMATE_BYTES = 100
 
-Method = Literal["dense", "matrix-free", "general"]
-"""The first two integrate the residual out of a linear Gaussian problem. The last samples it."""
 
+class PriorTraits(NamedTuple):
+    """What a plan has to know of the prior. The defaults are those of a trained VAE for one size.
 
-def chosen_method(
-    y: Tensor,
-    operator: ForwardMap,
-    noise: Noise,
-    algebra: str,
-    latent_dim: int,
-    device: torch.device,
-    *,
-    gaussian_prior: bool = True,
-    differentiable: bool = True,
-) -> Method:
-    """The method for measurements `y` (observation, *output_shape).
-
-    Only `algebra="auto"` leaves a choice; any other form is used or refused. The keywords say
-    whether the latent is Gaussian and the decoder has gradients, as holds for any trained prior.
+    A denoising prior has no `latent_dim`. A `censored` residual is clipped to the value range.
     """
-    if algebra not in ALGEBRAS:
-        raise InputError(f"algebra must be one of {', '.join(ALGEBRAS)}, got {algebra!r}")
-    check_pixels(operator.shape)
-    shapes = operator.shape, operator.output_shape
-    linear = isinstance(operator, LinearOperator) and gaussian_prior
-    if not (linear and isinstance(noise, GaussianNoise)):
-        check_dense(*shapes, "non-linear maps and noise that is not Gaussian")
-        if algebra in MATRIX_FREE:
-            raise InputError(
-                f"algebra={algebra} needs a linear operator and Gaussian noise, and a prior with "
-                "a decoder"
-            )
-        if not differentiable:
-            raise InputError("with this operator and noise, the decoder must be differentiable")
-        return "general"
 
-    if not differentiable:
-        if algebra in MATRIX_FREE:
-            raise InputError(f"algebra={algebra} needs a differentiable decoder; use algebra=dense")
-        if operator.individual:
-            raise InputError(
-                "with an operator for each observation, the decoder must be differentiable"
-            )
-        check_dense(*shapes, "dense algebra, which a decoder without gradients needs")
-        return "dense"
+    latent_dim: int | None
+    residual: Literal["local", "global"] | None = "local"
+    censored: bool = True
+    gaussian_latent: bool = True
+    differentiable: bool = True
 
-    # The dense method keeps one matrix for all the observations, from which masks pick rows.
-    if algebra == "dense":
-        check_dense(*shapes, "algebra=dense")
-        return "general" if operator.individual else "dense"
-    if algebra == "auto" and fits(*shapes) and not (is_large(shapes[0]) or operator.individual):
-        return "dense"
-
-    if algebra == "iterative" and noise.full:
-        raise InputError("algebra=iterative needs uncorrelated noise; use algebra=factored")
-    factored = algebra == "factored" or noise.full
-    require_room(len(y), math.prod(operator.shape), y[0].numel(), latent_dim, factored, device)
-    return "matrix-free"
+    @classmethod
+    def of(cls, prior: AnyPrior, differentiable: bool = True) -> "PriorTraits":
+        if isinstance(prior, DenoisingPrior):
+            return cls(None)
+        return cls(
+            prior.latent_dim,
+            "local" if prior.local else None if prior.residual is None else "global",
+            censored=prior.local is not None and prior.local.bounded,
+            gaussian_latent=not isinstance(prior, DensityPrior),
+            differentiable=differentiable,
+        )
 
 
-def check_denoising(
-    y: Tensor,
-    operator: ForwardMap,
-    noise: Noise,
+@dataclass(frozen=True)
+class Plan:
+    """How an inversion works. `post.plan` and a run's `metrics.json` have the one that was used."""
+
+    algebra: str
+    """How S = Γ + A C A' is solved: `dense`, `factored` or `iterative`."""
+    likelihood: str
+    """`gaussian` integrates the residual out of a linear Gaussian problem. `exact` samples under
+    any other likelihood as it is, and `linearised` under a linear Gaussian stand-in for it."""
+    block_size: int
+    """How many observations are sampled together."""
+    image_draws: int
+    """How many images are drawn for the intervals of each observation."""
+    kept_draws: int
+    """How many of them are stored. With none, the posterior draws new ones when it is asked."""
+    averaged_latents: int = 0
+    """Over how many latent draws the conditional mean is averaged, at most."""
+    reference_images: int = 0
+    """With how many images the fit check compares, at most."""
+    pilot_chains: int = 0
+    """The chains of the pass that places the local residual."""
+    pilot_draws: int = 0
+    """The most draws that each of those chains makes."""
+    factor_if_stiff: bool = False
+    """Whether the last pass forms S after all, if iterating with it would be slow."""
+
+    @property
+    def dense(self) -> bool:
+        return self.algebra == "dense"
+
+    def changed(self, counts: Mapping[str, int]) -> "Plan":
+        """The same plan with other counts, as a user asked."""
+        allowed = [name for name, value in vars(self).items() if type(value) is int and value]
+        allowed = [name for name in allowed if name != "block_size" or self.dense]
+        allowed = [name for name in allowed if name != "pilot_chains"]
+        for name, value in counts.items():
+            if name not in allowed:
+                raise InputError(f"plan can set {', '.join(allowed)} here, and not {name!r}")
+            least = 1 if name == "block_size" else 16
+            if type(value) is not int or value < least:
+                raise InputError(f"plan's {name} must be an integer of at least {least}")
+        return replace(self, **counts)  # type: ignore[arg-type]
+
+
+def default_sampler(shape: tuple[int, ...]) -> Langevin:
+    return Langevin(**LARGE_BUDGET) if is_large(shape) else Langevin()
+
+
+def make_plan(
+    problem: Problem,
+    prior: PriorTraits,
     sampler: Sampler[Any],
     algebra: str,
     device: torch.device,
-) -> tuple[LinearOperator, GaussianNoise]:
-    """The operator and the noise, if a denoising prior can invert `y` as asked."""
-    if not (isinstance(operator, LinearOperator) and isinstance(noise, GaussianNoise)):
-        raise InputError(
-            "the denoising prior needs a linear operator and Gaussian noise; for other "
-            "likelihoods, train a prior for one image size with model=mlp or model=conv"
-        )
+    counts: Mapping[str, int] | None = None,
+) -> Plan:
+    """The plan for a `problem`. Only `algebra="auto"` leaves a choice of the algebra.
+
+    Any other form is used or refused. `counts` replace those that the plan would have.
+    """
+    if algebra not in ALGEBRAS:
+        raise InputError(f"algebra must be one of {', '.join(ALGEBRAS)}, got {algebra!r}")
+    if prior.latent_dim is None:
+        plan = _denoising_plan(problem, sampler, algebra)
+    elif _is_dense(problem, prior, algebra):
+        plan = _dense_plan(problem, prior, sampler, device)
+    else:
+        plan = _matrix_free_plan(problem, prior, sampler, algebra)
+    plan = plan.changed(counts or {})
+    _require_memory(plan, problem, prior, device)
+    return plan
+
+
+def _denoising_plan(problem: Problem, sampler: Sampler[Any], algebra: str) -> Plan:
     if algebra not in ("auto", "iterative"):
         raise InputError(f"the denoising prior forms no matrix, so algebra cannot be {algebra!r}")
     if type(sampler) is not Langevin or sampler.step_size is not None or not sampler.anneal:
@@ -101,10 +142,142 @@ def check_denoising(
             "the denoising prior has its own Langevin dynamics, so it needs sampler=langevin with "
             "the default step_size and anneal"
         )
-    pixels, host = math.prod(operator.shape), torch.device("cpu")
-    working = RUNTIME_BYTES + WORKING_BYTES * pixels
-    results = len(y) * (100 + kept_count(operator.shape)) * pixels
-    subject = f"{len(y)} observations of images with {pixels} values"
-    require_memory(working, device, subject)
-    require_memory(results + (working if device == host else RUNTIME_BYTES), host, subject)
-    return operator, noise
+    # The intervals need no draws here. These serve `interval(of=...)`, and take up to 32 MiB.
+    draws = _within(2**25 // math.prod(problem.operator.shape), 32, 128)
+    likelihood = "gaussian" if problem.linear_gaussian else "linearised"
+    return Plan("iterative", likelihood, block_size=1, image_draws=draws, kept_draws=draws)
+
+
+def _is_dense(problem: Problem, prior: PriorTraits, algebra: str) -> bool:
+    """Whether a prior for one size gets matrices over the pixels."""
+    shapes = problem.operator.shape, problem.operator.output_shape
+    check_pixels(shapes[0])
+    if not prior.differentiable and not problem.linear_gaussian:
+        raise InputError("with this operator and noise, the decoder must be differentiable")
+    if not (prior.differentiable and prior.gaussian_latent):
+        needed = "a differentiable decoder" if prior.gaussian_latent else "a prior with a decoder"
+        if algebra in ("factored", "iterative"):
+            raise InputError(f"algebra={algebra} needs {needed}; use algebra=dense")
+        check_dense(*shapes, f"dense algebra, which is the only one without {needed}")
+        return True
+    if algebra == "dense":
+        check_dense(*shapes, "algebra=dense")
+        return True
+    # With an operator for each observation, no two would share the cost of the decompositions.
+    unshared = problem.operator.individual and problem.linear_gaussian
+    return algebra == "auto" and fits(*shapes) and not (is_large(shapes[0]) or unshared)
+
+
+def _dense_plan(
+    problem: Problem, prior: PriorTraits, sampler: Sampler[Any], device: torch.device
+) -> Plan:
+    pixels, latents = math.prod(problem.operator.shape), sampler.chains * sampler.kept
+    if not (problem.linear_gaussian and prior.gaussian_latent):
+        # Each observation has its own linearisation, and so its own reference fits.
+        return Plan(
+            "dense",
+            "exact",
+            block_size=_block_size(2**23 // pixels**2, 8, device),
+            image_draws=latents,
+            kept_draws=max(2**19 // pixels, 256),
+            averaged_latents=latents,
+            reference_images=300,
+            pilot_chains=sampler.chains,
+            pilot_draws=sampler.max_draws,
+        )
+    # A clipped conditional is dear. With this many latents, independent draws would leave 0.6 of
+    # the Monte Carlo error that the tolerance allows.
+    averaged = math.ceil(2.56 / sampler.tolerance**2) if prior.censored else latents
+    fitting = 2**24 // pixels**2 if prior.residual == "local" else 2**17 // pixels
+    return Plan(
+        "dense",
+        "gaussian",
+        block_size=_block_size(fitting, 16, device),
+        image_draws=max(1024 if prior.censored else 2048, averaged),
+        # New draws need the operator's matrix, and only one is stored.
+        kept_draws=max(2**19 // pixels, 256) if problem.operator.individual else 0,
+        averaged_latents=max(averaged, 256),
+        reference_images=1000,
+        pilot_chains=sampler.chains,
+        pilot_draws=sampler.max_draws,
+    )
+
+
+def _matrix_free_plan(
+    problem: Problem, prior: PriorTraits, sampler: Sampler[Any], algebra: str
+) -> Plan:
+    """Each observation is a block, since its chains alone fill the processor."""
+    pixels, rows = math.prod(problem.operator.shape), problem.y[0].numel()
+    correlated = isinstance(problem.noise, GaussianNoise) and problem.noise.full
+    if algebra == "iterative" and correlated:
+        raise InputError("algebra=iterative needs uncorrelated noise; use algebra=factored")
+    chosen = algebra == "auto" and prior.residual is not None
+    factored = algebra == "factored" or correlated or (chosen and rows <= FACTORED_ROWS)
+    likelihood = "exact" if prior.residual is None else "linearised"
+    # Each draw takes a solve with S. 256 of them give `std` to within 5%.
+    draws = _within(2**22 // pixels, 256, 2048)
+    # Few latents mix more slowly for their cost, and chains without gradients far more slowly.
+    pilot_draws = (4 if (prior.latent_dim or 0) > WIDE else 16) * (1 if sampler.steered else 16)
+    return Plan(
+        "factored" if factored else "iterative",
+        "gaussian" if problem.linear_gaussian else likelihood,
+        block_size=1,
+        image_draws=draws,
+        kept_draws=min(draws, 512),
+        averaged_latents=sampler.chains * sampler.kept,
+        reference_images=max(2**19 // pixels, 24),
+        pilot_chains=sampler.chains if sampler.chains <= 16 else math.gcd(sampler.chains, 16),
+        pilot_draws=min(sampler.max_draws, pilot_draws),
+        factor_if_stiff=chosen and not factored and rows <= STIFF_FACTORED_ROWS,
+    )
+
+
+def _within(value: int, least: int, most: int) -> int:
+    return min(max(value, least), most)
+
+
+def _block_size(fitting: int, most: int, device: torch.device) -> int:
+    """A power of two, so that shards can start where blocks do.
+
+    So many observations as are `fitting` take about 2 GiB. A GPU needs many more than `most` to be
+    kept busy, and is taken to have 8 GiB.
+    """
+    if device.type == "cuda":
+        fitting, most = 3 * fitting, 8 * most
+    return min(2 ** (max(fitting, 1).bit_length() - 1), most)
+
+
+def stored_bytes(plan: Plan, problem: Problem, prior: PriorTraits) -> int:
+    """What the results of all the observations take."""
+    pixels, latents = math.prod(problem.operator.shape), 2**13 * (prior.latent_dim or 0)
+    kept = plan.kept_draws * (4 if plan.dense else 1)
+    return len(problem.y) * ((ESTIMATE_BYTES + kept) * pixels + latents)
+
+
+def _working_bytes(plan: Plan, pixels: int, rows: int, latent_dim: int | None) -> int:
+    if latent_dim is None:
+        return DENOISING_BYTES * pixels
+    if plan.dense:
+        # The two singular value decompositions, in float64.
+        return 8 * (4 * pixels**2 + 4 * pixels * rows)
+    # S with its eigenvectors for annealing, or the search spaces of the block solves.
+    algebra = 48 * rows**2 if plan.algebra == "factored" else 4 * rows * (8 * latent_dim + 3072)
+    return 20 * plan.image_draws * pixels + algebra + 200 * latent_dim**2
+
+
+def _require_memory(plan: Plan, problem: Problem, prior: PriorTraits, device: torch.device) -> None:
+    """The work is done on `device`, and the results are kept in the host's memory."""
+    pixels, rows, host = (
+        math.prod(problem.operator.shape),
+        problem.y[0].numel(),
+        torch.device("cpu"),
+    )
+    working = _working_bytes(plan, pixels, rows, prior.latent_dim)
+    subject = (
+        f"{len(problem.y)} observations with {rows} values each, of images with {pixels} values "
+        f"and with algebra={plan.algebra},"
+    )
+    if device != host:
+        require_memory(RUNTIME_BYTES + working, device, subject)
+    stored = stored_bytes(plan, problem, prior)
+    require_memory(RUNTIME_BYTES + stored + (working if device == host else 0), host, subject)

@@ -3,46 +3,35 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.padding import cropped, padded
 from latentinv.arrays.tensors import Array, as_tensor, stream
-from latentinv.diagnostics.convergence import converged
 from latentinv.errors import InputError, require_positive
-from latentinv.inference.fit.p_values import MISFIT_LEVEL, TESTS, adjusted_p_values
-from latentinv.inference.fixed_size.dense.local_residual import Locality
+from latentinv.inference.fit.p_values import MISFIT_LEVEL
+from latentinv.inference.fixed_size.dense.new_draws import conditionals
 from latentinv.inference.fixed_size.model import Model
-from latentinv.inference.kept import KEPT, unpacked
-from latentinv.inference.solver import Parts
-from latentinv.inference.summary import LEVELS, central_intervals, image_moments
+from latentinv.inference.plan import Plan
+from latentinv.inference.results import KeptDraws, Results
+from latentinv.inference.summary import LEVELS, central_intervals
 from latentinv.priors.families import AnyPrior
 from latentinv.priors.prior import Prior
 from latentinv.problem.matrices import Measurements
 
-IMAGES = ("mean", "map", "std", "bounds", "draws")
-CHAINS = ("z", "potential", "acceptance")
-VALUES = ("rhat", "ess", "made", "log_evidence", "log_evidence_error", "p_value")
-ACCURACY = ("mc_error", "tau")
-"""The values that only a denoising prior gives, in `details`."""
+# So many new images give an interval that is not stored, if no plan says otherwise.
+INTERVAL_DRAWS = 1024
 
 
 @dataclass(frozen=True, repr=False)
 class Posterior:
     """Posteriors for a batch of observations. Tensors are on the CPU, with the observation first.
 
-    `mean`, `map` and `std` are images, `draws` is (observation, draw, *shape) and `bounds`
-    (observation, level, 2, *shape). `z` is (observation, chain, draw, latent); `potential` and
-    `acceptance` are (observation, chain, draw). The others have one value for each observation:
-    the largest `rhat`, the smallest `ess`, the draws `made` by each chain, the `log_evidence` with
-    its standard error, and the `p_value` of the check for a wrong prior.
-
-    `details` has whatever else was found for each observation. Further images come from the
-    `measurements` and each observation's `Locality` there or, where the residual was sampled or
-    the images are large, from those `kept` there.
+    `results` holds all that was found, and the properties here lead to the usual parts of it.
+    Further images come from the `measurements` or, where those are None, from the kept draws. The
+    `plan` is None for a run of a release before 0.5, and for images of different sizes.
 
     A denoising prior has a score and no density. So it gives no `potential`, no `log_evidence` and
     no Metropolis test: those and `acceptance` are NaN, and `adjusted` is None. Its latent is an
@@ -50,39 +39,99 @@ class Posterior:
 
     The images of a job may differ in size. Then every image and measurement is padded with NaN, at
     the bottom and the right, to the largest size. `shapes` has the true sizes, `crop` removes the
-    padding, and each observation's stored draws are in `unpadded` in place of `details`.
+    padding, and each observation's kept draws are in `unpadded`.
     """
 
-    mean: Tensor
-    map: Tensor
-    std: Tensor
-    bounds: Tensor
-    draws: Tensor
-    z: Tensor
-    potential: Tensor
-    acceptance: Tensor
-    rhat: Tensor
-    ess: Tensor
-    made: Tensor
-    log_evidence: Tensor
-    log_evidence_error: Tensor
-    p_value: Tensor
-    details: Parts
+    results: Results
     y: Tensor
     prior: AnyPrior
+    plan: Plan | None
     measurements: Measurements | None
     adjusted: bool | None
     seed: int
     seconds: dict[str, float] = field(default_factory=dict)
     names: tuple[str, ...] = ()
-    unpadded: tuple[Parts, ...] = ()
+    unpadded: tuple[KeptDraws, ...] = ()
 
-    @classmethod
-    def of(cls, parts: Parts, **rest: Any) -> "Posterior":
-        """From the tensors that have a row for each observation. Images take the type of `y`."""
-        own: dict[str, Any] = {name: parts[name].to(rest["y"].dtype) for name in IMAGES}
-        own |= {name: parts[name] for name in CHAINS + VALUES}
-        return cls(**own, details={k: v for k, v in parts.items() if k not in own}, **rest)
+    @property
+    def mean(self) -> Tensor:
+        """The posterior mean, (observation, *shape)."""
+        return self.results.images.mean
+
+    @property
+    def map(self) -> Tensor:
+        """The conditional mean at the latent's best mode, (observation, *shape)."""
+        return self.results.images.map
+
+    @property
+    def std(self) -> Tensor:
+        """Each pixel's standard deviation, (observation, *shape)."""
+        return self.results.images.std
+
+    @property
+    def bounds(self) -> Tensor:
+        """The stored central intervals, (observation, level, 2, *shape)."""
+        return self.results.images.bounds
+
+    @property
+    def draws(self) -> Tensor:
+        """A few images from the posterior, (observation, draw, *shape)."""
+        return self.results.images.draws
+
+    @property
+    def z(self) -> Tensor:
+        """The latent's kept draws, (observation, chain, draw, latent)."""
+        return self.results.chains.z
+
+    @property
+    def potential(self) -> Tensor:
+        """Minus the log posterior of those, (observation, chain, draw)."""
+        return self.results.chains.potential
+
+    @property
+    def acceptance(self) -> Tensor:
+        """Their chances in the Metropolis test, (observation, chain, draw)."""
+        return self.results.chains.acceptance
+
+    @property
+    def rhat(self) -> Tensor:
+        """The latents' largest R-hat, (observation,)."""
+        return self.results.chains.rhat
+
+    @property
+    def ess(self) -> Tensor:
+        """The latents' smallest effective sample size, (observation,)."""
+        return self.results.chains.ess
+
+    @property
+    def made(self) -> Tensor:
+        """How many draws each chain made, (observation,)."""
+        return self.results.chains.made
+
+    @property
+    def mc_error(self) -> Tensor:
+        """The mean's RMS Monte Carlo error in posterior standard deviations, (observation,)."""
+        return self.results.verdict.mc_error
+
+    @property
+    def log_evidence(self) -> Tensor:
+        """log p(y), (observation,)."""
+        return self.results.evidence.log_evidence
+
+    @property
+    def log_evidence_error(self) -> Tensor:
+        """Its standard error, (observation,)."""
+        return self.results.evidence.log_evidence_error
+
+    @property
+    def p_value(self) -> Tensor:
+        """That of the check for a wrong prior, (observation,)."""
+        return self.results.fit.p_value
+
+    @property
+    def details(self) -> dict[str, Tensor]:
+        """The tensors of `results` that have no property here, by name."""
+        return {k: v for k, v in self.results.tensors().items() if not hasattr(Posterior, k)}
 
     @property
     def labels(self) -> list[str]:
@@ -90,13 +139,9 @@ class Posterior:
         return list(self.names) or [str(index) for index in range(len(self))]
 
     @property
-    def parts(self) -> Parts:
-        return {name: getattr(self, name) for name in IMAGES + CHAINS + VALUES} | self.details
-
-    @property
     def shapes(self) -> Tensor:
         """Each image's (channel, height, width), as (observation, 3)."""
-        each = [own["kept"].shape[2:] for own in self.unpadded]
+        each = [own.kept.shape[2:] for own in self.unpadded]
         return torch.tensor(each or [self.mean.shape[1:]] * len(self))
 
     def crop(self, images: Tensor) -> list[Tensor]:
@@ -104,11 +149,11 @@ class Posterior:
         shapes = self.shapes.tolist()
         return [cropped(own, shape) for own, shape in zip(images, shapes, strict=True)]
 
-    def kept_draws(self, index: int) -> Parts:
-        """The draws that are stored for one observation, as the `details` of a batch of one."""
-        if self.unpadded:
+    def kept_draws(self, index: int) -> KeptDraws:
+        """The draws that are stored for one observation, as a batch of one."""
+        if self.results.kept_draws is None:
             return self.unpadded[index]
-        return {name: self.details[name][index, None] for name in KEPT if name in self.details}
+        return self.results.kept_draws.subset(torch.tensor([index]))
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -122,29 +167,10 @@ class Posterior:
 
     @property
     def converged(self) -> Tensor:
-        """Whether each observation's chains, and all that they rest on, converged."""
-        faults = self._faults().values()
-        return functools.reduce(lambda fine, bad: fine & ~bad, faults, self._sampled_enough)
-
-    @property
-    def _sampled_enough(self) -> Tensor:
-        return self.details.get("accurate", converged(self.rhat, self.ess))
-
-    @property
-    def mc_error(self) -> Tensor:
-        """The Monte Carlo error of each mean, as an RMS in posterior standard deviations.
-
-        Only the denoising prior measures it, and it is NaN under the others.
-        """
-        return self.details.get("mc_error", torch.full((len(self),), math.nan))
-
-    def _faults(self) -> dict[str, Tensor]:
-        none = torch.zeros(len(self), dtype=torch.bool)
-        return {
-            "fit to the value range": ~self.details.get("settled", ~none),
-            "iterative algebra": ~self.details.get("solved", ~none),
-            "a mode was left out": self.details.get("rivals", none),
-        }
+        """Whether each observation's images are accurate enough, as is all that they rest on."""
+        verdict = self.results.verdict
+        faults = verdict.faults().values()
+        return functools.reduce(lambda fine, bad: fine & ~bad, faults, verdict.accurate)
 
     @property
     def misfit(self) -> Tensor:
@@ -153,20 +179,13 @@ class Posterior:
 
     def concerns(self) -> list[str]:
         """For each observation, why not to trust it; empty where nothing is known against it."""
-        notes, misfit, faults = [], self.misfit, self._faults()
-        for index, fine in enumerate(self._sampled_enough.tolist()):
-            found = []
-            if misfit[index]:
-                found.append(self._misfit_note(index))
-            if not fine and "mc_error" in self.details:
-                error = float(self.mc_error[index])
-                found.append(f"NOT CONVERGED (Monte Carlo error {error:.2g} standard deviations)")
-            elif not fine:
-                rhat, ess = float(self.rhat[index]), float(self.ess[index])
-                found.append(f"NOT CONVERGED (R-hat {rhat:.3f}, ESS {ess:.0f})")
-            else:
-                found += [f"NOT CONVERGED ({why})" for why, bad in faults.items() if bad[index]]
-            notes.append("; ".join(found))
+        notes, misfit, verdict = [], self.misfit, self.results.verdict
+        faults = verdict.faults()
+        for index, accurate in enumerate(verdict.accurate.tolist()):
+            reasons = [reason for reason, bad in faults.items() if bad[index]]
+            reasons = reasons or ([] if accurate else [self._chains_note(index)])
+            found = [self._misfit_note(index)] if misfit[index] else []
+            notes.append("; ".join(found + [f"NOT CONVERGED ({reason})" for reason in reasons]))
         return notes
 
     def warnings(self) -> list[str]:
@@ -184,13 +203,15 @@ class Posterior:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
         return lines
 
+    def _chains_note(self, index: int) -> str:
+        error, rhat = float(self.mc_error[index]), float(self.rhat[index])
+        if math.isnan(error):
+            return f"R-hat {rhat:.3f}, ESS {float(self.ess[index]):.0f}"
+        return f"Monte Carlo error {error:.2g} std, R-hat {rhat:.2f}"
+
     def _misfit_note(self, index: int) -> str:
-        failed = [
-            TESTS[name].finding
-            for name, values in adjusted_p_values(self.details).items()
-            if values[index] < MISFIT_LEVEL
-        ]
-        reasons = f": {', and '.join(failed)}" if failed else ""
+        findings = self.results.fit.findings(index)
+        reasons = f": {', and '.join(findings)}" if findings else ""
         return f"MISFIT (p = {float(self.p_value[index]):.1g}{reasons})"
 
     @torch.no_grad()
@@ -228,20 +249,15 @@ class Posterior:
         """Each observation's index and `count` image draws, or as many as made its bounds."""
         if self.measurements is None:
             for index in range(len(self)):
-                kept = unpacked(self.kept_draws(index), 0)
+                kept = self.kept_draws(index).unpacked()[0]
                 order = torch.randperm(len(kept), generator=stream(self.seed, *keys, index))
                 yield index, kept[order[torch.arange(count or len(kept)) % len(kept)]]
             return
         assert isinstance(self.prior, Prior)
         model = Model(self.prior, torch.device("cpu"))
-        for index, group, row in model.each(self.measurements):
-            own = (self.details[part.name][index] for part in fields(Locality))
-            conditional = model.conditional(group, row, Locality(*own) if model.local else None)
-            generator, z = stream(self.seed, *keys, index), self.z[index] / self.prior.latent_std
-            if count is None:
-                moments = image_moments(model, conditional, z, generator)
-            else:
-                flat = z.flatten(0, 1)
-                decoded = model.field(flat[torch.randperm(len(flat), generator=generator)[:count]])
-                moments = conditional.moments(decoded, math.ceil(count / len(flat)), generator)
-            yield index, model.images(moments.draws[:count])
+        count = count or (self.plan.image_draws if self.plan else INTERVAL_DRAWS)
+        for index, conditional in conditionals(model, self.measurements, self.results.locality):
+            generator, z = stream(self.seed, *keys, index), self.z[index].flatten(0, 1)
+            z = z[torch.randperm(len(z), generator=generator)[:count]] / self.prior.latent_std
+            draws = conditional.draws(z, math.ceil(count / len(z)), generator)
+            yield index, model.images(draws[torch.arange(count) % len(draws)])

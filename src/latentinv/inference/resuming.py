@@ -12,11 +12,10 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.inference.free.room import affordable_forms
 from latentinv.inference.solver import Solver
-from latentinv.noise import Noise
 from latentinv.operators import ForwardMap, LinearOperator
 from latentinv.operators.base import probe_images, testable_copy
+from latentinv.problem.problem import Problem
 from latentinv.system.checkpointing import Checkpointer
 from latentinv.system.fingerprint import fingerprint
 
@@ -48,19 +47,16 @@ def saved_work(folder: Path, key: str) -> Iterator[Path]:
 
 
 @torch.no_grad()
-def problem_key(
-    solver: Solver[Any], y: Tensor, operator: ForwardMap, noise: Noise, first: int
-) -> str:
+def problem_key(solver: Solver[Any], problem: Problem, first: int) -> str:
     """A hash of everything that decides the results of the `solver`'s blocks.
 
     It covers what the parts of the problem hold, and how they respond to probes, which shows state
     that Python cannot see. No difference is too small to count: where another kind of processor
     rounds differently, the work is done again.
     """
-    sampler, device = solver.sampler, solver.device
-    settings = [version("latentinv"), solver.name, solver.seed, first]
+    y, operator, noise, sampler = problem.y, problem.operator, problem.noise, solver.sampler
+    settings = [version("latentinv"), vars(solver.plan), solver.seed, first, solver.device.type]
     settings += [type(sampler).__qualname__, vars(sampler)]
-    hardware = device.type, affordable_forms(y[0].numel(), device)
     with _one_thread():
         prior, x = solver.identity()
         parts = y, operator, noise, prior
@@ -68,7 +64,7 @@ def problem_key(
         each = (on_cpu.of(index) for index in _probed(operator, len(y)))
         clean = torch.cat([own(x.to(dtype)) for own in each]).nan_to_num(0, 0, 0)
         responses = clean, noise.log_kernel(y.nan_to_num(0), clean.to(y).expand_as(y))
-        return fingerprint((settings, hardware, parts, responses), _linear_response)
+        return fingerprint((settings, parts, responses), _linear_response)
 
 
 def _probed(operator: ForwardMap, count: int) -> tuple[Tensor, ...]:

@@ -1,109 +1,123 @@
-"""What all ways of inverting share: blocks of observations, and a clock."""
+"""What both families of prior share: working through the observations in blocks."""
 
 import shutil
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import stream
-from latentinv.noise import Noise
-from latentinv.operators import ForwardMap
+from latentinv.inference.fit.amplitude import Amplitudes
+from latentinv.inference.plan import Plan
+from latentinv.inference.results import Results
+from latentinv.problem.grouping import alike_groups
+from latentinv.problem.problem import Problem
 from latentinv.samplers import Sampler
 from latentinv.system.checkpointing import Checkpointer
-from latentinv.system.memory import capacity
 
-Parts: TypeAlias = dict[str, Tensor]
-"""Fields of a `Posterior`, with the observation first."""
+Shared = TypeVar("Shared")
 
 
-Setting = TypeVar("Setting")
+@dataclass
+class Block:
+    """The observations at `rows` of a set that is alike, which are inverted together.
+
+    Each block has a random stream of its own, which is why resumed and sharded runs repeat. Its
+    unfinished work is saved in `folder`. In a `brief` block, the chains make only a few draws.
+    """
+
+    rows: Tensor
+    generator: torch.Generator
+    folder: Path | None
+    brief: bool
+    _runs: int = field(default=0, init=False)
+
+    def checkpointer(self) -> Checkpointer:
+        """Where the block's next run of a sampler saves its state."""
+        self._runs += 1
+        return Checkpointer(self.folder and self.folder / f"{self._runs}.pt")
 
 
-class Solver(ABC, Generic[Setting]):
-    """Inverts `size` observations at a time. That depends on the prior and the device alone."""
+class Solver(ABC, Generic[Shared]):
+    """Inverts under one prior. `seconds` holds the time that each stage has taken."""
 
-    size: int
-
-    def __init__(self, device: torch.device, sampler: Sampler[Any], seed: int) -> None:
-        self.device, self.sampler, self.seed = device, sampler, seed
+    def __init__(self, plan: Plan, sampler: Sampler[Any], seed: int, device: torch.device) -> None:
+        self.plan, self.sampler, self.seed, self.device = plan, sampler, seed, device
         self.seconds = defaultdict[str, float](float)
-        self._home: Path | None = None
-        self._runs, self._brief = 0, False
-        self._ready: tuple[Tensor, Setting] | None = None
-
-    @property
-    def name(self) -> str:
-        """What tells this solver's unfinished work from another's."""
-        return f"{type(self).__name__} {self.size}"
 
     @abstractmethod
     def identity(self) -> tuple[Any, Tensor]:
         """What tells the prior from any other, and an image (1, *shape) to probe operators with."""
 
-    def screen(self, y: Tensor, operator: ForwardMap, noise: Noise) -> tuple[Parts, Tensor]:
-        """The tests of fit that need no inversion, and which of `y` are gross misfits by them."""
-        return {}, torch.zeros(len(y), dtype=torch.bool)
+    def screen(self, problem: Problem) -> Amplitudes | None:
+        """The tests of fit that need no inversion, for observations that are alike."""
+        return None
 
     @abstractmethod
-    def prepare(self, group: Tensor) -> Setting:
-        """What all the observations at `group`, which are alike, have in common."""
+    def prepare(self, problem: Problem) -> Shared:
+        """What observations that are alike have in common."""
 
     @abstractmethod
-    def solve(
-        self, setting: Setting, group: Tensor, rows: Tensor, generator: torch.Generator
-    ) -> Parts:
-        """The results of the observations `group[rows]`."""
+    def solve(self, shared: Shared, block: Block) -> Results:
+        """Invert one block of those observations."""
 
-    def block(
-        self, group: Tensor, rows: Tensor, number: int, home: Path | None, brief: bool = False
-    ) -> Parts:
-        """`solve`, with the random stream `number`, and its progress kept under `home`.
+    def blocks(
+        self, problem: Problem, first: int, folder: Path | None
+    ) -> Iterator[tuple[Tensor, Results]]:
+        """Each block's indices among the observations, and its results, saved under `folder`.
 
-        If `brief`, the chains make only a few draws, which are repeated to the usual number.
+        A gross misfit has a narrow posterior far from the prior, which would hold up its neighbours
+        for a result that means nothing. So it gets a brief block of its own.
         """
-        self._brief = brief
-        self._home, self._runs, before = home and home / str(number), 0, dict(self.seconds)
-        checkpointer = Checkpointer(home and home / f"{number}.pt")
+        for group in alike_groups(problem.y, problem.operator, problem.noise):
+            alike = problem.alike(group)
+            amplitudes, shared = self.screen(alike), cache(partial(self.prepare, alike))
+            gross = amplitudes.gross if amplitudes else torch.zeros(len(group), dtype=torch.bool)
+            for together in torch.arange(len(group)).split(self.plan.block_size):
+                for brief in False, True:
+                    if not len(rows := together[gross[together] == brief]):
+                        continue
+                    results = self._finished(
+                        shared, rows, first + int(group[rows[0]]), folder, brief
+                    )
+                    if amplitudes:
+                        faint, bright = amplitudes.p_faint[rows], amplitudes.p_bright[rows]
+                        fit = results.fit.changed(p_faint=faint, p_bright=bright)
+                        results = replace(results, fit=fit)
+                    yield group[rows], results
+
+    def _finished(
+        self, shared: Any, rows: Tensor, number: int, folder: Path | None, brief: bool
+    ) -> Results:
+        """The results of the block with this `number`: saved ones, or else new ones."""
+        checkpointer, before = Checkpointer(folder and folder / f"{number}.pt"), dict(self.seconds)
         if saved := checkpointer.load():
-            parts, seconds = saved
+            tensors, seconds = saved
             self.seconds.update({k: self.seconds[k] + spent for k, spent in seconds.items()})
-            return parts
-        if self._ready is None or self._ready[0] is not group:
-            with self.timed("setup"):
-                self._ready = group, self.prepare(group)
+            return Results.from_tensors(tensors)
+        with self.timed("setup"):
+            prepared = shared()
         generator = stream(self.seed, "block", number, device=self.device)
-        parts = self.solve(self._ready[1], group, rows, generator)
-        checkpointer.save(
-            (parts, {k: total - before.get(k, 0) for k, total in self.seconds.items()})
-        )
-        if self._home and self._home.exists():
-            shutil.rmtree(self._home)
-        return parts
+        block = Block(rows, generator, folder and folder / str(number), brief)
+        results = self.solve(prepared, block).combined(Tensor.cpu)
+        seconds = {stage: total - before.get(stage, 0) for stage, total in self.seconds.items()}
+        checkpointer.save((results.tensors(), seconds))
+        if block.folder and block.folder.exists():
+            shutil.rmtree(block.folder)
+        return results
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Count the time towards this `stage`, apart from that of any stages within it."""
+        start = time.perf_counter() - sum(self.seconds.values())
         yield
-        self.seconds[stage] += time.perf_counter() - start
-
-
-def block_size(room: int, most: int, device: torch.device) -> int:
-    """A power of two, so that shards can start where blocks do.
-
-    `room` observations fit in about 2 GiB. A GPU needs many more than `most` to be kept busy.
-    """
-    if device.type == "cuda":
-        room, most = room * capacity(device) // 2**32, 8 * most
-    return min(2 ** (max(room, 1).bit_length() - 1), most)
-
-
-def stacked(each: Sequence[Parts]) -> Parts:
-    """One batch from the tensors of single observations."""
-    return {name: torch.stack([one[name] for one in each]) for name in (each[0] if each else ())}
+        spent = time.perf_counter() - sum(self.seconds.values()) - start
+        self.seconds[stage] += max(spent, 0.0)

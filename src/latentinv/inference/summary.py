@@ -1,4 +1,4 @@
-"""From one observation's latent draws to its images."""
+"""From one observation's image draws to the estimates and intervals that a `Posterior` stores."""
 
 from collections.abc import Sequence
 
@@ -6,23 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import spread_index, thinned
-from latentinv.inference.fixed_size.conditional import Conditional, Moments
-from latentinv.inference.fixed_size.model import Model
+from latentinv.arrays.tensors import spread_index
+from latentinv.diagnostics.accuracy import Accuracy, Moments, accuracy
+from latentinv.diagnostics.calibration import uncertain_pixels
+from latentinv.inference.plan import Plan
+from latentinv.inference.results import Images, KeptDraws
+from latentinv.priors.families import AnyPrior
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 SHOWN_DRAWS = 8
-
-
-def image_moments(
-    model: Model, conditional: Conditional, z: Tensor, generator: torch.Generator
-) -> Moments:
-    """Conditional moments and image draws, for latents (chain, draw, latent).
-
-    A clipped conditional is dear, so it takes fewer latents and draws four times from each.
-    """
-    latents, repeats = (256, 4) if model.censored else (2048, 1)
-    return conditional.moments(model.field(thinned(z, latents)), repeats, generator)
 
 
 def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
@@ -38,33 +30,47 @@ def central_intervals(values: Tensor, levels: Sequence[float]) -> Tensor:
     return ordered[place.floor().long()].lerp(ordered[place.ceil().long()], share)
 
 
-def described(draws: Tensor) -> dict[str, Tensor]:
-    """What a `Posterior` stores of one observation's image draws (draw, *shape)."""
-    std, mean = torch.std_mean(draws.double(), 0)
-    shown = draws[spread_index(len(draws), SHOWN_DRAWS)]
-    return {"mean": mean, "std": std, "bounds": central_intervals(draws, LEVELS), "draws": shown}
+def user_images(prior: AnyPrior, flat: Tensor) -> Tensor:
+    """Images (..., pixel) in the internal unit as (..., *shape), in the user's unit and range."""
+    return prior.clip(prior.units(flat)).unflatten(-1, prior.shape)
 
 
-def conditional_mean(
-    model: Model, conditional: Conditional, z: Tensor, generator: torch.Generator
-) -> Tensor:
-    """The mean image given one latent, in the user's unit."""
-    return model.images(conditional.moments(model.field(z[None]), 0, generator).mean[0])
+def image_accuracy(prior: AnyPrior, moments: Moments) -> Accuracy:
+    """The Monte Carlo errors over the uncertain pixels, from `moments` in the internal unit."""
+    mean = prior.units(moments.means.mean(0))
+    return accuracy(moments, uncertain_pixels(mean, prior.scored_range))
 
 
 def summarise(
-    model: Model, conditional: Conditional, z: Tensor, mode: Tensor, generator: torch.Generator
-) -> dict[str, Tensor]:
-    """The images that a `Posterior` stores for one observation, in the user's unit.
+    prior: AnyPrior,
+    plan: Plan,
+    draws: Tensor,
+    mode: Tensor,
+    mean_and_variance: tuple[Tensor, Tensor] | None = None,
+    bounds: Tensor | None = None,
+) -> tuple[Images, KeptDraws | None]:
+    """A batch of one, from `draws` (draw, pixel) and the `mode` (pixel,) in the internal unit.
 
-    Averaging the conditional moments gives `mean` and `std` with less Monte Carlo error than the
-    draws do. But those moments know nothing of a value range that is applied to the draws
-    afterwards, so the draws' own moments serve there.
+    The `mean_and_variance` of the clipped images, and the `bounds` (level, 2, pixel), are those of
+    the draws unless the caller knows them more exactly. The draws are overwritten.
     """
-    moments, prior = image_moments(model, conditional, z, generator), model.prior
-    parts = described(model.images(moments.draws))
-    if prior.value_range is None or model.censored:
-        variance = moments.variance.mean(0) + moments.mean.var(0, correction=0)
-        parts["mean"] = model.images(moments.mean.mean(0))
-        parts["std"] = (variance.sqrt() * prior.units.scale).view(prior.shape)
-    return parts | {"map": conditional_mean(model, conditional, mode, generator)}
+    units = prior.units
+    draws = draws.mul_(units.scale).add_(units.offset).unflatten(1, prior.shape)
+    draws = draws.clamp_(*prior.value_range) if prior.value_range else draws
+    if mean_and_variance is None:
+        std, mean = torch.std_mean(draws.double(), 0)
+    else:
+        mean = user_images(prior, mean_and_variance[0])
+        std = (mean_and_variance[1].sqrt() * units.scale).view(prior.shape)
+    images = Images(
+        mean=mean,
+        map=user_images(prior, mode),
+        std=std,
+        bounds=central_intervals(draws, LEVELS) if bounds is None else user_images(prior, bounds),
+        draws=draws[spread_index(len(draws), SHOWN_DRAWS)],
+    ).combined(lambda image: image[None])
+    if not plan.kept_draws:
+        return images, None
+    if len(draws) > plan.kept_draws:
+        draws = draws[spread_index(len(draws), plan.kept_draws)]
+    return images, (KeptDraws if plan.dense else KeptDraws.packed)(draws[None])

@@ -1,12 +1,30 @@
-"""Iterations with a positive definite matrix that is known by its products. Vectors are rows."""
+"""Iterations with a positive definite matrix M that is known by its products.
+
+The first axis of each tensor runs over vectors.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-Product = Callable[[Tensor], Tensor]
-MOST_STEPS = 400
+Product: TypeAlias = Callable[[Tensor], Tensor]
+Stop: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Which vectors are solved, from the solutions, their residuals and the right-hand sides (flat)."""
+
+
+class Solution(NamedTuple):
+    """The solutions `x`, their `residual` b - M x, and whether all of them are `solved`."""
+
+    x: Tensor
+    residual: Tensor
+    solved: bool
+
+
+def relative(tolerance: float) -> Stop:
+    """Stop when each residual is this share of its right-hand side."""
+    return lambda x, residual, right: residual.norm(dim=1) <= tolerance * right.norm(dim=1)
 
 
 def orthonormaliser(vectors: Tensor, images: Tensor) -> Tensor:
@@ -15,64 +33,55 @@ def orthonormaliser(vectors: Tensor, images: Tensor) -> Tensor:
     Rows that the others all but span are left out.
     """
     gram = (vectors @ images.T).double()
-    unit = gram.diagonal().clamp_min(1e-300).rsqrt()
+    unit = gram.diagonal().rsqrt().nan_to_num(0, 0)
     values, axes = torch.linalg.eigh(unit[:, None] * (gram + gram.T) / 2 * unit)
     kept = values > 300 * torch.finfo(vectors.dtype).eps * values[-1].clamp_min(1)
     return ((axes[:, kept] * values[kept].rsqrt()).T * unit).to(vectors)
 
 
-def block_solve(
-    times: Product, guess: Product, right: Tensor, done: Callable[..., Tensor]
-) -> tuple[Tensor, Tensor, bool]:
-    """X with X M = `right`, then X M itself, and whether all rows became `done`.
-
-    `guess` is roughly the inverse of M, and `done` gets X, the residuals and `right`. All
-    rows share one search space, so that each large eigenvalue is paid for once.
-    """
-    x, residual = torch.zeros_like(right), right.clone()
-    directions = guess(residual)
-    for _ in range(MOST_STEPS):
-        if done(x, residual, right).all():
-            return x, right - residual, True
-        images = times(directions)
-        mixing = orthonormaliser(directions, images)
-        directions, images = mixing @ directions, mixing @ images
-        lengths = residual @ directions.T
-        x.addmm_(lengths, directions)
-        residual.addmm_(lengths, images, alpha=-1)
-        guessed = guess(residual)
-        directions = guessed.addmm(guessed @ images.T, directions, alpha=-1)
-    return x, right - residual, False
-
-
 def conjugate_gradients(
     times: Product,
-    target: Tensor,
+    right: Tensor,
     steps: int,
     start: Tensor | None = None,
     precondition: Product = lambda residual: residual,
-    tolerance: float = 1e-8,
-) -> Tensor:
-    """Solve M x = `target` for each entry of its first axis on its own, from zero or `start`."""
+    stop: Stop = relative(1e-8),  # noqa: B008
+    block: bool = False,
+) -> Solution:
+    """Solve M x = `right` in at most so many `steps`, from zero or `start`.
 
-    def dot(a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum(list(range(1, a.ndim)), keepdim=True)
+    Each vector is solved on its own (Hestenes and Stiefel, 1952), and may then have its own M.
+    In a `block` they share one search space, so that each large eigenvalue is paid for once
+    (O'Leary, 1980). `precondition` is roughly the inverse of M.
+    """
 
-    x, residual = (
-        (torch.zeros_like(target), target) if start is None else (start, target - times(start))
-    )
-    direction = precondition(residual)
-    energy, goal = dot(residual, direction), tolerance**2 * dot(target, precondition(target))
+    def flat(function: Product, rows: Tensor) -> Tensor:
+        return function(rows.view(-1, *right.shape[1:])).flatten(1)
+
+    def inner(rows: Tensor, others: Tensor) -> Tensor:
+        return rows @ others.T if block else (rows * others).sum(1, keepdim=True)
+
+    combined, wanted = torch.matmul if block else torch.mul, right.flatten(1)
+    x = torch.zeros_like(wanted) if start is None else start.flatten(1).clone()
+    residual = wanted.clone() if start is None else wanted - flat(times, x)
+    directions = images = None
     for _ in range(steps):
-        if not (busy := energy > goal).any():
+        if (done := stop(x, residual, wanted)).all():
             break
-        image = times(direction)
-        length = (energy / dot(direction, image)).where(busy, 0)
-        x, residual = x + length * direction, residual - length * image
-        guess = precondition(residual)
-        before, energy = energy, dot(residual, guess)
-        direction = guess + (energy / before).where(busy, 0) * direction
-    return x
+        search = flat(precondition, residual)
+        if directions is not None and images is not None:
+            search = search - combined(inner(search, images), directions)
+        images = flat(times, search)
+        if block:
+            scale = orthonormaliser(search, images)
+        else:
+            scale = inner(search, images).rsqrt().nan_to_num(0, 0) * ~done[:, None]
+        directions, images = combined(scale, search), combined(scale, images)
+        lengths = inner(residual, directions)
+        x += combined(lengths, directions)
+        residual -= combined(lengths, images)
+    solved = bool(stop(x, residual, wanted).all())
+    return Solution(x.view_as(right), residual.view_as(right), solved)
 
 
 def lanczos(times: Product, probes: Tensor, steps: int) -> Tensor:

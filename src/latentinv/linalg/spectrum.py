@@ -5,15 +5,14 @@ A function is given by its values at the `nodes`. Images are (batch, channel, he
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from latentinv.linalg.krylov import lanczos
+from latentinv.linalg.krylov import Product, lanczos
 
-Product: TypeAlias = Callable[[Tensor], Tensor]
 Terms: TypeAlias = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a function's values and the images that it is applied to."""
 

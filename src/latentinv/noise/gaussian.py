@@ -1,4 +1,4 @@
-"""Additive Gaussian noise, and its whitening."""
+"""Additive Gaussian noise."""
 
 import copy
 import math
@@ -110,13 +110,6 @@ class GaussianNoise(Noise):
                 f"std of shape {tuple(self.root.shape)} does not fit measurements {tuple(shape)}"
             ) from None
 
-    def whiten(self, columns: Tensor, factor: Tensor) -> Tensor:
-        """Apply the inverse of `factor` to (observation, measurement, column)."""
-        factor = factor.to(columns)
-        if self.full:
-            return torch.linalg.solve_triangular(factor, columns, upper=False)
-        return columns / factor[..., None]
-
     def log_normaliser(self, factor: Tensor) -> Tensor:
         """-log det(2 pi Γ) / 2, (observation,), in one entry if observations share Γ."""
         scales = factor.diagonal()[None] if self.full else factor
@@ -127,7 +120,10 @@ class GaussianNoise(Noise):
 
     def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
         factor, gap = self.factor(y.shape), (y - clean).flatten(1)
-        white = self.whiten(gap.T, factor).T if self.full else gap / factor.to(gap)
+        if self.full:
+            white = torch.linalg.solve_triangular(factor.to(gap), gap.T, upper=False).T
+        else:
+            white = gap / factor.to(gap)
         return white.square().sum(1) / -2
 
     def sample(self, clean: Tensor, generator: torch.Generator) -> Tensor:

@@ -112,13 +112,15 @@ class _Transposable(torch.autograd.Function):
     """A linear operator's gradient is its adjoint, also where it is not written in torch."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, operator: "LinearOperator") -> Tensor:
-        ctx.operator = operator
-        return operator.measure(x.detach())
+    def forward(ctx: Any, x: Tensor, operator: "LinearOperator", transposed: bool) -> Tensor:
+        ctx.operator, ctx.transposed, ctx.shape = operator, transposed, x.shape
+        return operator.adjoint(x.detach()) if transposed else operator.measure(x.detach())
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.operator.adjoint(gradient.reshape(-1, *ctx.operator.output_shape)), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        shape = ctx.operator.shape if ctx.transposed else ctx.operator.output_shape
+        found = _Transposable.apply(gradient.reshape(-1, *shape), ctx.operator, not ctx.transposed)
+        return found.reshape(ctx.shape), None, None
 
 
 class LinearOperator(ForwardMap):
@@ -131,7 +133,7 @@ class LinearOperator(ForwardMap):
         ):
             return super().forward(x)
         return _batched(
-            lambda own: _Transposable.apply(own, self), x, self.shape, self.output_shape
+            lambda own: _Transposable.apply(own, self, False), x, self.shape, self.output_shape
         )
 
     def back_project(self, y: Tensor) -> Tensor:

@@ -89,4 +89,4 @@ class Transmission(ForwardMap):
         self.lines, self.pixel_size = lines, pixel_size
 
     def measure(self, x: Tensor) -> Tensor:
-        return (self.lines.measure(x) * -self.pixel_size).exp()
+        return (self.lines(x) * -self.pixel_size).exp()

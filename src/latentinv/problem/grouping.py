@@ -12,7 +12,6 @@ from latentinv.errors import InputError, described, out_of_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
 from latentinv.operators.base import OWN_MAPS, agree, probe_images, testable_copy
-from latentinv.problem.matrices import groups_of
 
 OWN_NOISE = (
     "Noise with settings for each observation needs an `of(y, index)` that returns a new noise "
@@ -29,7 +28,16 @@ def alike_groups(y: Tensor, operator: ForwardMap, noise: Noise) -> list[Tensor]:
     unlabelled = not issubclass(_definer(kind, "levels"), _definer(kind, "of"))
     if operator.individual or unlabelled:
         return list(torch.arange(len(y)).split(1))
-    return groups_of(y, operator, noise)
+    picked = operator.picked_rows() if (operator.mask_count or 0) > 1 else None
+    return equal_settings(y, noise, picked[1] if picked else None)
+
+
+def equal_settings(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]:
+    """The indices of each set of observations with one noise level, and one mask in `rows`."""
+    labels = noise.levels(y)
+    if rows is not None:
+        labels = torch.cat([labels[:, None], rows], 1).unique(dim=0, return_inverse=True)[1]
+    return list(labels.argsort(stable=True).split(labels.bincount().tolist()))
 
 
 def _definer(kind: type, method: str) -> type:

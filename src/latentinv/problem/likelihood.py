@@ -1,5 +1,6 @@
 """The exact likelihood of any forward map and noise, and the posterior of z alone under it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -7,10 +8,23 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from latentinv.noise import Noise
+from latentinv.errors import InputError
+from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
 from latentinv.priors.vae import Affine
+from latentinv.problem.whitening import Whitening
 from latentinv.samplers.target import PROBE, Target, curvature_of, probes, with_gradient
+from latentinv.system.memory import in_chunks
+
+
+def gaussian_stand_in(noise: Noise, y: Tensor, clean: Tensor) -> tuple[Tensor, GaussianNoise]:
+    """`noise.stand_in`, checked, since users write it."""
+    match noise.stand_in(y, clean):
+        case (Tensor() as data, GaussianNoise() as gaussian) if data.shape == y.shape:
+            return data, gaussian
+    raise InputError(
+        f"{type(noise).__name__}.stand_in must return data in the shape of y, and a GaussianNoise"
+    )
 
 
 @dataclass(frozen=True)
@@ -26,8 +40,6 @@ class Likelihood:
     units: Affine
     padding: Tensor = field(default_factory=lambda: torch.tensor(False))
     """The entries of a measurement that only make lengths equal."""
-    matrix: Tensor | None = None
-    """That of the operator, if it is linear."""
 
     def subset(self, index: Tensor) -> "Likelihood":
         return replace(self, y=self.y[index])
@@ -46,13 +58,18 @@ class Likelihood:
     def constant(self, x: Tensor) -> Tensor:
         """What the log likelihood lacks, (observation,), found at one image for each."""
         y, clean = self.y.double(), self.clean(x).double()
-        return self.noise.log_likelihood(y, clean) - self.noise.log_kernel(y, clean)
+        constant = self.noise.log_likelihood(y, clean) - self.noise.log_kernel(y, clean)
+        if not self.padding.any():
+            return constant
+        spare = self.y.new_zeros(1, int(self.padding.sum()))
+        return constant - self.noise.log_likelihood(spare, spare)
 
     def whiten(self, changes: Tensor, clean: Tensor) -> Tensor:
         """Changes of a measurement near `clean`, in units of the noise, with the values last."""
         flat = changes.reshape(len(changes), -1, self.y[0].numel())
-        gaussian = self.noise.stand_in(self.y, clean)[1]
-        white = gaussian.whiten(flat.mT, gaussian.factor(self.y.shape)).mT
+        gaussian, rows = gaussian_stand_in(self.noise, self.y, clean)[1], torch.arange(len(flat))
+        each = (Whitening(self.y, gaussian.of(self.y, row), flat.device) for row in rows.split(1))
+        white = torch.stack([whiten(own) for whiten, own in zip(each, flat, strict=True)])
         return white.reshape(*changes.shape[: changes.ndim - self.y.ndim + 1], -1)
 
 
@@ -78,14 +95,27 @@ class LatentTarget(Target):
         likelihood = self.likelihood.subset(index)
         return LatentTarget(likelihood, self.decode, self.dim, self.power[index], self.log_weight)
 
+    def weighted(self, log_weight: Callable[[Tensor], Tensor]) -> "LatentTarget":
+        return LatentTarget(self.likelihood, self.decode, self.dim, self.power, log_weight)
+
+    def _of_images(self, function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
+        """A `function` of the images of `z` (observation, point, latent), in chunks that fit."""
+        values = len(z) * max(math.prod(self.likelihood.operator.shape) // 4, 1)
+        return in_chunks(
+            lambda part: function(self.decode(part.transpose(0, 1))).transpose(0, 1),
+            z.transpose(0, 1),
+            values,
+        ).transpose(0, 1)
+
     def log_likelihood(self, z: Tensor) -> Tensor:
-        value = self.power * self.likelihood(self.decode(z))
+        value = self.power * self._of_images(self.likelihood, z)
         return value if self.log_weight is None else value + self.log_weight(z)
 
     @torch.no_grad()
     def metric(self, z: Tensor) -> Tensor:
         """The Gauss-Newton matrix, plus the curvature of the prior's weight."""
-        clean = self.likelihood.clean(self.decode(probes(z))).nan_to_num(0, 0, 0)
+        clean = self._of_images(self.likelihood.clean, probes(z).flatten(1, 2))
+        clean = clean.unflatten(1, (z.shape[1], -1)).nan_to_num(0, 0, 0)
         slopes = (clean[:, :, 1:] - clean[:, :, :1]) / PROBE
         jacobian = self.likelihood.whiten(slopes, clean[:, 0, 0]).double()
         curvature = self.power[..., None, None] * (jacobian @ jacobian.mT)

@@ -1,4 +1,4 @@
-"""Linear measurements in the form that inference uses: white noise and few rows."""
+"""A linear Gaussian problem as matrices, with white noise and as few rows as possible."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +7,18 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import finite_tensor
+from latentinv.arrays.tensors import finite_tensor, normal
 from latentinv.errors import InputError
 from latentinv.limits import check_dense
-from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.noise import GaussianNoise
+from latentinv.operators import LinearOperator
 from latentinv.priors.vae import Affine
+from latentinv.problem.grouping import equal_settings
+from latentinv.problem.whitening import Whitening
 
 
 @dataclass(frozen=True)
-class Whitened:
+class WhitenedMatrix:
     """y = A x + N(0, I), for observations that share A, in float64.
 
     `matrix` is (row, pixel) and `data` (observation, row). The `spare` further measurements that
@@ -30,22 +32,25 @@ class Whitened:
     spare: int
     log_normaliser: float
 
+    @property
+    def pixels(self) -> int:
+        return self.matrix.shape[1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.matrix.T
+
+    def adjoint(self, data: Tensor) -> Tensor:
+        return data @ self.matrix
+
+    def noise_times(self, data: Tensor) -> Tensor:
+        return data
+
+    def noise(self, count: int, generator: torch.Generator, like: Tensor) -> Tensor:
+        return normal(like, generator, count, len(self.matrix))
+
 
 def checked_matrix(operator: LinearOperator) -> Tensor:
     return finite_tensor(operator.dense(), "the operator's matrix")
-
-
-def groups_of(y: Tensor, operator: ForwardMap, noise: Noise) -> list[Tensor]:
-    """The indices of each set of observations that are alike: they share their noise and mask."""
-    picked = operator.picked_rows() if (operator.mask_count or 0) > 1 else None
-    return _alike(y, noise, picked[1] if picked else None)
-
-
-def _alike(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]:
-    labels = noise.levels(y)
-    if rows is not None:
-        labels = torch.cat([labels[:, None], rows], 1).unique(dim=0, return_inverse=True)[1]
-    return list(labels.argsort(stable=True).split(labels.bincount().tolist()))
 
 
 @dataclass(frozen=True)
@@ -73,29 +78,26 @@ class Measurements:
 
     @cached_property
     def groups(self) -> list[Tensor]:
-        return _alike(self.y, self.noise, self.rows)
+        return equal_settings(self.y, self.noise, self.rows)
 
-    def whitened(self, index: Tensor, units: Affine, device: torch.device) -> Whitened:
+    def whitened(self, index: Tensor, units: Affine, device: torch.device) -> WhitenedMatrix:
         """The problem of the observations at `index`, which are in one group.
 
         Its images are those that `units` turns into the user's.
         """
-        y, noise = self.y[index].flatten(1).double(), self.noise.of(self.y, index[:1])
-        matrix = self.matrix if self.rows is None else self.matrix[self.rows[index[0]]]
-        root = noise.factor(self.y[:1].shape)
-        if not (seen := ~y[0].isnan()).all():
-            y, matrix, root = y[:, seen], matrix[seen], root[:, seen]
-        both = torch.cat([matrix * units.scale, (y - units.offset * matrix.sum(1)).T], 1)
-        white = noise.whiten(both[None].to(device), root)[0]
-        matrix, data = white[:, : matrix.shape[1]], white[:, matrix.shape[1] :].T
-        return _compress(matrix, data, float(noise.log_normaliser(root)))
+        y, matrix = self.y[index].flatten(1).to(device, torch.float64), self.matrix.to(device)
+        matrix = matrix if self.rows is None else matrix[self.rows[index[0]].to(device)]
+        whiten = Whitening(self.y[index], self.noise.of(self.y, index[:1]), device)
+        columns, data = matrix.T * units.scale, y.nan_to_num(0) - units.offset * matrix.sum(1)
+        columns, data = (whiten(own)[:, whiten.seen] for own in (columns, data))
+        return _compress(columns.T, data, whiten.log_normaliser(decorrelated=True))
 
 
-def _compress(matrix: Tensor, data: Tensor, log_normaliser: float) -> Whitened:
+def _compress(matrix: Tensor, data: Tensor, log_normaliser: float) -> WhitenedMatrix:
     """Rotate away the rows beyond the numerical rank, which is exact."""
     left, values, right = torch.linalg.svd(matrix, full_matrices=False)
     rank = max(int((values > 1e-13 * values[0]).sum()), 1)
     seen = data @ left[:, :rank]
     leftover = (data - seen @ left[:, :rank].T).square().sum(1)
     rows = values[:rank, None] * right[:rank]
-    return Whitened(rows, seen, leftover, len(matrix) - rank, log_normaliser)
+    return WhitenedMatrix(rows, seen, leftover, len(matrix) - rank, log_normaliser)

@@ -39,7 +39,7 @@ def write_posterior_figures(
         album.save(figure, f"reconstructions{f'_{number + 1}' if number else ''}")
     album.save(_draws(posterior, shown[:ROWS]), "draws")
     if posterior.made.any():
-        errors = posterior.details.get("mc_error", posterior.rhat)
+        errors = posterior.mc_error + ~posterior.converged
         album.save(_traces(posterior, errors.argsort(descending=True)[:3].tolist()), "traces")
 
 
@@ -106,9 +106,8 @@ def _traces(posterior: Posterior, index: list[int]) -> Figure:
         widest = posterior.z[i].mean(1).var(0).argsort(descending=True)[:2].tolist()
         series = {f"z[{own}]": posterior.z[i, ..., own] for own in widest}
         verdict = f"Monte Carlo error {posterior.mc_error[i]:.2g}"
-        if "mc_error" not in posterior.details:
+        if posterior.adjusted is not None:
             series = {"potential": posterior.potential[i]} | dict(list(series.items())[:1])
-            verdict = f"R-hat {posterior.rhat[i]:.3f}"
         for panel, (name, values) in zip(panels, series.items(), strict=True):
             for chain in range(0, chains, max(chains // 8, 1)):
                 panel.plot(values[chain], color=f"C{chain_groups(chains)[chain]}", linewidth=0.6)

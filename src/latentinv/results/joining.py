@@ -10,7 +10,6 @@ from torch import Tensor
 from latentinv.arrays.padding import merged
 from latentinv.arrays.tensors import image_shape
 from latentinv.errors import InputError
-from latentinv.inference.kept import KEPT
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
 from latentinv.priors.denoising.prior import DenoisingPrior
@@ -35,11 +34,14 @@ def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None)
     if len(shapes.unique(dim=0)) > 1:
         prior = cast(DenoisingPrior, prior).at(image_shape(shapes.amax(0).tolist()))
         separate = [own.kept_draws(index) for own in batches for index in range(len(own))]
-    parts = [name for name in first.parts if not (separate and name in KEPT)]
-    return Posterior.of(
-        {name: merged([own.parts[name] for own in batches], places) for name in parts},
+    head, *rest = (
+        replace(own.results, kept_draws=None) if separate else own.results for own in batches
+    )
+    return Posterior(
+        head.combined(lambda *each: merged(each, places), *rest),
         y=y,
         prior=prior,
+        plan=first.plan if all(own.plan == first.plan for own in batches) else None,
         measurements=_measurements([own.measurements for own in batches if own.measurements], y),
         adjusted=first.adjusted,
         seed=first.seed,

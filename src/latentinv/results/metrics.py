@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from latentinv.inference.posterior import ACCURACY, Posterior
+from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import Score
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
@@ -26,13 +26,11 @@ def prior_metrics(prior: TrainedPrior | DenoisingPrior) -> dict[str, Any]:
 
 def inversion_metrics(posterior: Posterior, score: Score | None) -> dict[str, Any]:
     """Figures for the whole run and, under `observations`, a list for each per-image figure."""
-    names = ("converged", "rhat", "ess", "made", "misfit", "p_value")
+    names = ("converged", "mc_error", "rhat", "ess", "made", "misfit", "p_value")
     each = {name: getattr(posterior, name) for name in names}
     rhat, ess, own = posterior.rhat, posterior.ess, dict[str, Any]()
-    if isinstance(posterior.prior, DenoisingPrior):
-        each |= {name: posterior.details[name] for name in ACCURACY}
-        own = {"mc_error": float(each["mc_error"].max()), "tau": float(each["tau"].median())}
-        own["absent"] = NO_DENSITY
+    if (tau := posterior.results.tau) is not None:
+        each["tau"], own = tau, {"tau": float(tau.median()), "absent": NO_DENSITY}
         # An observation that needed no sampling has no chains to judge.
         if (sampled := posterior.made > 0).any():
             rhat, ess = rhat[sampled], ess[sampled]
@@ -49,10 +47,12 @@ def inversion_metrics(posterior: Posterior, score: Score | None) -> dict[str, An
         "misfitting": posterior.misfit.nonzero()[:, 0].tolist(),
         "adjusted": posterior.adjusted,
         "warnings": posterior.warnings(),
+        "mc_error": float(posterior.mc_error.max()),
         "rhat_max": float(rhat.max()),
         "ess_min": float(ess.min()),
         "p_value_min": float(posterior.p_value.min()),
         **own,
+        "plan": posterior.plan and vars(posterior.plan),
         "timings": posterior.seconds | {"inference": sum(posterior.seconds.values())},
         "observations": ({"name": list(posterior.names)} if posterior.names else {})
         | {name: values.tolist() for name, values in each.items()},

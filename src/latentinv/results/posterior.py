@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from latentinv.errors import InputError
-from latentinv.inference.posterior import ACCURACY, IMAGES, VALUES, Posterior
-from latentinv.inference.solver import stacked
+from latentinv.inference.plan import Plan
+from latentinv.inference.posterior import Posterior
+from latentinv.inference.results import KeptDraws, Results
 from latentinv.inference.summary import LEVELS
 from latentinv.noise import GaussianNoise
 from latentinv.priors.checkpoint import load_plain, read_checkpoint, refuse_foreign, weights_digest
@@ -24,6 +26,11 @@ from latentinv.system.checkpointing import save_plain
 from latentinv.system.trust import Trust
 
 FORMAT = 4
+# The results in `estimates.npz` that every release has written.
+ESTIMATES = (
+    *("mean", "map", "std", "bounds", "draws", "rhat", "ess", "made"),
+    *("log_evidence", "log_evidence_error", "p_value"),
+)
 
 
 def save_posterior(
@@ -38,10 +45,10 @@ def save_posterior(
     folder = Path(folder)
     _refuse_occupied(folder, posterior)
     measurements, (lower, upper) = posterior.measurements, posterior.interval(0.9)
-    arrays = {name: getattr(posterior, name) for name in IMAGES + VALUES}
+    arrays = {name: getattr(posterior, name) for name in (*ESTIMATES, "mc_error")}
     arrays |= {"lower": lower, "upper": upper, "observation": posterior.y, "levels": LEVELS}
     arrays |= {"converged": posterior.converged, "misfit": posterior.misfit}
-    arrays |= {name: posterior.details[name] for name in ACCURACY if name in posterior.details}
+    arrays |= {} if posterior.results.tau is None else {"tau": posterior.results.tau}
     arrays |= {"shapes": posterior.shapes} if posterior.unpadded else {}
     arrays |= extras | ({"names": np.array(posterior.names)} if posterior.names else {})
     posterior.prior.save(folder / "prior.ckpt", examples)
@@ -49,8 +56,9 @@ def save_posterior(
     write_draws(posterior, folder / "posterior.nc")
     model = {
         "format": FORMAT,
-        "details": posterior.details,
-        "unpadded": list(posterior.unpadded),
+        "details": posterior.details | {"mc_error": posterior.mc_error},
+        "unpadded": [own.tensors() for own in posterior.unpadded],
+        "plan": posterior.plan and vars(posterior.plan),
         "adjusted": posterior.adjusted,
         "seed": posterior.seed,
         "names": list(posterior.names),
@@ -119,9 +127,8 @@ def _loaded(folder: Path, trust: Trust) -> Posterior:
     model = _read_model(folder / "model.pt")
     try:
         with np.load(folder / "estimates.npz") as file:
-            arrays = {
-                name: torch.from_numpy(file[name]) for name in (*IMAGES, *VALUES, "observation")
-            }
+            names = *ESTIMATES, "observation", "converged"
+            arrays = {name: torch.from_numpy(file[name]) for name in names}
         arrays |= read_draws(folder / "posterior.nc")
     except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"the run folder {folder} is damaged: {error}") from None
@@ -130,14 +137,32 @@ def _loaded(folder: Path, trust: Trust) -> Posterior:
         measurements = Measurements(
             y, model["matrix"], GaussianNoise(**model["noise"]), model.get("rows")
         )
-    return Posterior.of(
-        arrays | (stacked(model["localities"]) if model["format"] == 1 else model["details"]),
+    return Posterior(
+        Results.from_tensors(arrays | _details(model, arrays["converged"])),
         y=y,
         prior=load_prior(folder / "prior.ckpt", trust),
+        plan=Plan(**model["plan"]) if model.get("plan") else None,
         measurements=measurements,
         adjusted=model["adjusted"],
         seed=model["seed"],
         names=tuple(model.get("names", ())),
         seconds=model["seconds"],
-        unpadded=tuple(model.get("unpadded", ())),
+        unpadded=tuple(map(KeptDraws.from_tensors, model.get("unpadded", ()))),
     )
+
+
+def _details(model: dict[str, Any], converged: Tensor) -> dict[str, Tensor]:
+    """The results in `model.pt`, as the newest format has them.
+
+    Before format 4, the verdict rested on R-hat and no Monte Carlo error was measured. Such a run
+    keeps the verdict that it was given.
+    """
+    if model["format"] == 1:
+        each = model["localities"]
+        details = {name: torch.stack([own[name] for own in each]) for name in (each or [{}])[0]}
+    else:
+        details = model["details"]
+    if model["format"] < 4:
+        details |= {"accurate": converged, "mc_error": torch.full(converged.shape, torch.nan)}
+        details |= {"missed_modes": details["rivals"]} if "rivals" in details else {}
+    return details

@@ -1,15 +1,23 @@
-"""The loop that all samplers share: draw in rounds until converged or out of budget."""
+"""The loop that all samplers share: draw in rounds until accurate enough or out of budget."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.batch import Batch
 from latentinv.arrays.tensors import spread_index
-from latentinv.diagnostics.convergence import GROUPS, converged, effective_size, rhat
+from latentinv.diagnostics.accuracy import (
+    Accuracy,
+    accuracy,
+    explores,
+    monte_carlo_error,
+    sample_moments,
+)
+from latentinv.diagnostics.convergence import GROUPS, by_group, effective_size, normal_scores, rhat
 from latentinv.errors import InputError, require_positive
 from latentinv.samplers.subsets import forget_subsets
 from latentinv.samplers.target import Target, take
@@ -17,7 +25,16 @@ from latentinv.system.checkpointing import Checkpointer
 
 State = TypeVar("State", bound=Batch)
 
-KEPT = 2048
+Judge: TypeAlias = Callable[[list[int], Tensor], list[Accuracy]]
+"""The Monte Carlo errors of some observations' results, from their numbers and their draws."""
+
+# Independent draws would meet the tolerance with 1 / tolerance² of them. So many times that are
+# kept, which leaves room for autocorrelation and gives the intervals' tails some draws.
+OVERSAMPLING = 5.12
+# A chain with fewer draws than this could seem too narrow by chance.
+FEWEST_KEPT = 32
+# Chains that have not converged after so many draws each, or three rounds, are tuned again.
+PATIENCE = 192
 # Split R-hat needs two draws in each half of a chain.
 FEWEST_DRAWS = 4
 
@@ -35,8 +52,8 @@ class Draws(Batch):
     """The kept draws, and diagnostics of exactly those.
 
     `z` is (observation, chain, draw, latent); `potential` and `acceptance` are (observation,
-    chain, draw). The rest are (observation,): the largest R-hat, the smallest effective sample
-    size, and how many draws each chain made.
+    chain, draw). The rest are (observation,): the latents' largest R-hat and smallest effective
+    sample size, how many draws each chain made, the RMS Monte Carlo error, and the verdict.
     """
 
     z: Tensor
@@ -45,10 +62,8 @@ class Draws(Batch):
     rhat: Tensor
     ess: Tensor
     made: Tensor
-
-    @property
-    def converged(self) -> Tensor:
-        return converged(self.rhat, self.ess)
+    mc_error: Tensor
+    converged: Tensor
 
     def repeated(self, count: int) -> "Draws":
         """Each draw repeated, so that a chain has `count`. The diagnostics stay as they are."""
@@ -88,9 +103,10 @@ class Sampler(ABC, Generic[State]):
 
     `chains` run for each observation, in four groups. Each makes at most `max_draws` draws.
     `step_size` is tuned when it is None. `anneal` brings the likelihood in gradually.
+    They stop when the Monte Carlo error of the mean is below `tolerance`, in posterior standard
+    deviations.
 
-    The denoising prior runs one chain in each group, and takes only `max_draws` and `tolerance`:
-    the Monte Carlo error of the mean image at which it stops, in posterior standard deviations.
+    The denoising prior runs one chain in each group, and takes only `max_draws` and `tolerance`.
     """
 
     chains: int = 32
@@ -115,7 +131,8 @@ class Sampler(ABC, Generic[State]):
     @property
     def kept(self) -> int:
         """How many draws of each chain are kept, which is also the length of the first round."""
-        return min(max(KEPT // self.chains, 64), self.max_draws)
+        wanted = round(OVERSAMPLING / self.tolerance**2 / self.chains)
+        return min(max(wanted, FEWEST_KEPT), self.max_draws)
 
     @abstractmethod
     def warm_up(self, target: Target, generator: torch.Generator, start: Tensor | None) -> State:
@@ -138,11 +155,13 @@ class Sampler(ABC, Generic[State]):
         generator: torch.Generator,
         start: Tensor | None = None,
         checkpointer: Checkpointer | None = None,
+        judge: Judge | None = None,
     ) -> Draws:
         """Sample each observation until it converges.
 
-        `start` (observation, chain, draw, latent) holds draws from a similar posterior. A run
-        goes on from what the `checkpointer` has, and ends just as it would have without the break.
+        `start` (observation, chain, draw, latent) holds draws from a similar posterior. A run goes
+        on from what the `checkpointer` has, and ends just as it would have without the break. The
+        `judge` says how accurate the results are, which by default are the latents themselves.
 
         Kept draws always come from one fixed kernel: when slow chains are tuned again, all that
         they have drawn so far becomes warm-up.
@@ -154,7 +173,8 @@ class Sampler(ABC, Generic[State]):
             generator.set_state(position)
         else:
             everything = torch.arange(target.observations, device=target.device)
-            run = _Run(self.warm_up(target, generator, start), everything, kept, 3 * kept)
+            state = self.warm_up(target, generator, start)
+            run = _Run(state, everything, kept, max(PATIENCE, 3 * kept))
         while len(run.active):
             own = target if len(run.active) == target.observations else target.subset(run.active)
             while run.due > 0 and run.made < self.max_draws:
@@ -163,43 +183,79 @@ class Sampler(ABC, Generic[State]):
                 if run.due % run.stride == 0:
                     run.window.append(record)
                 checkpointer.offer(lambda: (run, generator.get_state()))
-            self._review(own, run, kept, generator)
+            self._review(own, run, judge or _of_latents, generator)
         checkpointer.save((run, generator.get_state()))
-        return _merge(run.results)
+        order = torch.cat([index for index, _ in run.results]).argsort()
+        return Draws.concatenated([draws for _, draws in run.results]).subset(order)
 
-    def _review(self, target: Target, run: _Run, kept: int, generator: torch.Generator) -> None:
+    def _review(self, target: Target, run: _Run, judge: Judge, generator: torch.Generator) -> None:
         """Set the finished observations aside, and plan the next round for the rest."""
-        draws = _thin(run.window, kept, run.made, target.guide.dim)
-        done = draws.converged | (run.made == self.max_draws)
+        kept, spare = self.kept, self.max_draws - run.made
+        records = [run.window[index] for index in spread_index(len(run.window), kept).tolist()]
+        z, potential, acceptance = (torch.stack(parts, 2) for parts in zip(*records, strict=True))
+        latents = z[..., : target.guide.dim]
+        converged, mc_error = self._verdict(
+            run.active, z, latents, potential, judge, last=not spare
+        )
+        done = converged | (not spare)
+        if done.any():
+            watched = torch.cat([latents[done], potential[done, ..., None]], -1)
+            worst, ess = rhat(watched).amax(1), effective_size(watched).amin(1)
+            figures = worst, ess, torch.full_like(ess, run.made).long(), mc_error[done]
+            draws = Draws(z[done], potential[done], acceptance[done], *figures, converged[done])
+            run.results.append((run.active[done], draws))
         rest = (~done).nonzero()[:, 0]
-        run.results.append((run.active[done], draws.subset(done)))
         run.active, run.state = run.active[rest], run.state.subset(rest)
         run.window = [Record(*(part[rest] for part in record)) for record in run.window]
+        waited = len(run.window) * run.stride
         if not len(rest):
             run.window = []
-        elif run.patience <= len(run.window) * run.stride <= (self.max_draws - run.made) // 2:
-            run.state = self.retune(target.subset(rest), run.state, draws.z[rest], generator)
+        elif run.patience <= waited <= spare // 2:
+            run.state = self.retune(target.subset(rest), run.state, z[rest], generator)
             run.window, run.patience, run.stride = [], 4 * run.patience, 1
+        elif self.steered and spare >= 2 * kept and frozen_chains(z[rest]).any():
+            run.state = self.retune(target.subset(rest), run.state, z[rest], generator)
+            run.window, run.stride = [], 1
         elif len(run.window) >= 6 * kept:
             # Most of these would be thinned away in the end, so memory need not hold them.
             run.window, run.stride = run.window[1 - len(run.window) % 2 :: 2], 2 * run.stride
-        run.due = max(kept - len(run.window), len(run.window) // 4) * run.stride
+        run.due = max(kept - len(run.window), len(run.window) // 2) * run.stride
+
+    def _verdict(
+        self,
+        numbers: Tensor,
+        z: Tensor,
+        latents: Tensor,
+        potential: Tensor,
+        judge: Judge,
+        last: bool,
+    ) -> tuple[Tensor, Tensor]:
+        """Whether each observation has converged, and its Monte Carlo error.
+
+        Judging is dear. So before the `last` round, it waits until the chains pass their own tests:
+        each has to explore, and the groups have to agree on the potential.
+        """
+        # The normal scores of all the chains together have unit variance, whatever the posterior.
+        passed = explores(normal_scores(latents).var(2).mean(2), 1.0)
+        means = potential.unflatten(1, (GROUPS, -1)).flatten(2).mean(2)
+        passed &= monte_carlo_error(means.T, potential.flatten(1).var(1)) <= self.tolerance
+        judged = passed | last
+        found = judge(numbers[judged].tolist(), z[judged]) if judged.any() else []
+        mc_error = torch.full_like(passed, torch.nan, dtype=torch.float32)
+        mc_error[judged] = mc_error.new_tensor([own.rms for own in found])
+        passed[judged] &= passed.new_tensor([own.suffices(self.tolerance) for own in found])
+        return passed, mc_error
+
+
+def frozen_chains(z: Tensor) -> Tensor:
+    """Which chains (observation, chain) never moved in `z` (observation, chain, draw, latent)."""
+    return (z == z[:, :, :1]).flatten(2).all(2)
+
+
+def _of_latents(numbers: list[int], z: Tensor) -> list[Accuracy]:
+    return [accuracy(sample_moments(by_group(own))) for own in z]
 
 
 def _family(base: type) -> list[type]:
     children: list[type] = base.__subclasses__()
     return [base, *(kind for child in children for kind in _family(child))]
-
-
-def _thin(window: list[Record], kept: int, made: int, dim: int) -> Draws:
-    records = [window[index] for index in spread_index(len(window), kept).tolist()]
-    z, potential, acceptance = (torch.stack(parts, 2) for parts in zip(*records, strict=True))
-    watched = torch.cat([z[..., :dim], potential[..., None]], -1)
-    worst, ess = rhat(watched).amax(1), effective_size(watched).amin(1)
-    return Draws(z, potential, acceptance, worst, ess, torch.full_like(ess, made).long())
-
-
-def _merge(results: list[tuple[Tensor, Draws]]) -> Draws:
-    order = torch.cat([index for index, _ in results]).argsort()
-    parts = [torch.cat([getattr(d, part.name) for _, d in results]) for part in fields(Draws)]
-    return Draws(*parts).subset(order)

@@ -12,7 +12,7 @@ from latentinv.arrays.batch import Batch
 from latentinv.arrays.tensors import spread_index, uniform
 from latentinv.errors import require_positive
 from latentinv.samplers.annealing import powers, survivors
-from latentinv.samplers.base import Record, Sampler
+from latentinv.samplers.base import Record, Sampler, frozen_chains
 from latentinv.samplers.cooling import MovingChains, baoab, cool
 from latentinv.samplers.descent import local_covariance, root
 from latentinv.samplers.kinetic import trajectory
@@ -133,6 +133,7 @@ class Langevin(Sampler[KineticState]):
     def retune(
         self, target: Target, state: KineticState, z: Tensor, generator: torch.Generator
     ) -> KineticState:
+        state = _restarted(state, z, generator)
         if target.wide:
             chains = MovingChains.at(target, state.position.z, state.approximate, generator)
             return self._polished(target, chains, state.modes.scale[:, 0], generator)
@@ -187,7 +188,9 @@ class Langevin(Sampler[KineticState]):
         modes = Mixture.single(chains.z[..., : target.guide.dim], scale)
         step = 0.7 * chains.step.median(1).values
         state = self._state(target, Position.at(target, chains.z), modes, step, generator)
-        return self._stepped(self._tune(target, state, min(self.max_draws, 8), generator)[0])
+        state, z = self._tune(target, state, min(self.max_draws, 8), generator)
+        visited = z.unflatten(1, (-1, self.chains)).transpose(1, 2)
+        return self._stepped(_restarted(state, visited, generator))
 
     def _stepped(self, state: KineticState) -> KineticState:
         """The tuning as it stays, whichever observations finish first."""
@@ -265,6 +268,16 @@ class Langevin(Sampler[KineticState]):
             state = replace(state, position=position, step=step.clamp(1e-6, self.longest))
             visited.append(position.z)
         return state, torch.cat(visited, 1)
+
+
+def _restarted(state: KineticState, z: Tensor, generator: torch.Generator) -> KineticState:
+    """Restart each chain that never moved in `z` from another chain of its group.
+
+    Such a chain is caught where the posterior is far stiffer than elsewhere. This is warm-up, so
+    the kept draws stay exact.
+    """
+    sources = survivors(frozen_chains(z).float(), 0, generator)
+    return replace(state, position=state.position.take(sources))
 
 
 def _energy_variance(acceptance: Tensor) -> Tensor:

@@ -2,11 +2,13 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
+from torch import Tensor
 
 from latentinv.errors import InputError
 
@@ -42,8 +44,17 @@ def require_memory(size: int, device: torch.device, subject: str) -> None:
 
 
 def chunk_size(values: int, device: torch.device) -> int:
-    """How many items of so many values to work on at once."""
-    return max((capacity(device) // 2**10 if device.type == "cuda" else 2**19) // values, 1)
+    """How many items of so many values to work on at once.
+
+    On a CPU they should fit its cache, and a GPU needs more to be kept busy. The size of the memory
+    plays no part, since chunks decide the order in which random numbers are drawn.
+    """
+    return max((2**24 if device.type == "cuda" else 2**19) // values, 1)
+
+
+def in_chunks(function: Callable[[Tensor], Tensor], items: Tensor, values: int) -> Tensor:
+    """A `function` of all `items` along their first axis, if it needs `values` for each."""
+    return torch.cat([function(part) for part in items.split(chunk_size(values, items.device))])
 
 
 @cache

@@ -11,11 +11,11 @@ from latentinv.app.batches import Batch
 from latentinv.app.comparison import Comparison
 from latentinv.app.job import Job
 from latentinv.app.observations import Observations
+from latentinv.app.planning import check_plan
 from latentinv.app.schema import Measured
 from latentinv.data.htc2022 import SIDE, Scan, model_error, read_scans, read_segmentations
 from latentinv.diagnostics.segmentation import enlarged, mcc, otsu, reliability
 from latentinv.errors import InputError
-from latentinv.inference.free.room import require_room
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
@@ -26,7 +26,6 @@ from latentinv.results.export import export
 from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import save_posterior
-from latentinv.system.devices import inference_device
 from latentinv.system.progress import progress_bar
 
 # One view for so many degrees, within these numbers. More would add little but time.
@@ -43,10 +42,8 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
         raise InputError("experiment=htc2022 needs noise=white, with noise.std in mm")
     if job.config.algebra not in ("auto", "factored"):
         raise InputError("experiment=htc2022 needs algebra=factored, which is its default")
-    device = inference_device(job.config.trainer.accelerator)
     for scan in scans:
-        values = scan.reduced(job.shape[1], views(scan))[0].numel()
-        require_room(len(scans), math.prod(job.shape), values, 1, factored=True, device=device)
+        check_plan(job, *scan.reduced(job.shape[1], views(scan)), GaussianNoise(std), "factored")
     prior = job.fixed_size_prior
     if prior.shape != (1, prior.shape[1], prior.shape[1]) or prior.value_range != (0, 1):
         raise InputError("experiment=htc2022 needs a prior on square images in [0, 1], as discs")

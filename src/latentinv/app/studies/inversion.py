@@ -13,16 +13,15 @@ from latentinv.app.batches import Batch
 from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
-from latentinv.app.planning import check_plan, latent_dim_of
+from latentinv.app.planning import check_plan
 from latentinv.arrays.padding import merged
 from latentinv.errors import InputError
-from latentinv.inference.denoising.summary import kept_count
-from latentinv.inference.free.room import stored_bytes
 from latentinv.inference.invert import invert
 from latentinv.inference.noise_level import estimate_shared_noise
+from latentinv.inference.plan import ESTIMATE_BYTES
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
-from latentinv.limits import DENSE_PIXELS, is_large
+from latentinv.limits import DENSE_PIXELS
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
@@ -42,8 +41,6 @@ from latentinv.results.shards import shard_range
 from latentinv.system.atomic import require_space
 from latentinv.system.memory import require_memory
 
-# What the estimates of one observation take for each value of the largest image.
-ESTIMATE_BYTES = 120
 UNDETERMINED = (
     "The data do not determine the noise level: they are too few, hide it under the signal, are "
     "clipped, or differ in it. Its upper bound, {:.3g}, was used, so the images are less sharp and "
@@ -104,30 +101,24 @@ def _checked_batches(job: Job) -> list[Batch]:
         given_gaussian(job, batch.operator.shape)
     part = shard_range(count, wanted.shard, wanted.shards)
     batches = [b.within(part) for b in job.batches if any(i in part for i in b.index.tolist())]
-    for batch in batches:
-        check_plan(job, batch.observations.y, batch.operator, batch.noise)
+    size = sum(check_plan(job, own.observations.y, own.operator, own.noise) for own in batches)
     for batch in job.batches if job.estimates_noise else ():
         # This refuses measurements that are all constant.
         usable_frames(batch.observations.y)
-    _require_room(job, batches)
+    _require_storage(job, batches, size)
     return batches
 
 
-def _require_room(job: Job, batches: list[Batch]) -> None:
-    """Refuse results that would not fit on the disk or, once they are padded, in memory."""
+def _require_storage(job: Job, batches: list[Batch], size: int) -> None:
+    """Refuse results of this `size` that would not fit the disk or, once padded, the memory."""
     shapes, count = [own.operator.shape for own in batches], sum(len(b.index) for b in batches)
     pixels = math.prod(map(max, zip(*shapes, strict=True)))
-    if job.denoising:
-        kept = zip(batches, shapes, strict=True)
-        size = sum(len(own.index) * kept_count(shape) * math.prod(shape) for own, shape in kept)
+    if len(batches) > 1:
         size += count * ESTIMATE_BYTES * pixels
         require_memory(size, torch.device("cpu"), f"the results of {count} observations")
-    elif is_large(job.shape):
-        size = 8 * min(pixels, DENSE_PIXELS) ** 2 + count * stored_bytes(pixels, latent_dim_of(job))
-    else:
-        rows = batches[0].observations.y[0].numel()
-        size = 8 * pixels * (pixels + rows) + count * (200 * pixels + 2**18)
-    require_space(job.folder, 2**21 + size)
+    # The checkpoint of a prior for one size may hold a covariance over the pixels.
+    prior = 0 if job.denoising else 8 * min(pixels, DENSE_PIXELS) ** 2
+    require_space(job.folder, 2**21 + prior + size)
 
 
 def _inverted(job: Job, batch: Batch) -> Posterior:

@@ -14,6 +14,7 @@ from latentinv.inference.scoring import simulate
 from latentinv.noise import GaussianNoise
 from latentinv.priors.prior import Prior
 from latentinv.problem.matrices import Measurements
+from latentinv.problem.whitening import Whitening
 from latentinv.reporting.curves import Panel, curves
 from latentinv.samplers import Target
 
@@ -34,13 +35,13 @@ def run(job: Job, sizes: list[float]) -> dict[str, Any]:
         stream(job.config.seed, "stability"),
         noise.factor((1, *operator.output_shape)),
     )
+    flat = GaussianNoise(covariance=root @ root.T) if noise.full else GaussianNoise(root)
 
     def unit(change: Tensor, effect: Tensor) -> Tensor:
-        return change / noise.whiten(effect.view(1, -1, 1), root).norm()
+        return change / Whitening(y, flat, y.device)(effect.view(1, -1)).norm()
 
     push, bend = normal(y, generator), normal(matrix, generator)
     push, bend = unit(push, push), unit(bend, bend @ truth.flatten())
-    flat = GaussianNoise(covariance=root @ root.T) if noise.full else GaussianNoise(root)
     found = {
         "gaussian": _checked(job, sizes, nn.Identity(), _closed_form),
         "quadrature": _checked(job, sizes, _Banana(), _quadrature),

@@ -1,15 +1,16 @@
-"""Running the chains of one observation: cooling, then drawing until the images are accurate."""
+"""The chains of one observation: cooling them from noise, and then drawing."""
 
+import itertools
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import Shape, normal
 from latentinv.diagnostics.convergence import GROUPS
-from latentinv.inference.denoising.langevin import Chains, Estimate, LatentLangevin
+from latentinv.inference.denoising.langevin import Estimate, LatentLangevin, State
 from latentinv.inference.denoising.summary import Tally
 from latentinv.priors.denoising.bands import BandResidual, pink
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Decoded
@@ -20,10 +21,15 @@ SETTLING_STEPS = 6
 # As τ falls, z - E[x | z, y] shrinks by this power of the same factor. At 1 that is a DDIM step
 # (arXiv 2010.02502), which leaves the chains too smooth; at 0 they take old noise for texture.
 SHRINKING = 0.86
+# A round of so many draws repays its cooling, and is too short to drift far.
 ROUND_DRAWS = 32
+# The mean of so many steps is enough to linearise around.
+QUICK_STEPS = 4
 # Even the largest τ does not hide an image's coarsest features, so chains start with some of their
 # own. Otherwise they would all agree on a flat grey wherever a large region is unmeasured.
 CONTRAST = 0.2
+# The point estimate descends at a lower τ. At the full one, the decoder would take a latent without
+# noise for a smooth image.
 DESCENT_STEPS, DESCENT_SHARE = 12, 0.7
 
 
@@ -33,59 +39,62 @@ class Decoder(Protocol):
     def __call__(self, z: Tensor, tau: float, view: int) -> Decoded: ...
 
 
-class Run(NamedTuple):
-    """The `tally` of the draws, and the conditional mean at the latent's `mode` (*shape)."""
+class Annealer:
+    """Runs the `dynamics` for images of this `shape`, from noise around the grey `level`."""
 
-    tally: Tally
-    mode: Tensor
+    def __init__(
+        self,
+        decode: Decoder,
+        dynamics: LatentLangevin,
+        shape: Shape,
+        level: float,
+        generator: torch.Generator,
+    ) -> None:
+        self.decode, self.dynamics, self.generator = decode, dynamics, generator
+        self.shape, self.level, self._views = shape, level, itertools.count()
 
+    def add_round(self, tally: Tally, most_draws: int) -> None:
+        """Add the draws of one fresh chain for each group.
 
-def run_chains(
-    decode: Decoder,
-    dynamics: LatentLangevin,
-    shape: Shape,
-    level: float,
-    most_draws: int,
-    finished: Callable[[Tally], bool],
-    generator: torch.Generator,
-) -> Run:
-    """One chain for each group, from noise around the grey `level`, until they are `finished`.
+        A network's score is not quite a gradient, and a long chain can follow its errors into
+        stripes that the measurement does not see, and never leave them. So each round starts anew.
+        """
+        for state, found in self._draws(GROUPS, min(ROUND_DRAWS, most_draws)):
+            tally.add(state.z, found, self.dynamics, self.generator)
 
-    Each round starts afresh. A network's score is not quite a gradient, and a long chain can follow
-    its errors into stripes that the measurement does not see, and never leave them.
-    """
-    views, final = iter(range(2**62)), dynamics.tau
+    def quick_mean(self) -> Tensor:
+        """A rough posterior mean (*shape), from one short chain."""
+        return torch.cat([found.image for _, found in self._draws(1, QUICK_STEPS)]).mean(0)
 
-    def estimate(chains: Chains, tau: float) -> Estimate:
-        decoded = decode(chains.z, tau, next(views))
-        residual = BandResidual(decoded.bands, decode.mixing)
-        return dynamics.estimate(chains.z, decoded.mean, residual, tau)
+    def mode(self, start: Tensor) -> Tensor:
+        """The conditional mean (*shape) after a descent in z from the image `start`."""
+        z, tau = start.view(1, *self.shape), max(DESCENT_SHARE * self.dynamics.tau, LEAST_NOISE)
+        state = State(z, 0 * z, 0 * z)
+        for _ in range(DESCENT_STEPS):
+            state = self.dynamics.step(state, found := self._estimate(state, tau), tau, None)
+        return found.image[0]
 
-    def cooled() -> Chains:
-        scene, z, noise = normal(decode.mixing, generator, 3, GROUPS, *shape)
-        start = level + CONTRAST * pink(scene) + MOST_NOISE * z
-        chains = Chains(start, torch.zeros_like(z), noise)
+    def _estimate(self, state: State, tau: float) -> Estimate:
+        decoded = self.decode(state.z, tau, next(self._views))
+        residual = BandResidual(decoded.bands, self.decode.mixing)
+        return self.dynamics.estimate(state.z, decoded.mean, residual, tau)
+
+    def _draws(self, chains: int, count: int) -> Iterator[tuple[State, Estimate]]:
+        state, tau = self._cooled(chains), self.dynamics.tau
+        for _ in range(count):
+            yield state, (found := self._estimate(state, tau))
+            state = self.dynamics.step(state, found, tau, self.generator)
+
+    def _cooled(self, chains: int) -> State:
+        scene, z, noise = normal(self.decode.mixing, self.generator, 3, chains, *self.shape)
+        start, final = self.level + CONTRAST * pink(scene) + MOST_NOISE * z, self.dynamics.tau
+        state = State(start, torch.zeros_like(z), noise)
         steps = math.ceil(math.log(final / MOST_NOISE, COOLING))
         factor = (final / MOST_NOISE) ** (1 / max(steps, 1))
         for number in range(steps + SETTLING_STEPS):
             tau = final / factor ** max(steps - number, 0)
-            found = estimate(chains, tau)
-            chains = dynamics.step(chains, found, tau, generator)
+            found = self._estimate(state, tau)
+            state = self.dynamics.step(state, found, tau, self.generator)
             if number < steps:
-                chains = chains._replace(z=found.image.lerp(chains.z, factor**SHRINKING))
-        return chains
-
-    tally = Tally(shape)
-    while not tally.made or (tally.made < most_draws and not finished(tally)):
-        chains = cooled()
-        for _ in range(min(ROUND_DRAWS, most_draws - tally.made)):
-            found = estimate(chains, final)
-            tally.add(chains.z, found, dynamics, generator)
-            chains = dynamics.step(chains, found, final, generator)
-
-    # At the full τ, the decoder would take a latent without noise for a smooth image.
-    start, tau = tally.mean[None], max(DESCENT_SHARE * final, LEAST_NOISE)
-    chains = Chains(start, 0 * start, 0 * start)
-    for _ in range(DESCENT_STEPS):
-        chains = dynamics.step(chains, found := estimate(chains, tau), tau, None)
-    return Run(tally, found.image[0])
+                state = state._replace(z=found.image.lerp(state.z, factor**SHRINKING))
+        return state

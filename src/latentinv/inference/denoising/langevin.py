@@ -30,7 +30,7 @@ MEMORY = math.exp(-0.3)
 SPREADING_STEPS = 4
 
 
-class Chains(NamedTuple):
+class State(NamedTuple):
     """The latents `z`, their last `move` in units of τ, and the white `noise` that drove it."""
 
     z: Tensor
@@ -83,24 +83,24 @@ class LatentLangevin:
         return Estimate(mean, residual, pull, mean + self._update(gradient, residual, tau))
 
     def step(
-        self, chains: Chains, found: Estimate, tau: float, generator: torch.Generator | None
-    ) -> Chains:
+        self, state: State, found: Estimate, tau: float, generator: torch.Generator | None
+    ) -> State:
         """One BAOAB step of length τ (Leimkuhler and Matthews, 2013), written in positions alone.
 
         The force is (E[z | x, y] - z) / τ at x = `found.image`, which is Tweedie's formula for the
         gradient of log π(z | y), preconditioned by τ² q(K). With no `generator`, it only descends.
         """
-        noise = torch.zeros_like(chains.z) if generator is None else normal(chains.z, generator)
+        noise = torch.zeros_like(state.z) if generator is None else normal(state.z, generator)
         kick, shake = (1 + MEMORY) / (2 * tau), math.sqrt(1 - MEMORY**2) / 2
-        move = MEMORY * chains.move + kick * (found.image - chains.z)
+        move = MEMORY * state.move + kick * (found.image - state.z)
         move += self.spectrum.apply(
             [
                 (kick * self.m, found.pull),
                 (-kick * self.m * self.t, found.image - found.mean),
-                (shake * self.q.sqrt(), chains.noise + noise),
+                (shake * self.q.sqrt(), state.noise + noise),
             ]
         )
-        return Chains(chains.z + tau * move, move, noise)
+        return State(state.z + tau * move, move, noise)
 
     def deviation(self, residual: BandResidual, generator: torch.Generator) -> Tensor:
         """A draw of x - E[x | z, y], by perturbing and solving (Papandreou and Yuille, 2010)."""
@@ -131,7 +131,7 @@ class LatentLangevin:
                 data,
                 SPREADING_STEPS,
                 precondition=lambda own: own / usual,
-            )
+            ).x
             change = spread(weights)
             gradient = [*gradient, (-hidden, change), (-root, weights)]
         level = float(variances.mean((0, 2, 3, 4)) @ self._band_shares)

@@ -4,26 +4,23 @@ import math
 
 import torch
 from torch import Tensor
-from torch.special import ndtr, ndtri
+from torch.special import ndtri
 
-from latentinv.arrays.tensors import Shape, spread_index
+from latentinv.arrays.tensors import Shape
+from latentinv.diagnostics.accuracy import Moments
+from latentinv.diagnostics.convergence import effective_size, rhat
+from latentinv.inference.clipping import clipped_moments
 from latentinv.inference.denoising.langevin import Estimate, LatentLangevin
-from latentinv.inference.kept import packed
-from latentinv.inference.summary import LEVELS, SHOWN_DRAWS
+from latentinv.inference.plan import Plan
+from latentinv.inference.results import Chains, Images, KeptDraws
+from latentinv.inference.summary import LEVELS, summarise
 from latentinv.priors.denoising.prior import DenoisingPrior
 
-# The draws that are kept hold at most so many values, as far as these limits allow.
-KEPT_VALUES = 2**25
-FEWEST_KEPT, MOST_KEPT = 32, 128
 # So many pixels of the latent are followed, for the traces and their diagnostics.
-TRACED = 16
+TRACED, TRACED_DRAWS = 16, 32
 GOLDEN = (math.sqrt(5) - 1) / 2
 # The residual's variance after the update comes from at least so many draws of each chain.
 RESIDUAL_DRAWS = 32
-
-
-def kept_count(shape: Shape) -> int:
-    return min(max(KEPT_VALUES // math.prod(shape), FEWEST_KEPT), MOST_KEPT)
 
 
 def traced_pixels(shape: Shape) -> Tensor:
@@ -38,8 +35,8 @@ class Tally:
     it. Only the first part has to be explored, which is why few steps suffice.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self.made, self._count = 0, kept_count(shape)
+    def __init__(self, shape: Shape, draws: int) -> None:
+        self.made, self._count = 0, draws
         self._pixels = traced_pixels(shape)
         self._stride, self._residuals = 1, 0
         self._kept: list[Tensor] = []
@@ -77,28 +74,17 @@ class Tally:
         self.made += 1
 
     @property
-    def chain_means(self) -> Tensor:
-        """(chain, *shape), up to an image that they share."""
-        return self._sums / self.made
-
-    @property
     def chain_variances(self) -> Tensor:
-        return (self._squares / self.made - self.chain_means.square()).clamp_min(0)
+        """Those of E[x | z, y] within each chain, (chain, pixel)."""
+        means = self._sums / self.made
+        return (self._squares / self.made - means.square()).clamp_min(0).flatten(1)
 
-    @property
-    def mean(self) -> Tensor:
-        return self._origin + self.chain_means.mean(0)
-
-    @property
-    def std(self) -> Tensor:
-        explored = self.chain_variances.mean(0) + self.chain_means.var(0)
-        return (explored + self._residual_squares / self._residuals).sqrt()
-
-    @property
-    def total_std(self) -> float:
-        """That of the image's total intensity."""
-        explored, residual = torch.cat(self._totals), torch.cat(self._residual_totals)
-        return float((explored.var() + residual.square().mean()).sqrt())
+    def moments(self) -> Moments:
+        offsets = self._sums.flatten(1) / self.made
+        explored = self.chain_variances.mean(0) + offsets.var(0)
+        variance = explored + self._residual_squares.flatten() / self._residuals
+        total = torch.cat(self._totals).var() + torch.cat(self._residual_totals).square().mean()
+        return Moments(self._origin.flatten() + offsets, variance, total)
 
     @property
     def surprise(self) -> float:
@@ -106,40 +92,34 @@ class Tally:
         return self._surprise / self.made
 
     def draws(self) -> Tensor:
-        """(draw, *shape), evenly over chains and steps. A short run repeats some."""
+        """(draw, pixel), evenly over chains and steps. A short run repeats some."""
         kept = [draw for step in self._kept for draw in step]
         draws = self._origin.new_empty(self._count, *self._origin.shape)
         for number in range(self._count):
             torch.add(self._origin, kept[number * len(kept) // self._count], out=draws[number])
-        return draws
+        return draws.flatten(1)
 
 
-def summarised(
-    prior: DenoisingPrior, mean: Tensor, std: Tensor, mode: Tensor, draws: Tensor
-) -> dict[str, Tensor]:
-    """The images that a `Posterior` stores, in the user's unit. `draws` are overwritten.
+def gaussian_summary(
+    prior: DenoisingPrior, plan: Plan, mean: Tensor, variance: Tensor, mode: Tensor, draws: Tensor
+) -> tuple[Images, KeptDraws | None]:
+    """Each pixel is a Gaussian of this `mean` and `variance`, clipped to the value range.
 
-    Each pixel is a Gaussian of this `mean` and `std`, clipped to the value range.
+    That gives steadier intervals than the few `draws` (draw, pixel) would.
     """
-    units, limits = prior.units, prior.value_range
-    draws = draws.mul_(units.scale).add_(units.offset)
-    mean, std, draws = units(mean), std * units.scale, draws.clamp_(*limits) if limits else draws
     half = ndtri((1 + mean.new_tensor(LEVELS)) / 2)[:, None] * mean.new_tensor([-1, 1])
-    bounds = prior.clip(mean + half[..., None, None, None] * std)
-    if limits:
-        mean, std = _clipped_moments(mean, std, *limits)
-    shown = draws[spread_index(len(draws), SHOWN_DRAWS)]
-    images = {"mean": mean, "std": std, "map": prior.clip(units(mode)), "bounds": bounds}
-    return images | {"draws": shown} | packed(draws)
+    bounds = mean + half[..., None] * variance.sqrt()
+    if prior.value_range:
+        ends = prior.units.inverse(torch.tensor(prior.value_range, dtype=torch.float64)).tolist()
+        mean, variance = clipped_moments(mean, variance, *ends)
+    return summarise(prior, plan, draws, mode, (mean, variance), bounds)
 
 
-def _clipped_moments(mean: Tensor, std: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
-    """The mean and standard deviation of a Gaussian after it is clipped to [`low`, `high`]."""
-    mean, std = mean.double(), std.double().clamp_min(1e-12 * (high - low))
-    a, b = (low - mean) / std, (high - mean) / std
-    below, above = ndtr(a), ndtr(-b)
-    at_a, at_b = ((-end.square() / 2).exp() / math.sqrt(2 * math.pi) for end in (a, b))
-    first = a * below + b * above + at_a - at_b
-    second = a.square() * below + b.square() * above + 1 - below - above + a * at_a - b * at_b
-    spread = std * (second - first.square()).clamp_min(0).sqrt()
-    return (mean + std * first).clamp(low, high).float(), spread.float()
+def chains_of(traces: Tensor, made: int) -> Chains:
+    """A batch of one, from `traces` (chain, draw, pixel) of the latent over `made` steps."""
+    z = traces[None, :, torch.arange(TRACED_DRAWS) * traces.shape[1] // TRACED_DRAWS]
+    unknown, worst = torch.full_like(z[..., 0], math.nan), torch.full((1,), math.nan).double()
+    ess = worst
+    if made:
+        worst, ess = rhat(traces[None]).amax(1), effective_size(traces[None]).amin(1)
+    return Chains(z, unknown, unknown, worst, ess, torch.tensor([made]))

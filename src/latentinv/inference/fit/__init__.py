@@ -1,5 +1,6 @@
 """Whether each measurement is like those that the prior, the operator and the noise produce.
 
-This is a prior predictive check (Box, 1980). Reference images are measured with the user's
-operator and noise, and show how far each statistic strays when nothing is wrong.
+Under a prior for one size this is a prior predictive check (Box, 1980): reference images are
+measured with the user's operator and noise, and show how far each statistic varies when nothing is
+wrong. Every prior's tests end in one `FitTests`.
 """

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from latentinv.arrays.tensors import stream
 from latentinv.inference.fit.p_values import upper_tail
 from latentinv.inference.fixed_size.model import Model
-from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap
-from latentinv.system.memory import chunk_size
+from latentinv.noise import GaussianNoise
+from latentinv.problem.problem import Problem
+from latentinv.system.memory import in_chunks
 
 # The reference measurements hold at most so many values, unless that leaves under `FEWEST_IMAGES`.
 MEASURED_VALUES = 2**23
@@ -36,21 +36,18 @@ class Amplitudes(NamedTuple):
     gross: Tensor
 
 
-def check_amplitudes(
-    y: Tensor, operator: ForwardMap, noise: Noise, model: Model, seed: int
-) -> Amplitudes:
-    """Compare `y` (observation, *output_shape) with measurements of the reference images.
+def check_amplitudes(problem: Problem, model: Model, seed: int) -> Amplitudes:
+    """Compare observations that are alike with measurements of the reference images.
 
-    The observations share their `operator` and `noise`. A wrong gain changes a measurement's norm
-    and leaves its direction alone, while the direction tells much of what the norm should be: a
-    bold digit from a thin one, say. So the statistic is the log norm, less its prediction from the
-    direction by kernel ridge regression.
+    A wrong gain changes a measurement's norm and leaves its direction alone, while the direction
+    tells much of what the norm should be: a bold digit from a thin one, say. So the statistic is
+    the log norm, less its prediction from the direction by kernel ridge regression.
     """
+    y, operator, noise = problem.y, problem.operator, problem.noise
     seen, generator = ~y[0].flatten().isnan(), stream(seed, "amplitude")
     prior, count = model.prior, max(MEASURED_VALUES // len(seen), FEWEST_IMAGES)
     images = prior.units(model.reference.images[:count]).unflatten(1, prior.shape)
-    size = chunk_size(images[0].numel(), images.device)
-    clean = torch.cat([operator(part) for part in images.split(size)])
+    clean = in_chunks(operator, images, model.pixels)
     clean = clean[clean.flatten(1).isfinite().all(1)]
     std = noise.factor(y[:1].shape) if isinstance(noise, GaussianNoise) and not noise.full else 1
 

@@ -1,11 +1,16 @@
 """From the statistics of the fit check to one p-value for each observation."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from latentinv.arrays.batch import Batch
+
 MISFIT_LEVEL = 0.01
+# Users round a noise level up, which is harmless. So only this much of its variance has to show.
+NOISE_SHARE = 0.5
 # The tail is extrapolated from so many of the most extreme reference values.
 TAIL = 10
 
@@ -27,16 +32,43 @@ TESTS = {
 }
 
 
-def adjusted_p_values(parts: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The p-values (observation,) of the tests in `parts`, after a weighted Bonferroni correction.
+@dataclass(frozen=True)
+class FitTests(Batch):
+    """The `p_value` (observation,) of the whole check, and that of each test that applies."""
 
-    The least of them is the p-value of the whole check.
-    """
+    p_value: Tensor
+    p_fit: Tensor | None = None
+    p_faint: Tensor | None = None
+    p_bright: Tensor | None = None
+    p_noise: Tensor | None = None
+
+    @classmethod
+    def of(cls, **tests: Tensor | None) -> "FitTests":
+        return cls(torch.stack(list(_corrected(tests).values())).amin(0), **tests)
+
+    def changed(self, **tests: Tensor | None) -> "FitTests":
+        """With further `tests`, and without those that are None."""
+        return self.of(**{name: getattr(self, name) for name in TESTS} | tests)
+
+    def findings(self, index: int) -> list[str]:
+        """What the failed tests tell of one observation."""
+        corrected = _corrected({name: getattr(self, name) for name in TESTS})
+        return [TESTS[name].finding for name, p in corrected.items() if p[index] < MISFIT_LEVEL]
+
+
+def _corrected(tests: dict[str, Tensor | None]) -> dict[str, Tensor]:
+    """The p-values after a weighted Bonferroni correction. The least is that of the whole check."""
     return {
-        name: (parts[name] / test.share).clamp_max(1)
-        for name, test in TESTS.items()
-        if name in parts
+        name: (p / TESTS[name].share).clamp_max(1) for name, p in tests.items() if p is not None
     }
+
+
+def with_margin(noise: Tensor) -> Tensor:
+    """A sum of squared noise, raised by the margin for a level that was rounded up.
+
+    The added one keeps a few values, or none that shows the noise, from raising the alarm.
+    """
+    return noise / NOISE_SHARE + 1
 
 
 def upper_tail(statistic: Tensor, reference: Tensor) -> Tensor:

@@ -1,96 +1,124 @@
-"""The image given the latent and the measurement, when the residual is Gaussian."""
+"""The distribution p(x | z, y) of one observation's image, given the latent.
+
+Latents are standard, and images are flat and in the prior's internal unit.
+"""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import normal
-from latentinv.linalg.products import product, square_root
-from latentinv.problem.matrices import Whitened
+from latentinv.arrays.tensors import stream, thinned
+from latentinv.diagnostics.accuracy import Moments, sample_moments
+from latentinv.inference.clipping import clipped_with_mean
+from latentinv.inference.fixed_size.linear_gaussian import LinearGaussian
+from latentinv.priors.saturation import Saturation
+from latentinv.system.memory import in_chunks
 
-
-class Moments(NamedTuple):
-    """For each decoded image, x's conditional mean, variance and draws: (draw, pixel)."""
-
-    mean: Tensor
-    variance: Tensor
-    draws: Tensor
+# Where the conditional variance has no closed form, the verdict takes it from so many draws. They
+# give each pixel's standard deviation to 13%, which raises an RMS of errors by 3%.
+JUDGING_DRAWS = 32
+# So many images are drawn at a time, which bounds the memory of a solve.
+DRAWN_TOGETHER = 128
 
 
 class Conditional(ABC):
-    """p(x | z, y) for one observation. It sees z through the decoded image f, (draw, pixel)."""
+    exact_moments = False
+    """Whether `moments` are those of the draws, and have less Monte Carlo error than these."""
+    within_range = False
+    """Whether the value range is part of this distribution. If not, it is applied afterwards."""
 
     @abstractmethod
-    def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
-        """The moments for each of `decoded`, with `repeats` draws for each."""
+    def mean(self, z: Tensor) -> Tensor:
+        """E[x | z, y] for latents (draw, latent), as (draw, pixel)."""
+
+    @abstractmethod
+    def moments(self, z: Tensor) -> Moments:
+        """Those of x, with z averaged over its draws (group, draw, latent)."""
+
+    @abstractmethod
+    def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
+        """Images (draw, pixel): `repeats` for each of `z` (draw, latent), if they would differ."""
 
 
-class Marginalised:
-    """y = A (f + r) + N(0, I) with r ~ N(0, C) integrated out: y ~ N(A f, S), S = I + A C A'.
+def averaged(means: Tensor, variance: Tensor, total_variance: Tensor) -> Moments:
+    """The law of total variance, for conditional `means` (group, draw, pixel).
 
-    `rows` and `whiten` apply a root of the inverse of S. No covariance is the manifold model.
+    `variance` (pixel,) and `total_variance` are the conditional ones, averaged over the draws.
     """
+    explored = sample_moments(means)
+    return Moments(
+        explored.means, explored.variance + variance, explored.total_variance + total_variance
+    )
 
-    def __init__(self, matrix: Tensor, covariance: Tensor | None) -> None:
-        pixels = matrix.shape[1]
-        root = matrix.new_zeros(pixels, 1) if covariance is None else square_root(covariance)
-        # With A R = U diag(s) V', S and the conditional covariance need no subtraction, which
-        # keeps them right however small the noise is.
-        left, values, right = torch.linalg.svd(matrix @ root)
-        self.manifold = covariance is None
-        self.rank, axes = len(values), root @ right.T
-        inflation = (1 + values.square()).sqrt()
-        self.log_volume = float(inflation.log().sum())
-        self.whiten = left.T.clone()
-        self.whiten[: self.rank] /= inflation[:, None]
-        self.rows = self.whiten @ matrix
-        self.gain = (axes[:, : self.rank] * values / inflation).T
-        axes[:, : self.rank] /= inflation
-        self.root, self.variance = axes.float().contiguous(), axes.square().sum(1)
 
-    @cached_property
-    def kept(self) -> Tensor:
-        """How much of a change of the decoded image reaches the conditional mean."""
-        matrix = -self.gain.T @ self.rows[: self.rank]
-        matrix.diagonal().add_(1)
-        return matrix.float()
+class Deterministic(Conditional):
+    """x = `image`(z): there is no residual, or the residual is among the coordinates of z."""
 
-    def misfit(self, y: Tensor, decoded: Tensor) -> Tensor:
-        """The whitened residual (..., row) of `y` (..., row) at `decoded` (..., pixel)."""
-        return y @ self.whiten.T - decoded.double() @ self.rows.T
+    def __init__(self, image: Callable[[Tensor], Tensor], pixels: int) -> None:
+        self.image, self.pixels = image, pixels
 
-    def log_likelihood(self, problem: Whitened, index: int, decoded: Tensor) -> Tensor:
-        """log p(y | f) for one observation, with every constant: (draw,)."""
-        misfit = self.misfit(problem.data[index], decoded).square().sum(-1)
-        return problem.log_normaliser - self.log_volume - (misfit + problem.leftover[index]) / 2
+    def mean(self, z: Tensor) -> Tensor:
+        return in_chunks(self.image, z, self.pixels)
+
+    def moments(self, z: Tensor) -> Moments:
+        return sample_moments(self.mean(z.flatten(0, 1)).unflatten(0, z.shape[:2]))
+
+    def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
+        return self.mean(z)
 
 
 class GaussianConditional(Conditional):
-    """x = f + offset + r, in closed form."""
+    """x = `decode`(z) + `offset` + r, with the data `y` (row,) and a Gaussian r.
 
-    def __init__(self, system: Marginalised, y: Tensor, offset: Tensor | float = 0.0) -> None:
-        self.system, self.y, self.offset = system, y, offset
+    With a `saturation`, r has the moments of a residual that is clipped already.
+    """
 
-    def mean(self, decoded: Tensor) -> Tensor:
-        """Around their own mean, images differ little enough for float32."""
-        system, centre = self.system, decoded.mean(0, keepdim=True)
-        if system.manifold:
-            return decoded.double() + self.offset
-        shifted = centre.double() + self.offset
-        shifted = shifted + system.misfit(self.y, shifted)[:, : system.rank] @ system.gain
-        return shifted + product(decoded - centre, system.kept)
+    def __init__(
+        self,
+        system: LinearGaussian[Any],
+        y: Tensor,
+        decode: Callable[[Tensor], Tensor],
+        offset: Tensor | float = 0.0,
+        saturation: Saturation | None = None,
+    ) -> None:
+        self.system, self.y, self.decode, self.offset = system, y, decode, offset
+        self.saturation, self.exact_moments = saturation, system.variance is not None
 
-    def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
-        system, mean = self.system, self.mean(decoded)
-        white = normal(system.root, generator, repeats, len(mean), system.root.shape[1])
-        draws = (mean + product(white, system.root)).flatten(0, 1) if repeats else mean[:0]
-        return Moments(mean, system.variance.expand_as(mean), draws)
+    def _decoded(self, z: Tensor) -> Tensor:
+        return in_chunks(self.decode, z, self.system.operator.pixels) + self.offset
 
-    def information(self) -> tuple[Tensor, Tensor]:
-        """H and h of the log likelihood h'f - f'H f / 2."""
-        rows = self.system.rows
-        origin = torch.zeros_like(rows[0]) + self.offset
-        return rows.T @ rows, self.system.misfit(self.y, origin) @ rows
+    def log_likelihood(self, z: Tensor) -> Tensor:
+        """log p(y | z) without its constant, for latents (draw, latent)."""
+        return self.system.log_likelihood(self.y, self._decoded(z))
+
+    def mean(self, z: Tensor) -> Tensor:
+        mean = self.system.mean(self.y, self._decoded(z))
+        return mean if self.saturation is None else mean.clamp(*self.saturation.level)
+
+    def moments(self, z: Tensor) -> Moments:
+        system, y = self.system, self.y
+        if system.variance is not None and system.total_variance is not None:
+            means = system.mean(y, self._decoded(z.flatten(0, 1))).unflatten(0, z.shape[:2])
+            return averaged(means, system.variance, system.total_variance)
+        # The mean is linear in the decoded image, so each group needs only one solve.
+        means = system.mean(y, torch.stack([self._decoded(own).mean(0) for own in z]))
+        generator = stream(0, "verdict", device=z.device)
+        some = system.draws(y, self._decoded(thinned(z, JUDGING_DRAWS)), generator)
+        return sample_moments(some[None])._replace(means=means)
+
+    def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
+        system, decoded = self.system, self._decoded(z)
+        if system.residual is None:
+            return decoded.to(system.like)
+        if self.exact_moments:
+            draws = system.draws(self.y, decoded.repeat(repeats, 1), generator)
+        else:
+            parts = decoded.split(DRAWN_TOGETHER) * repeats
+            draws = torch.cat([system.draws(self.y, part, generator).float() for part in parts])
+            # The mean is known more exactly than these few draws give it.
+            centre = system.mean(self.y, decoded.mean(0, keepdim=True))
+            draws += centre - draws.mean(0, dtype=torch.float64)
+        return draws if self.saturation is None else clipped_with_mean(draws, self.saturation)

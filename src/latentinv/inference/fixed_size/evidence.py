@@ -1,22 +1,76 @@
 """The evidence p(y), by bridge sampling from the kept draws (Meng and Wong, 1996)."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import normal
+from latentinv.arrays.tensors import normal, thinned
 from latentinv.diagnostics.convergence import effective_size
-from latentinv.samplers.base import Draws
+from latentinv.inference.fixed_size.algebra import LatentPosterior
+from latentinv.inference.fixed_size.conditional import GaussianConditional
+from latentinv.inference.fixed_size.dense.joint import JointTarget
+from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.results import Evidence
+from latentinv.problem.likelihood import Likelihood
+from latentinv.samplers.base import Draws, best_draws
 from latentinv.samplers.descent import local_covariance
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.modes import find_modes
 from latentinv.samplers.target import Target, potential
 
+# With a larger variance than this, the two ends of the bridge hardly overlap.
 OVERLAP = 0.25
+# With hundreds of coordinates for the residual, an estimate with a larger error can be far off.
+MOST_JOINT_ERROR = 0.4
+CHECKED_DRAWS = 32
 
 
-def log_evidence(target: Target, draws: Draws, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+def gaussian_evidence(
+    posterior: LatentPosterior, draws: Draws, leftover: Tensor, generator: torch.Generator
+) -> Evidence:
+    """That of a linear Gaussian problem, whose data leave out rows with the norm² `leftover`.
+
+    The target lacks constants, and may be approximate. The step from its likelihood to the exact
+    one is a lower bound, by about half the variance of their difference.
+    """
+    estimate, error = _bridge_sampling(posterior.target, draws, generator)
+    errors = likelihood_errors(posterior, draws)
+    constant, constant_error = errors.new_tensor(
+        [cast(GaussianConditional, own).system.log_normaliser() for own in posterior.conditionals]
+    ).T
+    spread = errors.var(1)
+    variance = error**2 + constant_error**2 + spread / errors.shape[1] + (spread / 2) ** 2
+    return Evidence(estimate + errors.mean(1) + constant - leftover / 2, variance.sqrt())
+
+
+def likelihood_errors(posterior: LatentPosterior, draws: Draws) -> Tensor:
+    """The exact Gaussian log likelihood less the target's, (observation, draw), at some draws."""
+    z = torch.stack([thinned(own, CHECKED_DRAWS) for own in draws.z])
+    pairs = zip(posterior.conditionals, z, strict=True)
+    exact = [
+        cast(GaussianConditional, conditional).log_likelihood(own) for conditional, own in pairs
+    ]
+    return torch.stack(exact) - posterior.target.log_likelihood(z)
+
+
+def exact_evidence(
+    model: Model, target: Target, likelihood: Likelihood, draws: Draws, generator: torch.Generator
+) -> Evidence:
+    """That of a `target` which is the `likelihood` itself, less its constants."""
+    estimate, error = _bridge_sampling(target, draws, generator)
+    estimate = estimate + likelihood.constant(
+        model.decode(best_draws(draws)[:, : target.guide.dim])
+    )
+    if isinstance(target, JointTarget):
+        estimate = (estimate + target.log_jacobian).where(error <= MOST_JOINT_ERROR, torch.nan)
+    return Evidence(estimate, error)
+
+
+def _bridge_sampling(
+    target: Target, draws: Draws, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
     """log ∫ likelihood(z) N(z; 0, I) dz and its standard error, each (observation,).
 
     The bridge's other end is a Gaussian for each mode. It is fitted to half of the groups and

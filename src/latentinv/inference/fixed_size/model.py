@@ -2,8 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -13,21 +11,9 @@ from latentinv.arrays.tensors import follows_gradient, normal, stream
 from latentinv.decoding import Decoder
 from latentinv.errors import InputError
 from latentinv.inference.fit.reference import Reference, reference_images
-from latentinv.inference.fixed_size.conditional import GaussianConditional, Marginalised
-from latentinv.inference.fixed_size.dense.censored import CensoredConditional
-from latentinv.inference.fixed_size.dense.features import Features
-from latentinv.inference.fixed_size.dense.local_residual import Locality
+from latentinv.inference.summary import user_images
 from latentinv.linalg.covariance import Explicit, Modulated
 from latentinv.priors.prior import Prior
-from latentinv.problem.matrices import Measurements, Whitened
-
-
-@dataclass(frozen=True)
-class Group:
-    """Observations that share their noise and so their global `system`."""
-
-    problem: Whitened
-    system: Marginalised
 
 
 class Model:
@@ -50,20 +36,8 @@ class Model:
                 f"the decoder gives images of shape {tuple(decoded.shape[1:])}, "
                 f"and the prior declares {prior.shape}"
             )
-        self._probes = z
-
-    @property
-    def censored(self) -> bool:
-        """Whether the value range is part of the residual's model, and not applied afterwards."""
-        return self.local is not None and self.local.bounded
-
-    @cached_property
-    def decoded_features(self) -> Features:
-        return Features(self.decode, self._probes)
-
-    @cached_property
-    def field_features(self) -> Features:
-        return Features(self.field, self._probes)
+        self.probes = z
+        """Some latents (draw, latent) from the prior."""
 
     @cached_property
     def reference(self) -> Reference:
@@ -71,11 +45,11 @@ class Model:
 
     @cached_property
     def differentiable(self) -> bool:
-        return follows_gradient(self.decode, self._probes[:1])
+        return follows_gradient(self.decode, self.probes[:1])
 
     def images(self, flat: Tensor) -> Tensor:
         """(..., pixel) to (..., *shape), in the user's unit and range."""
-        return self.prior.clip(self.prior.units(flat)).unflatten(-1, self.prior.shape)
+        return user_images(self.prior, flat)
 
     @cached_property
     def residual(self) -> Explicit | Modulated | None:
@@ -90,24 +64,3 @@ class Model:
         """That of the global residual as a matrix, for images small enough to have one."""
         assert not isinstance(self.residual, Modulated)
         return None if self.residual is None else self.residual.matrix
-
-    def group(self, measurements: Measurements, index: Tensor) -> Group:
-        """The observations at `index`, which are alike."""
-        problem = measurements.whitened(index, self.prior.units, self.device)
-        return Group(problem, Marginalised(problem.matrix, self.covariance))
-
-    def each(self, measurements: Measurements) -> Iterator[tuple[int, Group, int]]:
-        """Every observation's index, with its group and its row there."""
-        for index in measurements.groups:
-            group = self.group(measurements, index)
-            for row, number in enumerate(index.tolist()):
-                yield number, group, row
-
-    def conditional(
-        self, group: Group, row: int, locality: Locality | None
-    ) -> GaussianConditional | CensoredConditional:
-        """The final p(x | z, y) of the group's observation number `row`."""
-        y = group.problem.data[row]
-        if self.local is None or locality is None:
-            return GaussianConditional(group.system, y)
-        return locality.conditional(self.local, group.problem.matrix, y)

@@ -1,12 +1,14 @@
 """Simulation-based calibration: invert images drawn from the model itself."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import normal, stream, thinned
 from latentinv.diagnostics.ranks import uniform_ranks
+from latentinv.inference.fixed_size.conditional import GaussianConditional
+from latentinv.inference.fixed_size.dense.new_draws import conditionals
 from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
@@ -55,9 +57,9 @@ def sbc_ranks(
     )
     model = Model(prior, torch.device("cpu"))
     given_z = torch.empty(latents.shape[:2], dtype=torch.float64)
-    for index, group, row in model.each(Measurements.of(y, operator, assumed)):
-        decoded = model.decode(latents[index] / prior.latent_std)
-        given_z[index] = group.system.log_likelihood(group.problem, row, decoded)
+    for index, conditional in conditionals(model, Measurements.of(y, operator, assumed), None):
+        own = cast(GaussianConditional, conditional)
+        given_z[index] = own.log_likelihood(latents[index] / prior.latent_std)
     images = torch.cat([x[:, None], posterior.sample(RANKED_DRAWS)], 1)
     given_x = torch.stack(
         [assumed.log_likelihood(y.nan_to_num(0), operator(part)) for part in images.unbind(1)], 1

@@ -1,107 +1,134 @@
-"""The two sampling passes over one block of observations."""
+"""Targets and conditionals for small images, from matrices over the pixels."""
+
+from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import normal, thinned
-from latentinv.inference.fit.residuals import FitCheck, Residuals
-from latentinv.inference.fixed_size.conditional import Conditional, GaussianConditional
-from latentinv.inference.fixed_size.dense.local_residual import Locality, localise
-from latentinv.inference.fixed_size.dense.target import WhitenedTarget
-from latentinv.inference.fixed_size.evidence import log_evidence
-from latentinv.inference.fixed_size.model import Group, Model
+from latentinv.inference.fixed_size.algebra import Algebra, Group, LatentPosterior, Member, ShortRun
+from latentinv.inference.fixed_size.conditional import Conditional
+from latentinv.inference.fixed_size.dense.features import Features
+from latentinv.inference.fixed_size.dense.local_residual import local_conditional, localise
+from latentinv.inference.fixed_size.dense.system import DenseSystem
+from latentinv.inference.fixed_size.dense.target import QuadraticTarget
+from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.results import Locality
 from latentinv.priors.prior import Prior
-from latentinv.problem.matrices import Measurements
-from latentinv.samplers.base import Draws
+from latentinv.problem.matrices import Measurements, WhitenedMatrix
+from latentinv.problem.problem import Problem
+from latentinv.samplers import Draws
 from latentinv.system.threads import each
 
+# The decoder's slope is fitted to so many of the pilot's draws, which is many for each latent.
 LOCALISING_DRAWS = 512
-CHECKED_DRAWS = 128
+# So many show which pixels the measurement puts inside the value range.
+SEEING_DRAWS = 32
 
 
-class GlobalPass(FitCheck):
-    """The posterior with the global residual or none. It also gives evidence and fit."""
+class DenseGroup(Group):
+    def __init__(self, model: Model, problem: WhitenedMatrix, features: Features | None = None):
+        super().__init__(model)
+        self.problem, self._features = problem, features
+        self.data, self.leftover = problem.data, problem.leftover
+        self.measured = len(problem.matrix) + problem.spare
 
-    def __init__(self, model: Model, group: Group, seed: int, examples: int | None = None) -> None:
-        """At most `examples` reference images show how well a measurement should fit."""
-        super().__init__(model, len(group.problem.matrix) + group.problem.spare, seed, examples)
-        self.group = group
-        features, rows = model.decoded_features, group.system.rows
-        slopes = group.system.whiten.T @ rows
-        self.rows, self._reading, self._origin = features.informative(rows.T @ rows, slopes)
+    @cached_property
+    def system(self) -> DenseSystem:
+        return DenseSystem(self.problem, self.model.covariance)
 
-    def data(self, y: Tensor) -> Tensor:
-        """What the `rows` are compared with, for whitened measurements (observation, row)."""
-        return y @ self._reading - self._origin
+    @cached_property
+    def features(self) -> Features:
+        return self._features or Features(self.model.decode, self.model.probes)
 
-    def target(self, y: Tensor) -> WhitenedTarget:
-        """The posteriors for whitened measurements `y` (observation, row)."""
-        return self.model.decoded_features.target([self.rows], list(self.data(y)))
+    @cached_property
+    def _reduced(self) -> tuple[Tensor, Tensor, Tensor]:
+        rows, inverse_root = self.system.rows, self.system.inverse_root
+        return self.features.informative(rows.T @ rows, inverse_root.T @ rows)
 
-    def evidence(
-        self, rows: Tensor, target: WhitenedTarget, draws: Draws, generator: torch.Generator
-    ) -> dict[str, Tensor]:
-        """The log evidence and its standard error, each (observation,)."""
-        problem, system = self.group.problem, self.group.system
-        z = torch.stack([thinned(own, CHECKED_DRAWS) for own in draws.z])
-        pairs = zip(rows.tolist(), self.model.decode(z), strict=True)
-        exact = torch.stack([system.log_likelihood(problem, row, image) for row, image in pairs])
-        evidence, error = log_evidence(target, draws, generator)
-        # The target lacks the constants and the dropped rows.
-        evidence = evidence + (exact - target.log_likelihood(z)).mean(1)
-        return {"log_evidence": evidence, "log_evidence_error": error}
+    @property
+    def rows(self) -> Tensor:
+        """W of the `QuadraticTarget`."""
+        return self._reduced[0]
 
-    def fit(self, rows: Tensor, draws: Draws) -> dict[str, Tensor]:
-        """The p-values of the group's observations at `rows`."""
-        problem = self.group.problem
-        return self.p_values(problem.data[rows], draws, problem.leftover[rows])
+    def reduced(self, data: Tensor) -> Tensor:
+        """b of the `QuadraticTarget`, for `data` (..., row)."""
+        return data @ self._reduced[1] - self._reduced[2]
 
-    def _residuals(self, y: Tensor, z: Tensor) -> Residuals:
-        system = self.group.system
-        white = system.misfit(y, self.model.decode(z))
-        return Residuals(white.square().sum(1), (white @ system.whiten).square().sum(1))
+    def target(self, data: Tensor) -> QuadraticTarget:
+        return self.features.target([self.rows], list(self.reduced(data)))
 
-    def _simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        matrix = self.group.problem.matrix
-        noise = normal(matrix, generator, len(images), self.size)
-        seen, spare = noise.tensor_split([len(matrix)], 1)
-        return images.double() @ matrix.T + seen, spare.square().sum(1)
+    def simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        noise = normal(self.data, generator, len(images), self.measured)
+        seen, spare = noise.tensor_split([len(self.problem.matrix)], 1)
+        return self.problem.forward(images.double()) + seen, spare.square().sum(1)
 
 
-def own_targets(model: Model, passes: list[GlobalPass]) -> WhitenedTarget:
-    """One batch from passes that have a single observation each."""
-    data = [first.data(first.group.problem.data)[0] for first in passes]
-    return model.decoded_features.target([first.rows for first in passes], data)
+class DenseAlgebra(Algebra[DenseGroup]):
+    @cached_property
+    def _decoded_features(self) -> Features:
+        return Features(self.model.decode, self.model.probes)
+
+    @cached_property
+    def _field_features(self) -> Features:
+        return Features(self.model.field, self.model.probes)
+
+    def group(self, problem: Problem) -> DenseGroup:
+        model, every = self.model, torch.arange(len(problem.y))
+        whitened = Measurements.of(*problem.linear_parts).whitened(
+            every, model.prior.units, model.device
+        )
+        return DenseGroup(model, whitened, self._decoded_features)
+
+    def pilot(self, members: list[Member[DenseGroup]]) -> LatentPosterior:
+        conditionals: list[Conditional] = [group.conditional(row) for group, row in members]
+        return LatentPosterior(_together(members), conditionals)
+
+    def final(
+        self,
+        members: list[Member[DenseGroup]],
+        pilot: Draws,
+        short_run: ShortRun,
+        generator: torch.Generator,
+    ) -> LatentPosterior:
+        model, features = self.model, self._field_features
+
+        def one(
+            number: int, _: torch.Generator
+        ) -> tuple[Locality, bool, Conditional, Tensor, Tensor]:
+            (group, row), chains = members[number], pilot.z[number]
+            seen = group.conditional(row).mean(thinned(chains, SEEING_DRAWS)).mean(0)
+            assert group.system.variance is not None
+            given = group.problem, group.data[row]
+            z = thinned(chains, LOCALISING_DRAWS)
+            locality, settled = localise(model, *given, z, seen, group.system.variance.sqrt())
+            conditional, information = local_conditional(model, *given, locality)
+            rows, data, origin = features.informative(*information(), locality.active[0])
+            return locality, settled, conditional, rows, data - origin
+
+        found = each(one, range(len(members)), generator)
+        localities, settled, conditionals, rows, data = zip(*found, strict=True)
+        return LatentPosterior(
+            features.target(rows, data),
+            list(conditionals),
+            start=pilot.z,
+            locality=Locality.concatenated(localities),
+            settled=torch.tensor(settled),
+        )
 
 
-def latent_posteriors(prior: Prior, singles: list[Measurements]) -> WhitenedTarget:
+def _together(members: Sequence[Member[DenseGroup]]) -> QuadraticTarget:
+    """One target for all. Members of a single group share its matrix."""
+    groups = [group for group, _ in members]
+    shared = all(group is groups[0] for group in groups)
+    rows = [group.rows for group in groups[: 1 if shared else None]]
+    return groups[0].features.target(rows, [own.reduced(own.data[row]) for own, row in members])
+
+
+def latent_posteriors(prior: Prior, singles: Sequence[Measurements]) -> QuadraticTarget:
     """The posteriors of z for single observations, under the global residual or none."""
     model = Model(prior, torch.device("cpu"))
-    groups = (model.group(own, torch.arange(1)) for own in singles)
-    return own_targets(model, [GlobalPass(model, group, seed=0) for group in groups])
-
-
-def local_pass(
-    model: Model, members: list[tuple[Group, int]], pilot: Draws, generator: torch.Generator
-) -> tuple[list[Locality], list[Conditional], WhitenedTarget]:
-    """Each observation's own residual and conditional, and the posterior that they give.
-
-    `members` has each observation's group and its row there.
-    """
-    local, features = model.local, model.field_features
-    assert local is not None
-
-    def one(number: int, own: torch.Generator) -> tuple[Locality, Conditional, Tensor, Tensor]:
-        (group, row), chains = members[number], pilot.z[number]
-        z, y = thinned(chains, LOCALISING_DRAWS), group.problem.data[row]
-        decoded = model.decode(thinned(chains, 32))
-        seen = GaussianConditional(group.system, y).moments(decoded, 0, own)
-        locality = localise(local, group.problem.matrix, y, z, model.field(z), seen)
-        conditional = model.conditional(group, row, locality)
-        rows, data, origin = features.informative(*conditional.information(), locality.active)
-        return locality, conditional, rows, data - origin
-
-    localities, conditionals, rows, data = zip(
-        *each(one, range(len(members)), generator), strict=True
-    )
-    return list(localities), list(conditionals), features.target(rows, data)
+    features, first = Features(model.decode, model.probes), torch.arange(1)
+    problems = (own.whitened(first, prior.units, model.device) for own in singles)
+    return _together([Member(DenseGroup(model, own, features), 0) for own in problems])

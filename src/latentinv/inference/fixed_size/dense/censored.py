@@ -1,31 +1,41 @@
 """The image given the latent and the measurement, when the residual is clipped to [0, 1]."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 from torch.special import ndtr
 
 from latentinv.arrays.tensors import normal
+from latentinv.diagnostics.accuracy import Moments
 from latentinv.inference.clipping import Cavity, Sites, Tilted
-from latentinv.inference.fixed_size.conditional import Conditional, Moments
+from latentinv.inference.fixed_size.conditional import Conditional, averaged
 from latentinv.inference.fixed_size.dense.propagation import Joint, inverse
 from latentinv.linalg.products import PADDING, product, square_root
 from latentinv.priors.saturation import Saturation
 
+# Draws are moved back towards the data in so many steps, with this share of each pixel's variance.
 RESTORING_STEPS = 4
 RESTORING_FREEDOM = 0.3
+# So many latents are worked on at a time. Each takes about a hundred images' worth of memory.
+TOGETHER = 64
 
 
 class CensoredConditional(Conditional):
-    """x = clip(f + offset + r), with the `sites` in place of clipping at the `active` pixels.
+    """x = clip(`field`(z) + `offset` + r), with `sites` for the clipping of the `active` pixels.
 
     `covariance` is that of r at those pixels, and `matrix` and `y` measure those pixels alone.
     The others are all but surely at an end of the range; r has the `variance` (pixel,) there.
     """
 
+    exact_moments = within_range = True
+
     def __init__(
         self,
         matrix: Tensor,
         y: Tensor,
+        field: Callable[[Tensor], Tensor],
         offset: Tensor,
         variance: Tensor,
         active: Tensor,
@@ -33,7 +43,7 @@ class CensoredConditional(Conditional):
         sites: Sites,
         saturation: Saturation,
     ) -> None:
-        self.y, self.saturation = y, saturation
+        self.y, self.field, self.saturation = y, field, saturation
         self.matrix, self.offset, self.variance, self.active = matrix, offset, variance, active
         self.precision = inverse(covariance)
         self.joint = Joint(matrix, y, self.precision, sites)
@@ -43,9 +53,8 @@ class CensoredConditional(Conditional):
         joint, precision = self.joint, self.precision
         posterior = joint.covariance - joint.gain.T @ joint.gain
         prior = precision @ self.offset[self.active]
-        return precision - precision @ posterior @ precision, precision @ joint.means(prior)[
-            0
-        ] - prior
+        slope = precision @ joint.means(prior)[0] - prior
+        return precision - precision @ posterior @ precision, slope
 
     def factor(self) -> tuple[Tensor, Tensor]:
         """Q and q of q'u - u'Q u / 2, the sites' stand-in for the log likelihood of u."""
@@ -57,37 +66,50 @@ class CensoredConditional(Conditional):
         gap = self.y - self.matrix @ sites.offset
         return rows.T @ solved + sites.precision.diag(), gap @ solved + sites.pull
 
-    def moments(self, decoded: Tensor, repeats: int, generator: torch.Generator) -> Moments:
-        """Each pixel has its exact clipped marginal, and the Gaussian posterior ties them."""
-        centre, active, sites = decoded.double() + self.offset, self.active, self.joint.sites
+    def _pixels(self, z: Tensor) -> tuple[Tilted, Tensor]:
+        """Each pixel's exact clipped marginal, and the Gaussian posterior's mean (draw, active)."""
+        centre, active, sites = self.field(z).double() + self.offset, self.active, self.joint.sites
         u, e = self.joint.means(centre[:, active] @ self.precision)
-        zero = torch.zeros_like(self.variance)
-        cavity = Cavity(
-            1 / self.variance, zero, zero.clone(), centre / self.variance, torch.zeros_like(centre)
-        )
+        cavity = Cavity.gaussian(centre, self.variance)
         for whole, part in zip(cavity, self.joint.cavity(u, e), strict=True):
             whole[..., active] = part
-        tilted = Tilted(cavity, self.saturation)
-        if not repeats:
-            return Moments(tilted.mean, tilted.variance, centre[:0])
-        noise, spread = self._noise(repeats * len(centre), generator)
-        white = normal(centre, generator, repeats, *centre.shape)
-        white[..., active] = (noise / spread).unflatten(0, (repeats, -1))
-        draws = tilted.quantile(ndtr(white)).flatten(0, 1)
-        gaussian = (sites.offset + sites.slope * u + sites.spread * e).repeat(repeats, 1) + noise
-        draws[:, active] = self._restore(draws[:, active], gaussian, spread)
-        return Moments(tilted.mean, tilted.variance, draws)
+        return Tilted(cavity, self.saturation), sites.offset + sites.slope * u + sites.spread * e
 
-    def _noise(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Centred draws (count, active) of x under the Gaussian posterior, and their spread."""
+    def mean(self, z: Tensor) -> Tensor:
+        return self._pixels(z)[0].mean
+
+    def moments(self, z: Tensor) -> Moments:
+        means, variance = [], torch.zeros_like(self.variance)
+        for part in z.flatten(0, 1).split(TOGETHER):
+            pixels = self._pixels(part)[0]
+            means.append(pixels.mean)
+            variance += pixels.variance.sum(0) / z.shape[:2].numel()
+        total = self._covariance.sum().clamp_min(0)
+        return averaged(torch.cat(means).unflatten(0, z.shape[:2]), variance, total)
+
+    def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
+        """Each pixel has its exact clipped marginal, and the Gaussian posterior is their copula."""
+        active, spread = self.active, self._covariance.diagonal().clamp_min(1e-24).sqrt()
+        root = square_root(self._covariance / spread / spread[:, None]).float()
+        draws, gaussian = [], []
+        for part in z.split(TOGETHER):
+            pixels, mean = self._pixels(part)
+            white = normal(mean, generator, repeats, len(part), len(active))
+            white[..., active] = (white[..., active].float() @ root.T).double()
+            draws.append(pixels.quantile(ndtr(white)))
+            gaussian.append(mean + spread * white[..., active])
+        found, tied = (torch.cat(parts, 1).flatten(0, 1) for parts in (draws, gaussian))
+        found[:, active] = self._restore(found[:, active], tied, spread)
+        return found
+
+    @cached_property
+    def _covariance(self) -> Tensor:
+        """That of x at the active pixels, under the Gaussian posterior."""
         joint, sites = self.joint, self.joint.sites
         covariance = sites.slope[:, None] * joint.covariance * sites.slope
         covariance.diagonal().add_(sites.spread.square())
         update = joint.gain * sites.slope + joint.rows * sites.spread.square()
-        covariance -= update.T @ update
-        spread = covariance.diagonal().clamp_min(1e-24).sqrt()
-        root = square_root(covariance / spread / spread[:, None]).float()
-        return normal(root, generator, count, len(root)) @ root.T * spread, spread
+        return covariance - update.T @ update
 
     def _restore(self, draws: Tensor, gaussian: Tensor, spread: Tensor) -> Tensor:
         """Nudge the draws' unclipped pixels until they fit the data as the Gaussian draws do.

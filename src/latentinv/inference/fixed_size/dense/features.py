@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from latentinv.decoding import Decoder
-from latentinv.inference.fixed_size.dense.target import WhitenedTarget
+from latentinv.inference.fixed_size.dense.target import QuadraticTarget
 from latentinv.linalg.products import PADDING
 
 NEGLIGIBLE = 0.05
@@ -51,7 +51,7 @@ class Features:
         rows[:, pixels] = (axes * scale).T
         return rows, slope @ axes / scale, shift @ axes / scale
 
-    def target(self, rows: Sequence[Tensor], data: Sequence[Tensor]) -> WhitenedTarget:
+    def target(self, rows: Sequence[Tensor], data: Sequence[Tensor]) -> QuadraticTarget:
         """The posteriors with each observation's b - c, and one W for each or for all."""
         matrices, values = (pad_sequence(list(part), batch_first=True) for part in (rows, data))
         spare = -values.shape[1] % PADDING if values.shape[1] else PADDING
@@ -60,4 +60,4 @@ class Features:
         # The rows are orthogonal, so this is the posterior mean of independent features.
         stiffness = matrices.square().sum(-1) + len(self.usual) / max(self.reach, 1e-30) ** 2
         origin = self.usual + ((values - matrices @ self.usual) / stiffness)[:, None] @ matrices
-        return WhitenedTarget(self.decode, self.dim, matrices, values, origin)
+        return QuadraticTarget(self.decode, self.dim, matrices, values, origin)

@@ -6,7 +6,7 @@ w = (ρ - G f - g) / shrink. That is only a change of variables, so draws are ex
 stand-in is. The better it is, the closer w is to standard normal and the faster they mix.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,14 +14,19 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.arrays.batch import Batch
+from latentinv.arrays.tensors import normal
 from latentinv.decoding import Decoder
-from latentinv.inference.fixed_size.conditional import Conditional
+from latentinv.inference.fixed_size.algebra import LatentPosterior, Member
+from latentinv.inference.fixed_size.conditional import Conditional, Deterministic
+from latentinv.inference.fixed_size.dense.algebra import DenseGroup
 from latentinv.inference.fixed_size.dense.censored import CensoredConditional
-from latentinv.inference.fixed_size.dense.local_residual import Locality
+from latentinv.inference.fixed_size.dense.local_residual import active_covariance
 from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.results import Locality
 from latentinv.linalg.products import square_root
 from latentinv.problem.likelihood import Likelihood
-from latentinv.problem.matrices import Whitened
+from latentinv.problem.matrices import WhitenedMatrix
+from latentinv.samplers import Draws
 from latentinv.samplers.target import Target, with_gradient
 
 
@@ -47,29 +52,45 @@ class Residuals(Batch):
     shrink: Tensor
 
 
-def residuals(
-    model: Model, each: list[tuple[Whitened, Locality | None, Conditional, Tensor]]
-) -> Residuals:
-    """The batch for single observations' stand-in problems."""
-    sizes = [p.matrix.shape[1] if own is None else int(own.active.sum()) for p, own, *_ in each]
-    parts = [_changed(model, *one, max(sizes)) for one in each]
-    return Residuals(*(torch.cat([getattr(p, f.name) for p in parts]) for f in fields(Residuals)))
-
-
-def _changed(
+def with_sampled_residual(
     model: Model,
-    problem: Whitened,
+    likelihood: Likelihood,
+    members: list[Member[DenseGroup]],
+    guide: LatentPosterior,
+    pilot: Draws,
+    generator: torch.Generator,
+) -> LatentPosterior:
+    """The exact posterior, whose stand-ins are the `members` and have the posterior `guide`."""
+    locality, rows = guide.locality, torch.arange(len(members), device=model.device).split(1)
+    size = model.pixels if locality is None else int(locality.active.sum(1).max())
+    fields = model.field(pilot.z[:, :, -1]).mean(1)
+    changes = [
+        _change_of_variables(model, group.problem, locality and locality.subset(row), own, f, size)
+        for (group, _), row, own, f in zip(members, rows, guide.conditionals, fields, strict=True)
+    ]
+    target = JointTarget(model, likelihood, Residuals.concatenated(changes), guide.target)
+    images: list[Conditional] = [
+        Deterministic(target.subset(row).images_of_one, model.pixels) for row in rows
+    ]
+    z = pilot.z[:, :, -4:]
+    start = torch.cat([z, normal(z, generator, *z.shape[:3], size)], -1)
+    return LatentPosterior(target, images, start)
+
+
+def _change_of_variables(
+    model: Model,
+    problem: WhitenedMatrix,
     locality: Locality | None,
     conditional: Conditional,
     field: Tensor,
     size: int,
 ) -> Residuals:
+    """A batch of one, padded to `size` pixels. `field` (pixel,) is a typical decoded image."""
     resting = offset = torch.zeros_like(problem.matrix[0])
     active, covariance = torch.ones_like(offset, dtype=torch.bool), model.covariance
     if model.local is not None and locality is not None:
-        own = (locality.offset, locality.active, locality.resting)
-        offset, active, resting = (part.to(model.device) for part in own)
-        covariance = locality.covariance(model.local)
+        offset, active, resting = locality.offset[0], locality.active[0], locality.resting[0]
+        covariance = active_covariance(model.local, locality.scales[0], active)
     assert covariance is not None
     if isinstance(conditional, CensoredConditional):
         curvature, slope = conditional.factor()
@@ -119,6 +140,15 @@ class JointTarget(Target):
     @property
     def guide(self) -> Target:
         return self._guide
+
+    @property
+    def log_jacobian(self) -> Tensor:
+        """That of the map from w to ρ, (observation,)."""
+        return self.residuals.shrink.log().sum((1, 2))
+
+    def images_of_one(self, z: Tensor) -> Tensor:
+        """x (draw, pixel) at the coordinates (draw, coordinate) of a single observation."""
+        return self.images(z[None])[0][0]
 
     def subset(self, index: Tensor) -> "JointTarget":
         parts = (

@@ -1,6 +1,7 @@
-"""Fitting the local residual to one observation, from a pilot posterior."""
+"""Fitting the local residual of a small image to one observation, from the pilot's draws."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,86 +9,38 @@ from torch.special import ndtr
 
 from latentinv.arrays.tensors import spread_index
 from latentinv.inference.clipping import Sites
-from latentinv.inference.fixed_size.conditional import GaussianConditional, Marginalised, Moments
+from latentinv.inference.fixed_size.conditional import Conditional, GaussianConditional
 from latentinv.inference.fixed_size.dense.censored import CensoredConditional
 from latentinv.inference.fixed_size.dense.propagation import propagate
+from latentinv.inference.fixed_size.dense.system import DenseSystem
+from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.results import Locality
 from latentinv.priors.local import LocalResidual
+from latentinv.problem.matrices import WhitenedMatrix
 
+# The network's offset and scales are averaged over so many draws.
 NETWORK_DRAWS = 64
 # A pixel rests at an end of the range if it is this unlikely to leave it, and its expected
 # departure is this small beside the noise.
 UNLIKELY = 1e-4
 UNNOTICED = 0.01
+# A row is left out if it moves by less than this share of the noise across the whole value range.
 FAINT = 0.01
 # Pixels that are all but known would otherwise count as exact, and lend that certainty to others
 # when noise is low. This is a share of the residual's typical size.
 SITE_FLOOR = 0.06
 
 
-@dataclass(frozen=True)
-class Locality:
-    """One observation's residual: small enough to store, and enough to rebuild its conditional.
-
-    `offset` is (pixel,) and `scales` (component, pixel). With a value range, `active` (pixel,)
-    marks the pixels that may lie inside it, `resting` holds the others' values and zero
-    elsewhere, and `sites` is (5, pixel). `settled` says whether the sites converged.
-    """
-
-    offset: Tensor
-    scales: Tensor
-    active: Tensor
-    resting: Tensor
-    sites: Tensor
-    settled: Tensor
-
-    def covariance(self, local: LocalResidual) -> Tensor:
-        """That of the residual at the active pixels."""
-        device = local.turns.device
-        return _covariance(local, self.scales.to(device), self.active.to(device))
-
-    def conditional(
-        self, local: LocalResidual, matrix: Tensor, y: Tensor
-    ) -> GaussianConditional | CensoredConditional:
-        """The conditional for the whitened measurement `y` through `matrix`."""
-        offset, scales, active, resting, sites = (
-            part.to(y.device)
-            for part in (self.offset, self.scales, self.active, self.resting, self.sites)
-        )
-        covariance = self.covariance(local)
-        if not local.bounded:
-            return GaussianConditional(Marginalised(matrix, covariance), y, offset)
-        return CensoredConditional(
-            *_of_active(matrix, y, active, resting),
-            offset,
-            scales.square().sum(0).double(),
-            active,
-            covariance,
-            Sites(*sites[:, active]),
-            local.saturation,
-        )
-
-
-def _covariance(local: LocalResidual, scales: Tensor, active: Tensor) -> Tensor:
-    return local.covariance(scales[:, active].double(), active.nonzero()[:, 0])
-
-
-def _of_active(matrix: Tensor, y: Tensor, active: Tensor, resting: Tensor) -> tuple[Tensor, Tensor]:
-    """The measurement of the active pixels, without the rows too faint to tell anything of them.
-
-    The rows are orthogonal, and the pixels lie within [0, 1].
-    """
-    sizes = matrix.norm(dim=1)
-    telling = (sizes > FAINT) | (sizes == sizes.max())
-    return matrix[telling][:, active], (y - matrix @ resting)[telling]
-
-
 def localise(
-    local: LocalResidual, matrix: Tensor, y: Tensor, z: Tensor, fields: Tensor, pilot: Moments
-) -> Locality:
-    """Fit the residual around pilot draws `z` (draw, latent), whose fields are (draw, pixel).
+    model: Model, problem: WhitenedMatrix, y: Tensor, z: Tensor, mean: Tensor, std: Tensor
+) -> tuple[Locality, bool]:
+    """The residual around the pilot's draws `z` (draw, latent), for the data `y` (row,).
 
-    `pilot` holds the pilot's conditional moments for a few of those draws.
+    `mean` and `std` (pixel,) are the pilot's conditional ones. Returns a batch of one, and whether
+    expectation propagation settled.
     """
+    local, matrix, fields = model.local, problem.matrix, model.field(z)
+    assert local is not None
     offsets, scales = local(fields[spread_index(len(fields), NETWORK_DRAWS)])
     offset, scales = offsets.mean(0).double(), local.widening * scales.square().mean(0).sqrt()
     active, resting = torch.ones_like(offset, dtype=torch.bool), torch.zeros_like(offset)
@@ -101,25 +54,67 @@ def localise(
         active = (doubt > UNLIKELY) | (doubt == doubt.max()) | (jitter[end] > 0)
         active |= doubt * spread * matrix.norm(dim=0) > UNNOTICED
         # The measurement can show a pixel inside the range where the prior expects none.
-        seen, margin = pilot.mean.mean(0), 2 * pilot.variance.mean(0).sqrt()
-        active |= torch.where(end == 1, seen < level[1] - margin, seen > level[0] + margin)
+        active |= torch.where(end == 1, mean < level[1] - 2 * std, mean > level[0] + 2 * std)
         resting = level[end].double() * ~active
         centres = centres[:, active]
-        mean, covariance = _latent_part(z.double(), centres)
+        latent_mean, latent_covariance = _linear_decoder(z.double(), centres)
         found, settled = propagate(
             *_of_active(matrix, y, active, resting),
-            mean,
-            covariance + _covariance(local, scales, active),
+            latent_mean,
+            latent_covariance + active_covariance(local, scales, active),
             guess=(centres.mean(0), centres.var(0) + spread[active].square()),
             saturation=local.saturation,
             floor=SITE_FLOOR * float(local.level),
         )
         sites[:, active] = torch.stack(found)
-    parts = (offset, scales, active, resting, sites, torch.tensor(settled))
-    return Locality(*(part.cpu() for part in parts))
+    return Locality(*(part[None] for part in (offset, scales, active, resting, sites))), settled
 
 
-def _latent_part(z: Tensor, fields: Tensor) -> tuple[Tensor, Tensor]:
+def local_conditional(
+    model: Model, problem: WhitenedMatrix, y: Tensor, locality: Locality
+) -> tuple[Conditional, Callable[[], tuple[Tensor, Tensor]]]:
+    """p(x | z, y) under the one residual in `locality`, and a function for the likelihood of z.
+
+    That gives H and h, for which the log likelihood of the decoder's field f is h'f - f'H f / 2
+    over the active pixels.
+    """
+    local = model.local
+    assert local is not None
+    offset, scales, active, resting, sites = (own[0] for own in vars(locality).values())
+    covariance = active_covariance(local, scales, active)
+    if not local.bounded:
+        system = DenseSystem(problem, covariance)
+        gaussian = GaussianConditional(system, y, model.field, offset)
+        return gaussian, partial(system.information, y, offset)
+    censored = CensoredConditional(
+        *_of_active(problem.matrix, y, active, resting),
+        model.field,
+        offset,
+        scales.square().sum(0).double(),
+        active,
+        covariance,
+        Sites(*sites[:, active]),
+        local.saturation,
+    )
+    return censored, censored.information
+
+
+def active_covariance(local: LocalResidual, scales: Tensor, active: Tensor) -> Tensor:
+    """That of the residual with these `scales` (component, pixel), at the `active` pixels."""
+    return local.covariance(scales[:, active].double(), active.nonzero()[:, 0])
+
+
+def _of_active(matrix: Tensor, y: Tensor, active: Tensor, resting: Tensor) -> tuple[Tensor, Tensor]:
+    """The measurement of the active pixels, without the rows too faint to tell anything of them.
+
+    The rows are orthogonal, and the pixels lie within [0, 1].
+    """
+    sizes = matrix.norm(dim=1)
+    telling = (sizes > FAINT) | (sizes == sizes.max())
+    return matrix[telling][:, active], (y - matrix @ resting)[telling]
+
+
+def _linear_decoder(z: Tensor, fields: Tensor) -> tuple[Tensor, Tensor]:
     """The field's mean and covariance under z ~ N(0, I), with the decoder taken as linear.
 
     The line is fitted to the draws, and what it misses counts as further variance.

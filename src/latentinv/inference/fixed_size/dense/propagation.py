@@ -84,8 +84,7 @@ def propagate(
     where the measurement is more precise than the floor, that overshoots and the sweeps diverge.
     They then start again with exact sites that are widened afterwards, which cannot overshoot.
     """
-    precision, zero = inverse(covariance), torch.zeros_like(mean)
-    start = Tilted(Cavity(1 / guess[1], zero, zero, guess[0] / guess[1], zero), saturation)
+    precision, start = inverse(covariance), Tilted(Cavity.gaussian(*guess), saturation)
 
     def tilted_by(sites: Sites) -> Tilted:
         joint = Joint(matrix, y, precision, sites)

@@ -23,8 +23,8 @@ def matched_residual(model: Model, z: Tensor) -> tuple[Tensor, Modulated]:
         offset, scales = local(field)
         mean, variances, extra = field + offset, (local.widening * scales).square(), 0 * offset
         if local.bounded:
-            total, zero = variances.sum(1).double(), torch.zeros_like(mean).double()
-            tilted = Tilted(Cavity(1 / total, zero, zero, mean / total, zero), local.saturation)
+            unclipped = Cavity.gaussian(mean.double(), variances.sum(1).double())
+            tilted = Tilted(unclipped, local.saturation)
             mean, variances = tilted.mean, variances * tilted.weight[1, :, None].square()
             extra = (tilted.variance - variances.sum(1)).clamp_min(0)
         gap = mean - model.decode(part)

@@ -1,117 +1,103 @@
-"""S = Γ + A C A', the covariance of the data around a decoded image. Data are (batch, row)."""
+"""Two ways to solve S = Γ + A C A' that need no matrix over the pixels. Data are (batch, row)."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from latentinv.arrays.tensors import normal, stream
+from latentinv.inference.fixed_size.linear_gaussian import LinearGaussian
 from latentinv.linalg.covariance import Covariance
-from latentinv.linalg.krylov import Product, block_solve, log_quadratic, orthonormaliser
+from latentinv.linalg.krylov import (
+    Product,
+    Solution,
+    Stop,
+    conjugate_gradients,
+    log_quadratic,
+    orthonormaliser,
+)
 from latentinv.linalg.products import product
-from latentinv.problem.whitened import Sensor
-from latentinv.system.memory import chunk_size
+from latentinv.problem.whitening import WeightedOperator
+from latentinv.system.memory import in_chunks
 
 # Past this ratio of a typical eigenvalue of S to its least, float32 would lose the latter.
 SINGLE_PRECISION = 1e4
+# The preconditioner is fitted to so many draws of the data, which gives its variances to 12%.
 PROBES = 128
-BLOCK = 128
-# Of the noise, for what a solve leaves unexplained in each datum.
+# So many vectors are solved for together, in at most so many steps.
+BLOCK, MOST_STEPS = 128, 400
+# A solve stops when it leaves this share of the noise unexplained in each datum.
 SOLVED = 0.02
-# Of their length, for the directions along which `precision` is made exact.
-FOCUSED = 0.05
+# The relative error that is left along the directions where `precision` is made exact.
+EXACT_ENOUGH = 0.05
 
 
-class Marginal(ABC):
-    """With no `covariance`, S is that of the noise. Its algebra is in the type of `like`."""
-
+class MatrixFreeSystem(LinearGaussian[WeightedOperator]):
     exact = True
     """Whether `precision` is that of S itself."""
-    solved = True
-    """Whether every solve so far has reached its tolerance."""
 
     def __init__(
-        self, sensor: Sensor, covariance: Covariance | None, generator: torch.Generator
+        self, operator: WeightedOperator, residual: Covariance | None, generator: torch.Generator
     ) -> None:
-        self.sensor, self.covariance = sensor, covariance
-        self.pixels = torch.Size(sensor.operator.shape).numel()
-        self.like = torch.empty(0, dtype=torch.float32, device=sensor.device)
-        probe = nn.functional.normalize(normal(self.like, generator, 1, sensor.size))
-        self.stiffness = float(self.spread(probe).norm())
+        super().__init__(operator, residual)
+        self.like = torch.empty(0, dtype=torch.float32, device=operator.device)
+        probe = nn.functional.normalize(normal(self.like, generator, 1, operator.rows))
+        self.stiffness = float(self.residual_part(probe).norm())
         """Roughly the root mean square of the eigenvalues of A C A'."""
-        least = 1.0 if sensor.root is None else float(sensor.root.diagonal().min()) ** 2
+        root = operator.whitening.root
+        least = 1.0 if root is None else float(root.diagonal().min()) ** 2
         if (1 + self.stiffness) / least > SINGLE_PRECISION:
             self.like = self.like.double()
-
-    def chunked(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-        """Each row passes through an image, and few of those fit the processor's cache."""
-        size = chunk_size(2 * self.pixels, rows.device)
-        return torch.cat([function(part) for part in rows.split(size)])
-
-    def gain(self, weights: Tensor) -> Tensor:
-        """C A' `weights`: the change of the image, if these are S⁻¹ times a misfit."""
-        if self.covariance is None:
-            return weights.new_zeros(len(weights), self.pixels)
-        return self.covariance.times(self.sensor.back(weights))
-
-    def spread(self, data: Tensor) -> Tensor:
-        """A C A' `data`."""
-        return self.chunked(lambda part: self.sensor.forward(self.gain(part)), data)
-
-    def times(self, data: Tensor) -> Tensor:
-        """S `data`."""
-        root = self.sensor.root
-        return self.spread(data) + (
-            data if root is None else data @ root.to(data) @ root.T.to(data)
-        )
-
-    @abstractmethod
-    def precision(self, misfit: Tensor) -> Tensor:
-        """S⁻¹ `misfit`, or a fixed approximation, cheap enough for every gradient."""
 
     @abstractmethod
     def blended(self, share: float) -> Product:
         """The `precision` of `share` S + (1 - `share`) s I, with s a typical eigenvalue of S."""
 
+    @property
     @abstractmethod
-    def solve(self, misfit: Tensor) -> Tensor:
-        """S⁻¹ `misfit`."""
+    def half_log_det(self) -> tuple[float, float]:
+        """log det(S) / 2, and its standard error."""
 
-    log_volume: tuple[float, float]
-    """log det(S) / 2, and its standard error."""
+    def log_normaliser(self) -> tuple[float, float]:
+        value, error = self.half_log_det
+        return self.operator.whitening.log_normaliser(decorrelated=False) - value, error
 
 
-class Factored(Marginal):
+class Factored(MatrixFreeSystem):
     """S is formed and inverted, which takes a product with C for each measured value."""
 
     def __init__(
-        self, sensor: Sensor, covariance: Covariance | None, generator: torch.Generator
+        self, operator: WeightedOperator, residual: Covariance | None, generator: torch.Generator
     ) -> None:
-        super().__init__(sensor, covariance, generator)
+        super().__init__(operator, residual, generator)
+        rows, noise_root = operator.rows, operator.whitening.root
         # In the order that LAPACK uses, so that it works in place.
-        total = self.like.new_empty(sensor.size, sensor.size).T
-        for index in torch.arange(sensor.size, device=sensor.device).split(BLOCK):
-            total.T[index] = self.spread(nn.functional.one_hot(index, sensor.size).to(total))
-        if sensor.root is None:
+        total = self.like.new_empty(rows, rows).T
+        for index in torch.arange(rows, device=operator.device).split(BLOCK):
+            total.T[index] = self.residual_part(nn.functional.one_hot(index, rows).to(total))
+        if noise_root is None:
             total.diagonal().add_(1)
         else:
-            total += sensor.root @ sensor.root.T
+            total += noise_root @ noise_root.T
         total.diagonal().mul_(1 + 4 * torch.finfo(total.dtype).eps)
         root = torch.linalg.cholesky(total, out=total)
-        self.log_volume = float(root.diagonal().double().log().sum()), 0.0
+        self._half_log_det = float(root.diagonal().double().log().sum())
         self._inverse = torch.cholesky_inverse(root, out=root).T
 
-    def solve(self, misfit: Tensor) -> Tensor:
-        """The gain magnifies the rounding of a stiff inverse, so that is solved for too."""
-        weights = self.precision(misfit)
+    @property
+    def half_log_det(self) -> tuple[float, float]:
+        return self._half_log_det, 0.0
+
+    def solve(self, data: Tensor) -> Tensor:
+        """C A' magnifies the rounding of a stiff inverse, so a step of refinement removes that."""
+        weights = self.precision(data)
         if self.stiffness < 100:
             return weights
-        return weights + self.precision(misfit - self.times(weights))
+        return weights + self.precision(data - self.covariance_times(weights))
 
-    def precision(self, misfit: Tensor) -> Tensor:
-        return product(misfit, self._inverse)
+    def precision(self, data: Tensor) -> Tensor:
+        return product(data, self._inverse)
 
     @cached_property
     def _spectrum(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -122,108 +108,121 @@ class Factored(Marginal):
     def blended(self, share: float) -> Product:
         values, vectors, transposed = self._spectrum
         values = values.median().lerp(values, share)
-        return lambda misfit: product(product(misfit, transposed) / values, vectors)
+        return lambda data: product(product(data, transposed) / values, vectors)
 
 
-class Iterative(Marginal):
-    """S is only ever multiplied with. The noise is uncorrelated.
+class Iterative(MatrixFreeSystem):
+    """S is only ever multiplied with, in block conjugate gradients. The noise is uncorrelated.
 
-    A stand-in, diagonal times Fourier-diagonal, is fitted to draws of the data. It preconditions
-    the solves, and serves as the `precision` away from the directions that it has a `focus` on.
+    The preconditioner is a diagonal times a matrix that is diagonal in Fourier space, fitted to
+    draws of the data. It also serves as the `precision`, outside a subspace on which that has been
+    made exact. This is the balancing preconditioner of Mandel (1993).
     """
 
     def __init__(
-        self, sensor: Sensor, covariance: Covariance | None, generator: torch.Generator
+        self, operator: WeightedOperator, residual: Covariance | None, generator: torch.Generator
     ) -> None:
-        super().__init__(sensor, covariance, generator)
-        self.exact, self._shape = covariance is None, sensor.operator.output_shape
+        super().__init__(operator, residual, generator)
+        self.exact, self._shape = residual is None, operator.operator.output_shape
         self._axes = tuple(range(1, len(self._shape) + 1))
-        self._basis = self._images = self.like.new_zeros(0, sensor.size)
-        self._weight = 1.0
-        if covariance is not None:
-            draws = self.chunked(
-                lambda part: sensor.forward(covariance.sample(len(part), generator).to(self.like)),
+        # A basis of the subspace that is orthonormal under S, and its products with S.
+        self._basis = self._images = self.like.new_zeros(0, operator.rows)
+        self._weight_outside = 1.0
+        if residual is not None:
+            draws = in_chunks(
+                lambda part: operator.forward(residual.sample(len(part), generator).to(self.like)),
                 self.like.new_empty(PROBES),
+                2 * operator.pixels,
             )
             self._unit = (1 + draws.square().mean(0)).rsqrt()
             spectra = torch.fft.rfftn((draws * self._unit).view(-1, *self._shape), dim=self._axes)
-            self._power = spectra.abs().square().mean(0) / sensor.size + self._unit.square().mean()
+            self._power = (
+                spectra.abs().square().mean(0) / operator.rows + self._unit.square().mean()
+            )
 
     def _filtered(self, data: Tensor, response: Tensor) -> Tensor:
         spectra = torch.fft.rfftn(data.view(-1, *self._shape), dim=self._axes) * response
         return torch.fft.irfftn(spectra, self._shape, self._axes).flatten(1)
 
-    def _guess(self, misfit: Tensor, weight: float = 1.0) -> Tensor:
-        """S⁻¹ within the focus, and `weight` times the stand-in's inverse on what is left."""
+    def _preconditioned(self, data: Tensor, weight: float = 1.0) -> Tensor:
+        """S⁻¹ within the subspace, and `weight` times the fitted inverse on what is left."""
         if not len(self._basis):
-            return self._unit * self._filtered(misfit * self._unit, 1 / self._power)
-        along = product(misfit, self._basis)
-        rest = (misfit - product(along, self._transposed[1])) * self._unit
+            return self._unit * self._filtered(data * self._unit, 1 / self._power)
+        along = product(data, self._basis)
+        rest = (data - product(along, self._transposed[1])) * self._unit
         rest = self._unit * self._filtered(rest, weight / self._power)
         return rest + product(along - product(rest, self._images), self._transposed[0])
 
-    def precision(self, misfit: Tensor) -> Tensor:
-        return misfit if self.covariance is None else self._guess(misfit, self._weight)
+    def _solution(self, data: Tensor, stop: Stop) -> Solution:
+        times, guess = self.covariance_times, self._preconditioned
+        return conjugate_gradients(times, data, MOST_STEPS, None, guess, stop, block=True)
+
+    def precision(self, data: Tensor) -> Tensor:
+        return data if self.exact else self._preconditioned(data, self._weight_outside)
 
     def blended(self, share: float) -> Product:
-        if self.covariance is None:
+        if self.exact:
             return self.precision
         unit = (1 + share * (self._unit**-2 - 1)).rsqrt()
         response = 1 / (1 + share * (self._power - 1))
-        return lambda misfit: unit * self._filtered(misfit * unit, response)
+        return lambda data: unit * self._filtered(data * unit, response)
 
-    def focus(self, directions: Tensor, tolerance: float = FOCUSED) -> None:
-        """Make `precision` exact on the span of `directions` (count, row) too.
+    def make_exact_along(self, directions: Tensor, tolerance: float = EXACT_ENOUGH) -> None:
+        """Add the span of `directions` (count, row) to the subspace where `precision` is exact.
 
-        What they had outside the focus shows how to weigh others of their kind there.
+        What they had outside the subspace shows how to weigh others of their kind there.
         """
 
-        def done(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
+        def stop(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
             """S is at least the identity, so this bounds the error of x'right."""
             return residual.square().sum(1) <= tolerance**2 * (x * right).sum(1)
 
         for part in directions.split(BLOCK):
             rest = part - part @ self._basis.T @ self._images
-            # What the focus holds already would leave only rounding.
+            # What the subspace holds already would leave only rounding.
             rest = rest[rest.norm(dim=1) > 1e-3 * part.norm(dim=1)]
             if not len(rest):
                 continue
-            found, images, _ = block_solve(self.times, self._guess, rest, done)
-            self._weight = float((rest * found).sum() / (rest * self._guess(rest)).sum())
-            basis, images = torch.cat([self._basis, found]), torch.cat([self._images, images])
+            found, left, _ = self._solution(rest, stop)
+            guessed = self._preconditioned(rest)
+            self._weight_outside = float((rest * found).sum() / (rest * guessed).sum())
+            basis, images = torch.cat([self._basis, found]), torch.cat([self._images, rest - left])
             mixing = orthonormaliser(basis, images)
             self._basis, self._images = mixing @ basis, mixing @ images
             self._transposed = self._basis.T.contiguous(), self._images.T.contiguous()
 
-    def solve(self, misfit: Tensor) -> Tensor:
+    def solve(self, data: Tensor) -> Tensor:
+        """Vectors may share most of their value. Their differences are then solved for apart, and
+        keep their accuracy."""
         if self.exact:
-            return misfit
+            return data
         weights = []
-        for part in misfit.split(BLOCK):
-            found, _, solved = block_solve(self.times, self._guess, part, _in_noise)
-            self.solved &= solved
-            weights.append(found)
+        for part in data.split(BLOCK):
+            centre = part.mean(0, keepdim=True)
+            size = (part - centre).square().mean().sqrt().clamp(1e-12, 1)
+            found = self._solution(torch.cat([centre, (part - centre) / size]), _within_noise)
+            self.solved &= found.solved
+            weights.append(found.x[:1] + found.x[1:] * size)
         return torch.cat(weights)
 
     @cached_property
-    def log_volume(self) -> tuple[float, float]:  # type: ignore[override]
-        """That of the stand-in, and a random estimate of the rest."""
+    def half_log_det(self) -> tuple[float, float]:
+        """That of the preconditioner, and the rest by stochastic Lanczos quadrature (Ubaru, Chen
+        and Saad, 2017)."""
         if self.exact:
             return 0.0, 0.0
-        root = self._power.rsqrt()
+        root, rows = self._power.rsqrt(), self.operator.rows
 
-        def whitened(data: Tensor) -> Tensor:
-            spread = self.times(self._unit * self._filtered(data, root))
+        def preconditioned(data: Tensor) -> Tensor:
+            spread = self.covariance_times(self._unit * self._filtered(data, root))
             return self._filtered(spread * self._unit, root)
 
-        signs = normal(
-            self.like, stream(0, "volume", device=root.device), 16, self.sensor.size
-        ).sign()
-        rest = log_quadratic(whitened, signs, steps=24) / 2
+        signs = normal(self.like, stream(0, "volume", device=root.device), 16, rows).sign()
+        rest = log_quadratic(preconditioned, signs, steps=24) / 2
         mean_log = torch.fft.irfftn(self._power.log(), self._shape).flatten()[0]
-        own = self.sensor.size * mean_log.double() / 2 - self._unit.double().log().sum()
+        own = rows * mean_log.double() / 2 - self._unit.double().log().sum()
         return float(own + rest.mean()), float(rest.std() / len(rest) ** 0.5)
 
 
-def _in_noise(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
+def _within_noise(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
     return residual.square().mean(1) <= SOLVED**2

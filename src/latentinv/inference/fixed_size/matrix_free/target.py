@@ -1,4 +1,4 @@
-"""The posterior over the latent, evaluated through the operator."""
+"""π(z | y) for large images, evaluated through the operator."""
 
 from collections.abc import Callable
 
@@ -7,46 +7,48 @@ from torch import Tensor
 
 from latentinv.arrays.tensors import normal, stream
 from latentinv.decoding import Decoder
-from latentinv.inference.fixed_size.matrix_free.systems import Marginal
+from latentinv.inference.fixed_size.matrix_free.systems import MatrixFreeSystem
 from latentinv.samplers.target import PROBE, Target
 from latentinv.system.memory import chunk_size
 
-# With more latents than this, the metric has a lower rank.
+# With more latents than this, a full metric would cost more than the sampling that it speeds up.
 FULL_METRIC = 640
 RANK = 256
 
 
-class FreeTarget(Target):
+class MatrixFreeTarget(Target):
     """The log likelihood -e' S⁻¹ e / 2 of the misfit e = `data` - A decode(z).
 
-    `data` is (observation, row), and the observations share the `marginal`.
+    `data` is (observation, row), and the observations share the `system`.
     """
 
     def __init__(
-        self, decode: Decoder, dim: int, marginal: Marginal, data: Tensor, power: float = 1.0
+        self, decode: Decoder, dim: int, system: MatrixFreeSystem, data: Tensor, power: float = 1.0
     ) -> None:
         super().__init__(len(data), dim, data.device)
-        self.decode, self.marginal, self.data = decode, marginal, data.to(marginal.like)
+        self.decode, self.system, self.data = decode, system, data.to(system.like)
         # Each chunk reads all of a large S⁻¹, so it may outgrow the processor's cache.
-        snug, roomy = (chunk_size(max(marginal.pixels // n, 1), data.device) for n in (1, 8))
-        self.sensor, self._chunk = marginal.sensor, max(snug, min(roomy, 16))
-        self.precision = marginal.precision if power > 1 - 1e-6 else marginal.blended(power)
+        cached, batched = (
+            chunk_size(max(system.operator.pixels // n, 1), data.device) for n in (1, 8)
+        )
+        self.operator, self._chunk = system.operator, max(cached, min(batched, 16))
+        self.precision = system.precision if power > 1 - 1e-6 else system.blended(power)
 
-    def blended(self, power: float) -> "FreeTarget":
+    def blended(self, power: float) -> "MatrixFreeTarget":
         """Annealing adds white noise, so that chains fit the coarse features first.
 
         The residual is smooth, so S itself would have them fit the fine ones first, and freeze.
         """
-        return FreeTarget(self.decode, self.dim, self.marginal, self.data, power)
+        return MatrixFreeTarget(self.decode, self.dim, self.system, self.data, power)
 
-    def subset(self, index: Tensor) -> "FreeTarget":
-        return FreeTarget(self.decode, self.dim, self.marginal, self.data[index])
+    def subset(self, index: Tensor) -> "MatrixFreeTarget":
+        return MatrixFreeTarget(self.decode, self.dim, self.system, self.data[index])
 
     @torch.no_grad()
     def measured(self, z: Tensor) -> Tensor:
         """A decode(z), (point, row), for latents (point, latent)."""
         parts = z.split(self._chunk)
-        return torch.cat([self.sensor.forward(self.decode(own).to(self.data)) for own in parts])
+        return torch.cat([self.operator.forward(self.decode(own).to(self.data)) for own in parts])
 
     def _each(
         self, function: Callable[[Tensor, Tensor], tuple[Tensor, ...]], z: Tensor
@@ -68,9 +70,9 @@ class FreeTarget(Target):
     def _vjp(self, decode: Decoder, z: Tensor, data: Tensor) -> tuple[Tensor, Tensor]:
         decoded, backward = decode.vjp(z)
         assert backward is not None
-        misfit = data - self.sensor.forward(decoded.to(data))
+        misfit = data - self.operator.forward(decoded.to(data))
         weights = self.precision(misfit)
-        return _value(misfit, weights), backward(self.sensor.back(weights).to(decoded))
+        return _value(misfit, weights), backward(self.operator.adjoint(weights).to(decoded))
 
     def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = self._each(lambda *own: self._vjp(self.decode, *own), z)

@@ -9,15 +9,15 @@ from torch import nn
 import latentinv as li
 from latentinv.arrays.tensors import stream
 from latentinv.decoding import Decoder
+from latentinv.inference.fixed_size.matrix_free import target as free_target
 from latentinv.inference.fixed_size.matrix_free.systems import Factored, Iterative
-from latentinv.inference.fixed_size.matrix_free.target import FreeTarget
-from latentinv.inference.free import target as free_target
-from latentinv.inference.kept import packed, unpacked
+from latentinv.inference.fixed_size.matrix_free.target import MatrixFreeTarget
+from latentinv.inference.results import KeptDraws
 from latentinv.linalg.covariance import Explicit
 from latentinv.priors.covariance import fit_global, global_residual
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.vae import Affine
-from latentinv.problem.whitened import Sensor
+from latentinv.problem.whitening import WeightedOperator
 from latentinv.system import memory
 
 CPU = torch.device("cpu")
@@ -110,13 +110,15 @@ def test_the_stationary_residual_has_the_examples_variances_and_correlations():
         assert abs(statistic(draws).mean() / statistic(residuals).mean() - 1) < 0.06
 
 
-def test_iteration_agrees_with_the_factor_and_is_exact_where_focused():
+def test_iteration_agrees_with_the_factor_and_is_exact_where_it_was_made_so():
     shape, noise = (1, 24, 24), li.GaussianNoise(0.05)
     operator, (local, scales) = li.operators.Tomography(shape, 12), _local(shape)
     covariance = Explicit(local.covariance(scales.double(), torch.arange(576)))
-    sensor = Sensor(torch.zeros(1, *operator.output_shape), operator, noise, Affine(0, 1), CPU)
-    exact, free = (form(sensor, covariance, stream(0)) for form in (Factored, Iterative))
-    data = sensor.forward(covariance.sample(6, stream(1))) + torch.randn(6, sensor.size)
+    weighted = WeightedOperator(
+        torch.zeros(1, *operator.output_shape), operator, noise, Affine(0, 1), CPU
+    )
+    exact, free = (form(weighted, covariance, stream(0)) for form in (Factored, Iterative))
+    data = weighted.forward(covariance.sample(6, stream(1))) + torch.randn(6, weighted.rows)
 
     def energy(weights):
         return (data * weights).sum(1)
@@ -125,12 +127,12 @@ def test_iteration_agrees_with_the_factor_and_is_exact_where_focused():
         energy(free.solve(data)), energy(exact.solve(data)), rtol=1e-3, atol=0
     )
     assert (energy(free.precision(data)) / energy(exact.solve(data)) - 1).abs().max() > 0.01
-    free.focus(data)
+    free.make_exact_along(data)
     torch.testing.assert_close(
         energy(free.precision(data)), energy(exact.solve(data)), rtol=3e-3, atol=0
     )
-    volume, error = free.log_volume
-    assert abs(volume - exact.log_volume[0]) < 4 * error < 0.05 * volume
+    volume, error = free.half_log_det
+    assert abs(volume - exact.half_log_det[0]) < 4 * error < 0.05 * volume
 
 
 def test_the_low_rank_metric_has_the_stiff_directions(monkeypatch):
@@ -138,9 +140,11 @@ def test_the_low_rank_metric_has_the_stiff_directions(monkeypatch):
     decoder = _linear(shape, latent).requires_grad_(False)
     decoder.weight *= 0.8 ** torch.arange(latent)
     operator = li.operators.Identity(shape)
-    sensor = Sensor(torch.zeros(1, *shape), operator, li.GaussianNoise(0.05), Affine(0, 1), CPU)
-    marginal = Iterative(sensor, None, stream(0))
-    target = FreeTarget(Decoder(decoder, CPU), latent, marginal, torch.zeros(1, 400))
+    weighted = WeightedOperator(
+        torch.zeros(1, *shape), operator, li.GaussianNoise(0.05), Affine(0, 1), CPU
+    )
+    system = Iterative(weighted, None, stream(0))
+    target = MatrixFreeTarget(Decoder(decoder, CPU), latent, system, torch.zeros(1, 400))
     monkeypatch.setattr(free_target, "FULL_METRIC", 64)
     monkeypatch.setattr(free_target, "RANK", 32)
     exact = (decoder.weight.T @ decoder.weight / 0.05**2).double() + torch.eye(latent)
@@ -192,14 +196,12 @@ def test_a_problem_past_the_memory_is_refused_with_its_size(monkeypatch):
         li.invert(
             torch.zeros(100, *shape), li.operators.Identity(shape), li.GaussianNoise(1), prior
         )
-    with pytest.raises(li.InputError, match="at most 8192 are supported by non-linear maps"):
-        li.invert(torch.zeros(shape), li.operators.Identity(shape), li.LaplaceNoise(1), prior)
 
 
 def test_kept_draws_lose_little():
     draws = torch.randn(256, 1, 9, 9).clamp_min(0) * torch.rand(9)
     draws[..., 0, 0] = 3
-    back = unpacked({name: part[None] for name, part in packed(draws).items()}, 0)
+    back = KeptDraws.packed(draws[None]).unpacked()[0]
     assert ((back - draws).abs() <= 0.025 * draws.std(0)).all()
     assert (back[draws == 0] == 0).all()
 
@@ -265,6 +267,6 @@ def test_nearly_singular_noise_keeps_its_volume():
     lag = torch.arange(200.0).double()
     covariance = (-((lag - lag[:, None]) / 6).square()).exp() + 1e-7 * torch.eye(200)
     operator, noise = li.operators.Identity((1, 1, 200)), li.GaussianNoise(covariance=covariance)
-    sensor = Sensor(torch.zeros(1, 1, 1, 200), operator, noise, Affine(0, 1), CPU)
-    volume, _ = Factored(sensor, None, stream(0)).log_volume
+    weighted = WeightedOperator(torch.zeros(1, 1, 1, 200), operator, noise, Affine(0, 1), CPU)
+    volume, _ = Factored(weighted, None, stream(0)).half_log_det
     assert volume == pytest.approx(float(covariance.logdet()) / 2, abs=0.01)
