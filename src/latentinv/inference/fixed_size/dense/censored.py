@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtr
 
-from latentinv.arrays.tensors import normal
+from latentinv.arrays.tensors import normal, spread_index
 from latentinv.diagnostics.accuracy import Moments
 from latentinv.inference.clipping import Cavity, Sites, Tilted
 from latentinv.inference.fixed_size.conditional import Conditional, averaged
@@ -20,6 +20,7 @@ RESTORING_STEPS = 4
 RESTORING_FREEDOM = 0.3
 # So many latents are worked on at a time. Each takes about a hundred images' worth of memory.
 TOGETHER = 64
+RESTING_LATENTS = 16
 
 
 class CensoredConditional(Conditional):
@@ -66,41 +67,53 @@ class CensoredConditional(Conditional):
         gap = self.y - self.matrix @ sites.offset
         return rows.T @ solved + sites.precision.diag(), gap @ solved + sites.pull
 
-    def _pixels(self, z: Tensor) -> tuple[Tilted, Tensor]:
-        """Each pixel's exact clipped marginal, and the Gaussian posterior's mean (draw, active)."""
-        centre, active, sites = self.field(z).double() + self.offset, self.active, self.joint.sites
-        u, e = self.joint.means(centre[:, active] @ self.precision)
-        cavity = Cavity.gaussian(centre, self.variance)
-        for whole, part in zip(cavity, self.joint.cavity(u, e), strict=True):
-            whole[..., active] = part
-        return Tilted(cavity, self.saturation), sites.offset + sites.slope * u + sites.spread * e
+    def _active(self, z: Tensor) -> tuple[Tilted, Tensor]:
+        """The active pixels' exact clipped marginals, and their Gaussian posterior's mean."""
+        centre, sites = (self.field(z).double() + self.offset)[:, self.active], self.joint.sites
+        u, e = self.joint.means(centre @ self.precision)
+        gaussian_mean = sites.offset + sites.slope * u + sites.spread * e
+        return Tilted(self.joint.cavity(u, e), self.saturation), gaussian_mean
+
+    def _resting(self, z: Tensor) -> Tilted:
+        """The other pixels' marginals. They hardly depend on z, so a few latents stand for all."""
+        centre = self.field(z[spread_index(len(z), RESTING_LATENTS)]).double() + self.offset
+        cavity = Cavity.gaussian(centre[:, ~self.active], self.variance[~self.active])
+        return Tilted(cavity, self.saturation)
+
+    def _joined(self, active: Tensor, resting: Tensor) -> Tensor:
+        images = active.new_empty(*active.shape[:-1], len(self.active))
+        images[..., self.active], images[..., ~self.active] = active, resting
+        return images
 
     def mean(self, z: Tensor) -> Tensor:
-        return self._pixels(z)[0].mean
+        return self._joined(self._active(z)[0].mean, self._resting(z).mean.mean(0))
 
     def moments(self, z: Tensor) -> Moments:
-        means, variance = [], torch.zeros_like(self.variance)
-        for part in z.flatten(0, 1).split(TOGETHER):
-            pixels = self._pixels(part)[0]
+        flat, means, variances = z.flatten(0, 1), [], []
+        for part in flat.split(TOGETHER):
+            pixels = self._active(part)[0]
             means.append(pixels.mean)
-            variance += pixels.variance.sum(0) / z.shape[:2].numel()
-        total = self._covariance.sum().clamp_min(0)
-        return averaged(torch.cat(means).unflatten(0, z.shape[:2]), variance, total)
+            variances.append(pixels.variance.sum(0) / len(flat))
+        resting = self._resting(flat)
+        return averaged(
+            self._joined(torch.cat(means), resting.mean.mean(0)).unflatten(0, z.shape[:2]),
+            self._joined(torch.stack(variances).sum(0), resting.variance.mean(0)),
+            self._covariance.sum().clamp_min(0),
+        )
 
     def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
         """Each pixel has its exact clipped marginal, and the Gaussian posterior is their copula."""
-        active, spread = self.active, self._covariance.diagonal().clamp_min(1e-24).sqrt()
+        spread = self._covariance.diagonal().clamp_min(1e-24).sqrt()
         root = square_root(self._covariance / spread / spread[:, None]).float()
         draws, gaussian = [], []
         for part in z.split(TOGETHER):
-            pixels, mean = self._pixels(part)
-            white = normal(mean, generator, repeats, len(part), len(active))
-            white[..., active] = (white[..., active].float() @ root.T).double()
+            pixels, mean = self._active(part)
+            white = (normal(root, generator, repeats, *mean.shape) @ root.T).double()
             draws.append(pixels.quantile(ndtr(white)))
-            gaussian.append(mean + spread * white[..., active])
+            gaussian.append(mean + spread * white)
         found, tied = (torch.cat(parts, 1).flatten(0, 1) for parts in (draws, gaussian))
-        found[:, active] = self._restore(found[:, active], tied, spread)
-        return found
+        ends = self._resting(z).mean.mean(0).round()
+        return self._joined(self._restore(found, tied, spread), ends)
 
     @cached_property
     def _covariance(self) -> Tensor:
