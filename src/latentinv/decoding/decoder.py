@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from latentinv.decoding.frozen import copied, frozen
 from latentinv.decoding.perceptron import Backward, Linear, Perceptron
-from latentinv.decoding.reading import read
+from latentinv.decoding.tracing import traced_layers
 from latentinv.errors import described, out_of_memory
 from latentinv.system.devices import fast_bfloat16
 
-# A user's module need not be safe in threads.
-_TURN = threading.RLock()
+# A user's module need not be thread-safe, so one thread at a time runs it.
+_MODULE_LOCK = threading.RLock()
 # These errors come from the GPU or its libraries, and say nothing about the decoder.
 _CUDA_FAULT = "CUDA (driver )?error|cuDNN error|CU(BLAS|DNN)_STATUS"
 _STAYS_ON_CPU = (
@@ -26,7 +26,9 @@ _STAYS_ON_CPU = (
 )
 
 
-class _WrittenOutBackward(torch.autograd.Function):
+class _PerceptronFunction(torch.autograd.Function):
+    """Lets autograd through a perceptron, by the perceptron's own vector-Jacobian product."""
+
     @staticmethod
     def forward(ctx: Any, z: Tensor, perceptron: Perceptron) -> Tensor:
         decoded, ctx.backward = perceptron.vjp(z)
@@ -39,10 +41,11 @@ class _WrittenOutBackward(torch.autograd.Function):
 
 
 class Decoder:
-    """A frozen map from (..., latent) to (..., pixel), with an `approximate` twin in bfloat16.
+    """A frozen copy of `module`, as a map from (..., latent) to (..., pixel) on `device`.
 
-    Given some latents `probes` (batch, latent), a module that is a perceptron runs as one, and
-    one that cannot run on the `device` has its `place` on the CPU, with a warning.
+    With typical latents `probes` (batch, latent), the module is traced. If it proves to be a
+    multilayer perceptron, it runs as `perceptron`, without autograd. If it cannot run on `device`,
+    it runs on the CPU, with a warning. `place` is where it runs.
     """
 
     def __init__(
@@ -51,62 +54,68 @@ class Decoder:
         self.place, self._source, self._device, layers = device, module, device, None
         if probes is not None:
             try:
-                layers = read(copied(module, device), probes)
+                layers = traced_layers(copied(module, device), probes)
             except (TypeError, RuntimeError) as error:
                 if out_of_memory(error) or re.search(_CUDA_FAULT, str(error)):
                     raise
-                # NumPy, or tensors that are not buffers. Any other fault comes up again there.
+                # The module may call NumPy, or hold tensors that are not buffers and so stayed on
+                # the CPU. Any other fault is raised again when it runs there.
                 self.place = torch.device("cpu")
                 if device != self.place:
                     warnings.warn(_STAYS_ON_CPU.format(described(error)), stacklevel=2)
         self.module = frozen(module, self.place)
         self.perceptron = None if layers is None else Perceptron(layers, approximate=False)
 
-    def _twin(self, **changes: Any) -> "Decoder":
-        twin = copy.copy(self)
-        vars(twin).pop("approximate", None)
-        vars(twin).update(changes)
-        return twin
+    def _replaced(self, **changes: Any) -> "Decoder":
+        """A copy with other attributes, and without the cached `approximate` of this one."""
+        other = copy.copy(self)
+        vars(other).pop("approximate", None)
+        vars(other).update(changes)
+        return other
 
     @cached_property
     def approximate(self) -> "Decoder | None":
+        """The same map with its large layers in bfloat16, or None if that would not be faster."""
         if not fast_bfloat16(self.place):
             return None
         if self.perceptron:
-            return self._twin(perceptron=Perceptron(self.perceptron.layers, approximate=True))
-        return self._twin(module=frozen(self._source, self.place, approximate=True))
+            return self._replaced(perceptron=Perceptron(self.perceptron.layers, approximate=True))
+        return self._replaced(module=frozen(self._source, self.place, approximate=True))
 
     def split(self) -> tuple["Decoder", Linear | None]:
-        """The map to the last hidden layer and the linear one from there, if it ends in one that
-        does not narrow. Otherwise, itself and None."""
+        """The decoder up to its last hidden layer, and the affine layer from there to the image.
+
+        A caller can then multiply that layer into a linear operator once, and never form images.
+        If there is no such layer, or it has more inputs than outputs, this gives itself and None.
+        """
         if not (self.perceptron and self.perceptron.layers):
             return self, None
         *body, head = self.perceptron.layers
         if isinstance(head, Linear) and head.weight.shape[-1] <= len(head.bias):
-            return self._twin(perceptron=Perceptron(body, approximate=False)), head
+            return self._replaced(perceptron=Perceptron(body, approximate=False)), head
         return self, None
 
     def __call__(self, z: Tensor) -> Tensor:
         flat = z.reshape(-1, z.shape[-1])
         if self.perceptron is None:
-            with _TURN:
+            with _MODULE_LOCK:
                 decoded = self.module(flat.to(self.place)).to(self._device, torch.float32)
         elif z.requires_grad and torch.is_grad_enabled():
-            decoded = _WrittenOutBackward.apply(flat, self.perceptron)
+            decoded = _PerceptronFunction.apply(flat, self.perceptron)
         else:
             decoded = self.perceptron(flat).float()
         return decoded.reshape(*z.shape[:-1], -1)
 
     def vjp(self, z: Tensor) -> tuple[Tensor, Backward | None]:
-        """The decoded images, and the way back for a gradient unless the module has none.
+        """The decoded images, and the vector-Jacobian product at `z`.
 
-        The images of an approximate twin may be in bfloat16.
+        That is None if autograd cannot follow the module. The images of an `approximate` decoder
+        may be in bfloat16.
         """
         if self.perceptron:
             flat, backward = self.perceptron.vjp(z.detach().reshape(-1, z.shape[-1]))
-            return flat.view(*z.shape[:-1], -1), lambda g: backward(g.reshape(flat.shape)).view_as(
-                z
-            )
+            images = flat.view(*z.shape[:-1], -1)
+            return images, lambda g: backward(g.reshape(flat.shape)).view_as(z)
         with torch.enable_grad():
             z = z.detach().requires_grad_()
             decoded = self(z)

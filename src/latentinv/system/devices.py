@@ -24,7 +24,14 @@ def fast_bfloat16(device: torch.device) -> bool:
     """Whether the device has bfloat16 products in hardware."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    cpu: Any = torch.cpu
+    if hasattr(cpu, "get_capabilities"):
+        return bool(cpu.get_capabilities().get("avx512_bf16", False))
+    # Older releases of torch tell only through a private function. Without it, float32 is safe.
+    try:
+        return bool(cpu._is_avx512_bf16_supported())
+    except (AttributeError, TypeError, RuntimeError):
+        return False
 
 
 @contextmanager
