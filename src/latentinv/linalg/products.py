@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 LARGE = 2**16
-"""The entries from which a matrix is worth multiplying in bfloat16. With fewer, converting the
-input and the output costs about as much as the faster product saves."""
+"""The entries from which a matrix is worth multiplying in bfloat16. A small one has little time to
+save, and would still add rounding errors and the conversion of its input and output."""
 PADDING = 16
 """oneDNN compiles and keeps a kernel for each shape that it sees. Callers pad sizes that vary to a
 multiple of this, which keeps the kernels few."""
