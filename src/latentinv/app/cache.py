@@ -15,7 +15,7 @@ from latentinv.app.locks import held
 from latentinv.app.record import digest, inputs
 from latentinv.app.schema import AnyChoice, Choice, Config, Denoising
 from latentinv.arrays.tensors import Shape, image_shape
-from latentinv.baselines import Autoencoder
+from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
 from latentinv.data.copies import Copies
 from latentinv.data.mixed import Examples, shapes_of
@@ -23,6 +23,7 @@ from latentinv.data.streamed import Images, outliers_in
 from latentinv.limits import DENSE_PIXELS
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.own_decoder import OwnDecoder
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.system.atomic import require_space
@@ -119,6 +120,8 @@ class Cache:
         from latentinv.training.autoencoder import WEIGHTS, fit_autoencoder
 
         vae, trainer = like.fitted.vae, self.config.trainer
+        if isinstance(vae, OwnDecoder):
+            raise NotApplicable("a prior from li.fit_prior has no encoder to build it from")
         settings, home = self._place(
             architecture=vae.architecture, options=vae.options, latent_dim=vae.latent_dim
         )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from latentinv.errors import InputError
+from latentinv.priors.stored_module import stored_bytes
 from latentinv.system.checkpointing import save_plain
 
 FORMAT = 3
@@ -37,7 +38,7 @@ def load_plain(path: Path, kind: str, newest: int, lazily: bool = False) -> dict
 
 def read_checkpoint(path: Path, lazily: bool = False) -> dict[str, Any]:
     content = load_plain(path, "checkpoint", FORMAT, lazily)
-    if "shape" not in content or content.keys().isdisjoint({"vae", "denoiser"}):
+    if "shape" not in content or content.keys().isdisjoint({"vae", "decoder", "denoiser"}):
         raise InputError(f"{path} is not a latentinv checkpoint")
     return content
 
@@ -54,17 +55,19 @@ def read_examples(path: Path) -> dict[str, Any]:
 
 
 def weights_digest(content: dict[str, Any]) -> str:
-    """A hash of the weights in a checkpoint's `content`."""
+    """A hash of the weights in a checkpoint's `content`, and of a user's decoder as a whole."""
     if "denoiser" in content:
         parts = list(content["denoiser"].values())
     else:
         stored, stuck = content["covariance"], content.get("stuck")
         parts = [stored if isinstance(stored, Tensor) else stored["lags"]]
-        parts += [*content["vae"].values(), *content["local"].values()]
+        parts += [*content.get("vae", {}).values(), *content["local"].values()]
         parts += [] if stuck is None else [stuck]
     digest = hashlib.sha256()
     for values in parts:
         digest.update(values.numpy().tobytes())
+    for part in stored_bytes(content["decoder"]) if "decoder" in content else ():
+        digest.update(part)
     return digest.hexdigest()[:16]
 
 

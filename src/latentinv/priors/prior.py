@@ -124,4 +124,4 @@ class Prior:
         return self.clip(self.decode(z * self.latent_std))
 
     def save(self, path: str | Path, examples: bool = False) -> None:
-        raise InputError("a prior with your own decoder has no checkpoint; save the decoder itself")
+        raise InputError("only a prior from li.train or li.fit_prior has a checkpoint")

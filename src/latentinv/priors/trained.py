@@ -1,4 +1,4 @@
-"""A prior that latentinv trained, and how it is saved and loaded."""
+"""A prior that latentinv trained, or fitted around a user's decoder, and its checkpoint."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.tensors import Module
 from latentinv.errors import InputError
 from latentinv.priors import checkpoint
 from latentinv.priors.architectures import BUILT_IN
@@ -17,6 +18,7 @@ from latentinv.priors.covariance import global_residual
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.local import LocalResidual
 from latentinv.priors.networks import Networks
+from latentinv.priors.own_decoder import OwnDecoder
 from latentinv.priors.prior import Prior
 from latentinv.priors.stuck import restoring
 from latentinv.priors.vae import VAE, Affine
@@ -28,14 +30,15 @@ from latentinv.system.trust import Trust, imported
 class Fitted:
     """All that training found. Tensors are in the internal unit, on the CPU.
 
+    `vae` has the networks: for a prior from `fit_prior`, only the user's decoder.
     `examples` (image, pixel) are reserved images that no network was fitted to, and `latents` has
-    one draw of q(z|x) for each. `report` holds plain values: curves, the ELBO, active units.
+    a standard latent for each. `report` holds plain values: curves, the ELBO, active units.
     `moments` are the training images' mean and covariance, for the Gaussian baseline. Large
     images have none, and `covariance` in the form of `fit_global`. `stuck` (*shape) has the
     levels of stuck pixels, if there are any, and NaN at the others.
     """
 
-    vae: VAE
+    vae: VAE | OwnDecoder
     local: LocalResidual
     covariance: Tensor | dict[str, Tensor]
     examples: Tensor
@@ -50,7 +53,10 @@ class Fitted:
 
 
 class TrainedPrior(Prior):
-    """A VAE prior. `covariance` is `local`, `global`, or None for the manifold model."""
+    """A prior from `train` or `fit_prior`, with both residual models.
+
+    `covariance` says which one it uses: `local`, `global`, or None for the manifold model.
+    """
 
     def __init__(self, fitted: Fitted, covariance: str | None = "local") -> None:
         if covariance not in ("local", "global", None):
@@ -119,11 +125,11 @@ class TrainedPrior(Prior):
         replaced only if latentinv wrote it.
         """
         path = Path(path).expanduser()
+        content = {k: v for k, v in self._plain().items() if k not in checkpoint.PRIVATE}
         checkpoint.refuse_foreign(path, checkpoint.read_checkpoint)
         # The checkpoint comes last, so that a job that finds it in the cache finds both.
         if examples:
             self.save_examples(path)
-        content = {k: v for k, v in self._plain().items() if k not in checkpoint.PRIVATE}
         save_plain(content, path)
 
     def save_examples(self, beside: Path) -> None:
@@ -133,14 +139,10 @@ class TrainedPrior(Prior):
 
     def _plain(self) -> dict[str, Any]:
         vae = self.fitted.vae
-        names = {architecture: name for name, architecture in BUILT_IN.items()}
-        own = f"{vae.architecture.__module__}:{vae.architecture.__name__}"
-        return vars(self.fitted) | {
+        return {name: value for name, value in vars(self.fitted).items() if name != "vae"} | {
+            **({"decoder": vae.stored} if isinstance(vae, OwnDecoder) else _stored_vae(vae)),
             "format": checkpoint.FORMAT,
-            "vae": vae.state_dict(),
             "local": self.fitted.local.state_dict(),
-            "architecture": names.get(vae.architecture, own),
-            "options": vae.options,
             "shape": vae.shape,
             "bounded": vae.bounded,
             "latent_dim": vae.latent_dim,
@@ -153,10 +155,30 @@ def _no_examples(shape: tuple[int, ...], latent_dim: int) -> dict[str, Any]:
     return {"examples": examples, "latents": latents, "moments": ()}
 
 
+def _stored_vae(vae: VAE) -> dict[str, Any]:
+    names = {architecture: name for name, architecture in BUILT_IN.items()}
+    own = f"{vae.architecture.__module__}:{vae.architecture.__name__}"
+    architecture = names.get(vae.architecture, own)
+    return {"vae": vae.state_dict(), "architecture": architecture, "options": vae.options}
+
+
+def _restored_networks(content: dict[str, Any], trust: Trust, path: Path) -> VAE | OwnDecoder:
+    if "decoder" in content:
+        return OwnDecoder.from_checkpoint(content, trust, str(path))
+    architecture = _architecture(content["architecture"], trust, path)
+    arguments = (content[name] for name in ("options", "shape", "latent_dim", "bounded"))
+    return _with_weights(VAE(architecture, *arguments), content["vae"])
+
+
+def _with_weights(module: Module, weights: dict[str, Tensor]) -> Module:
+    module.load_state_dict(weights)
+    return module.eval().requires_grad_(False)
+
+
 def _architecture(name: str, trust: Trust, path: Path) -> type[Networks]:
     if name in BUILT_IN:
         return BUILT_IN[name]
-    found = imported(name.replace(":", "."), trust, str(path), "trust=['{}']")
+    found = imported(name.replace(":", "."), trust, str(path))
     if not (isinstance(found, type) and issubclass(found, Networks)):
         raise InputError(f"{path} names {name}, which is not a Networks class")
     return found
@@ -165,22 +187,20 @@ def _architecture(name: str, trust: Trust, path: Path) -> type[Networks]:
 def load_prior(path: str | Path, trust: Trust = ()) -> TrainedPrior | DenoisingPrior:
     """Open a `prior.ckpt`, with its examples if their file lies beside it.
 
-    A checkpoint with networks that are not latentinv's loads only if `trust` has their class, or
-    its dotted name, or that of its module or package. Loading it runs that code.
+    A checkpoint that needs classes or functions other than latentinv's and the layers of torch
+    loads only if `trust` has each class, or its dotted name, or that of its module or package.
+    Loading it runs that code.
     """
     path = Path(path).expanduser()
     content = checkpoint.read_checkpoint(path)
     if "denoiser" in content:
         return DenoisingPrior.from_checkpoint(content | checkpoint.private_part(path, content))
-    shape, bounded, latent_dim = content["shape"], content["bounded"], content["latent_dim"]
-    architecture = _architecture(content["architecture"], trust, path)
-    content |= _no_examples(shape, latent_dim) | checkpoint.private_part(path, content)
+    # New networks draw initial weights, which must not move the user's random numbers on.
     with torch.random.fork_rng(devices=[]):
-        vae = VAE(architecture, content["options"], shape, latent_dim, bounded)
-        local = LocalResidual(shape, bounded, content.get("stuck"))
-    for name, module in ("vae", vae), ("local", local):
-        module.load_state_dict(content[name])
-        content[name] = module.eval().requires_grad_(False)
+        vae = _restored_networks(content, trust, path)
+        local = LocalResidual(vae.shape, vae.bounded, content.get("stuck"))
+    content |= _no_examples(vae.shape, vae.latent_dim) | checkpoint.private_part(path, content)
+    content |= {"vae": vae, "local": _with_weights(local, content["local"])}
     names = {field.name for field in dataclasses.fields(Fitted)}
     fitted = Fitted(**{name: value for name, value in content.items() if name in names})
     return TrainedPrior(fitted, content["use"])

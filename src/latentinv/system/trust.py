@@ -10,7 +10,7 @@ Trust: TypeAlias = str | type | Sequence[str | type]
 """Dotted names of packages, modules, classes or functions, or the classes themselves."""
 
 
-def imported(name: str, trust: Trust, source: str, remedy: str) -> Any:
+def imported(name: str, trust: Trust, source: str, remedy: str = "trust=['{}']") -> Any:
     """The class or function with the dotted `name` that the file `source` gives, if it is trusted.
 
     Nothing is imported otherwise, since importing a module runs it. A trusted package covers what

@@ -1,44 +1,45 @@
 """A prior around a decoder that the user trained elsewhere."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from latentinv.arrays.tensors import Array, finite_tensor, normal, stream
+from latentinv.arrays.tensors import Array, finite_tensor, follows_gradient, stream
 from latentinv.data.copies import Copies
 from latentinv.data.splitting import repeat_number, split
 from latentinv.data.streamed import outliers_in
-from latentinv.decoding import Decoder
-from latentinv.errors import InputError
+from latentinv.decoding.frozen import copied
+from latentinv.errors import InputError, require_positive
 from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.fixed_size.widening import fit_widening
 from latentinv.limits import DENSE_PIXELS, check_pixels
-from latentinv.noise import GaussianNoise
-from latentinv.operators import Identity
-from latentinv.priors.covariance import global_residual
+from latentinv.priors.own_decoder import OwnDecoder
 from latentinv.priors.prior import Prior
-from latentinv.priors.vae import Affine
-from latentinv.problem.likelihood import LatentTarget, Likelihood
-from latentinv.samplers.descent import best_mode, local_covariance, root
+from latentinv.priors.stuck import restoring
+from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.system.devices import inference_device
+from latentinv.system.fingerprint import fingerprint
+from latentinv.training.projection import laplace_latents
 from latentinv.training.residual import Encoding, fit_residuals
 from latentinv.training.settings import Means
 from latentinv.training.units import chosen_units, stuck_in_units
 
-MOST_EXAMPLES = 4000
+# As for training: a fifth of them, four images, is the least that calibrates the residual's width.
 FEWEST_EXAMPLES = 20
-
-
-class _AroundDecoder(Prior):
-    held: tuple[Tensor, Tensor] | None = None
-
-    def unit_decoder(self) -> nn.Module:
-        scale = 1 / self.units.scale
-        return nn.Sequential(super().unit_decoder(), Affine(-self.units.offset * scale, scale))
-
-    def unit_examples(self) -> tuple[Tensor, Tensor] | None:
-        return self.held
+# A covariance matrix needs thousands of images, and each of them costs an optimisation.
+MOST_EXAMPLES = 4000
+# Above DENSE_PIXELS both residual models pool over pixels, so the number of values counts, and not
+# that of images. This many are 256 images of 128 x 128, or 64 of 256 x 256.
+MOST_LARGE_VALUES = 2**22
+# The check for a wrong prior needs ten reserved images, which a fifth of this many provides.
+ENOUGH_LARGE_EXAMPLES = 64
+# One image in five, up to 500, is kept from fitting the residual, and serves to calibrate it.
+RESERVED_SHARE, MOST_RESERVED = 0.2, 500
+# As in training, `residual_steps` also bounds the work of calibrating the residual.
+STEPS_PER_CALIBRATION_IMAGE = 16
 
 
 def fit_prior(
@@ -51,11 +52,12 @@ def fit_prior(
     seed: int = 0,
     accelerator: str = "auto",
     progress: bool = True,
-) -> Prior:
-    """Fit both residual models around `decoder`, from `examples` (image, *shape).
+) -> TrainedPrior:
+    """Fit both residual models around a copy of `decoder`, from `examples` (image, *shape).
 
     No encoder is needed: each example's latent is found by optimisation. The examples should not
-    be those that the decoder was trained on, since it fits them better than it fits others.
+    be those that the decoder was trained on, since it fits them better than it fits others. Up to
+    4,000 of them are used, and fewer of large images: 64 at 256 x 256.
     """
     images, means = finite_tensor(examples, "examples").cpu(), Means(accelerator, 1, progress)
     if images.ndim != 4 or len(images) < FEWEST_EXAMPLES:
@@ -63,68 +65,79 @@ def fit_prior(
             f"examples must be at least {FEWEST_EXAMPLES} images (image, channel, height, width), "
             f"got shape {tuple(images.shape)}"
         )
-    check_pixels(images.shape[1:], DENSE_PIXELS, "fit_prior")
-    images, reserve = _reserve_first(images, seed)
+    check_pixels(images.shape[1:])
+    require_positive(residual_steps=residual_steps)
+    device, decoder = inference_device(accelerator), copied(decoder, torch.device("cpu"))
+    given = Prior(decoder, latent_dim, images.shape[1:], None, latent_std, value_range)
+    _check_decoder(given, device)
+
+    images, reserved = _reserve_first(images, seed)
+    settings = latent_dim, given.latent_std, given.value_range, residual_steps, seed
+    # As long as the hash of a prior that latentinv trains.
+    report: dict[str, Any] = {"history": [], "hash": fingerprint((decoder, images, settings))[:16]}
     outliers = outliers_in(images)
-    prior = _AroundDecoder(decoder, latent_dim, images.shape[1:], None, latent_std, value_range)
-    prior.units, bounded = chosen_units(images, prior.value_range, outliers)
-    prior.scored_range = prior.value_range if bounded else None
-    device, stuck = inference_device(accelerator), stuck_in_units(outliers, prior.units)
+    units, bounded = chosen_units(images, given.value_range, outliers)
+    stuck = stuck_in_units(outliers, units)
     images = outliers.without_sporadic(images) if outliers else images
-    x, generator = (
-        prior.units.inverse(images).to(device, torch.float32),
-        stream(seed, "residual", device=device),
-    )
-    decode = Model(prior, device).decode
-    mean, scale = _latents(decode, latent_dim, x, generator)
+    x = units.inverse(images).to(device, torch.float32)
+
+    own = OwnDecoder(decoder, given.shape, latent_dim, given.latent_std, units, bounded)
+    decode = Model(Prior(restoring(own.field, stuck), latent_dim, own.shape, None), device).decode
+    generator = stream(seed, "residual", device=device)
+    modes, roots = laplace_latents(decode, latent_dim, x.flatten(1), generator, progress)
 
     def field(z: Tensor) -> Tensor:
-        return decode(z).unflatten(-1, prior.shape)
+        return decode(z).unflatten(-1, own.shape)
 
-    encoding = Encoding(
-        mean[reserve:], scale[reserve:], field, lambda image: image, bounded, stuck=stuck
-    )
+    encoding = Encoding(modes[reserved:], roots[reserved:], field, own.link, bounded, stuck=stuck)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        covariance, local = fit_residuals(encoding, x[reserve:], residual_steps, generator, means)
-    prior.residual, prior.local = global_residual(covariance, prior.units.scale), local
-    prior.held = x[:reserve].flatten(1).cpu(), mean[:reserve].cpu()
-    prior.widening_examples = fit_widening(prior, residual_steps // 16, accelerator, progress, None)
+        covariance, local = fit_residuals(encoding, x[reserved:], residual_steps, generator, means)
+    fitted = Fitted(
+        vae=own,
+        local=local,
+        covariance=covariance,
+        # Saving a slice would save all the images that it is a slice of.
+        examples=x[:reserved].flatten(1).to("cpu", copy=True),
+        latents=modes[:reserved].to("cpu", copy=True),
+        offset=units.offset,
+        scale=units.scale,
+        latent_std=given.latent_std,
+        value_range=given.value_range,
+        report=report,
+        stuck=stuck,
+    )
+    prior = TrainedPrior(fitted)
+    prior.widening_examples = report["widening_examples"] = fit_widening(
+        prior, residual_steps // STEPS_PER_CALIBRATION_IMAGE, accelerator, progress, None
+    )
     return prior
 
 
+def _check_decoder(prior: Prior, device: torch.device) -> None:
+    """Refuse a decoder without gradients. `Model` refuses one whose images have another shape."""
+    z = torch.zeros(2, prior.latent_dim, device=device)
+    if not follows_gradient(Model(prior, device).decode, z):
+        raise InputError("fit_prior needs a decoder that autograd can differentiate")
+
+
+def _most_examples(shape: Sequence[int]) -> int:
+    if (values := math.prod(shape)) <= DENSE_PIXELS:
+        return MOST_EXAMPLES
+    return max(MOST_LARGE_VALUES // values, ENOUGH_LARGE_EXAMPLES)
+
+
 def _reserve_first(images: Tensor, seed: int) -> tuple[Tensor, int]:
-    """The images to use, shuffled, and how many of the first are kept from fitting the residual."""
-    order, copies = (
-        torch.randperm(len(images), generator=stream(seed, "split")),
-        Copies.among(images),
-    )
-    size = min(min(len(images), MOST_EXAMPLES) // 5, 500)
+    """The images to use, shuffled, and how many of the first are kept from fitting the residual.
+
+    No reserved image is a copy or a near copy of any other image that is used.
+    """
+    order = torch.randperm(len(images), generator=stream(seed, "split"))
+    copies, most = Copies.among(images), _most_examples(images.shape[1:])
+    size = min(int(RESERVED_SHARE * min(len(images), most)), MOST_RESERVED)
     # `split` takes its parts from the end of the order.
     rest, reserve = (part.flip(0) for part in split(copies, order.flip(0), [size]))
     reserve = reserve[repeat_number(copies.scene[reserve]) == 0]
     if not len(reserve) or len(rest) < 2:
         raise InputError("the examples are copies or near copies of too few independent images")
-    return images[torch.cat([reserve, rest])[:MOST_EXAMPLES]], len(reserve)
-
-
-@torch.no_grad()
-def _latents(
-    decode: Decoder, dim: int, x: Tensor, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """The mode (image, latent) of p(z | x), and a root of its covariance there.
-
-    The residual counts as white here, at the level that the last round's fit left.
-    """
-    codes = normal(x, generator, 4096, dim)
-    z = codes[torch.cdist(x.flatten(1), decode(codes)).topk(4, largest=False).indices]
-    identity, roots = Identity(x.shape[1:]), list[Tensor]()
-    for _ in range(2):
-        error = (decode(z[:, 0]) - x.flatten(1)).square().mean().sqrt()
-        noise, modes, roots = GaussianNoise(float(error.clamp_min(1e-4))), [], []
-        for images, starts in zip(x.split(128), z.split(128), strict=True):
-            target = LatentTarget(Likelihood(images, identity, noise, Affine(0, 1)), decode, dim)
-            modes.append(best_mode(target, starts[:, :, None], starts[..., :1]))
-            roots.append(root(local_covariance(target.metric(modes[-1][:, None])[:, 0])))
-        z = torch.cat(modes)[:, None]
-    return z[:, 0], torch.cat(roots)
+    return images[torch.cat([reserve, rest])[:most]], len(reserve)
