@@ -76,7 +76,9 @@ def noticed(file, right, wrong, tests):
         source = path.read_text("utf-8")
         assert source.count(right) == 1, f"{file} does not have {right!r} once"
         path.write_text(source.replace(right, wrong), "utf-8")
-        line = [sys.executable, "-m", "pytest", "-x", ROOT / "tests" / tests]
+        # With workers, stopping at the first failure gives the status of an interruption.
+        options = ["-x", "--numprocesses=0", "-m", ""]
+        line = [sys.executable, "-m", "pytest", *options, ROOT / "tests" / tests]
         done = subprocess.run(line, env=os.environ | {"PYTHONPATH": folder}, capture_output=True)
     return done.returncode == 1
 

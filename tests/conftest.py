@@ -1,12 +1,22 @@
+import json
 import os
+import signal
 
 import pytest
 import torch
-from commands import TINY, command
+from commands import TINY, Printed, command
+from filelock import FileLock
 
 import latentinv as li
 
-os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
+def pytest_configure():
+    # Workers start after this and inherit it. Each has one core.
+    os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    torch.set_num_threads(1)
+    # A script's background job ignores Ctrl-C, and so would the commands that a test interrupts.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -37,10 +47,18 @@ def trained(phantoms):
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    """A working folder, whose cache holds the tiny prior once `first` has run."""
-    return tmp_path_factory.mktemp("a folder é")
+    """The working folder of all workers, whose cache holds the tiny prior once `first` has run."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "a folder é"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
 def first(home):
-    return command(home, *TINY, "hydra.run.dir=first")
+    """What the main job printed, with W&B and all baselines, in an interpreter of its own."""
+    with FileLock(home / "first.lock"):
+        if not (file := home / "first.json").exists():
+            printed = command(home, *TINY, "hydra.run.dir=first", fresh=True)
+            file.write_text(json.dumps(vars(printed)))
+    return Printed(**json.loads(file.read_text()))

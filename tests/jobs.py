@@ -13,10 +13,10 @@ from latentinv.app.sizing import register, resolution
 SMALL = [*TINY, *QUICK, "trainer.max_epochs=2", "trainer.residual_steps=2"]
 
 
-def composed(*overrides):
+def composed(*overrides, **options):
     register()
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        return compose("config", list(overrides))
+        return compose("config", list(overrides), **options)
 
 
 def run_job(folder, *overrides, train_only=False):

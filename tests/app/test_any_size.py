@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from commands import metrics, output_of
+from commands import command, metrics
 from jobs import run_job
 from PIL import Image
 from scipy.io import loadmat
@@ -140,8 +140,8 @@ def test_figures_and_the_dashboard_keep_proportions():
 
 def test_shards_merge_into_the_whole_run(files):
     sweep = "observations.shards=2", "observations.shard=0,1", "hydra.sweep.dir=shards"
-    assert "Using the cached prior" in output_of(files, "-m", *MIXED, *sweep)
-    output_of(files, "shards", name="latentinv-merge")
+    assert "Using the cached prior" in command(files, "-m", *MIXED, *sweep, figures=False).both
+    command(files, "shards", name="latentinv-merge")
     merged, whole = li.load_posterior("shards/merged"), li.load_posterior("mixed")
     torch.testing.assert_close(merged.sample(2), whole.sample(2), equal_nan=True)
     assert metrics(Path("shards/merged"))["psnr"] == pytest.approx(metrics(Path("mixed"))["psnr"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from commands import TINY, command, metrics
+from commands import TINY, command, metrics, record
 from omegaconf import OmegaConf
 
 import latentinv as li
@@ -38,8 +38,8 @@ def test_the_main_job_leaves_the_documented_folder(home, first):
 
 
 def test_with_no_account_wandb_logs_offline(home, first):
-    run = min((home / "outputs/wandb").glob("offline-run-*"))
-    summary = command(home, "leet", "summary", str(run), name="wandb").stdout
+    (run,) = (home / "outputs/wandb").glob(f"offline-run-*-{record(home / 'first')['id']}")
+    summary = command(home, "leet", "summary", str(run), name="wandb", fresh=True).stdout
     for name in "psnr", "train/validation_elbo", "model.latent_dim", "baselines.gaussian.psnr":
         assert name in summary
     assert list(run.glob("files/media/table/observations*"))
@@ -117,7 +117,7 @@ class Dim(LinearOperator):
 """
     )
     options = ["--config-dir", "own", *TINY, "logger=none", "noise.std=0.001"]
-    command(home, *options, "operator=dim", "hydra.run.dir=dim")
+    command(home, *options, "operator=dim", "hydra.run.dir=dim", figures=False)
     with np.load(home / "dim/estimates.npz") as file:
         np.testing.assert_allclose(file["mean"], 2 * file["observation"], atol=0.01)
     (home / "own/operator/dim.yaml").rename(home / "own/operator/blur.yaml")
@@ -158,9 +158,17 @@ def test_a_mistake_is_one_line_that_names_it(tmp_path, overrides, named):
     assert not (tmp_path / "outputs/priors").exists()
 
 
+def test_imports_add_nothing_to_a_mistakes_line(tmp_path):
+    errors = command(
+        tmp_path, "observations.count=5000", "logger=none", status=1, fresh=True
+    ).stderr
+    assert len(errors.splitlines()) == 1
+
+
 def test_help_shows_groups_and_examples_without_torch(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    done = command(tmp_path, "--help")
+    done = command(tmp_path, "--help", fresh=True)
     assert "dataset: discs, fashion_mnist, files, leaves, mnist, phantoms" in done.stdout
     assert "latentinv dataset=mnist" in done.stdout
+    assert "hydra" in done.stderr
     assert "torch" not in done.stderr

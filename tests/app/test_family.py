@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pytest
 import torch
-from commands import output_of
+from commands import command
 from jobs import composed
 
 import latentinv as li
@@ -92,7 +92,7 @@ def test_a_folder_that_auto_began_with_the_fixed_size_vae_keeps_it(tmp_path):
     folder.begin()
     (folder.path / "metrics.json").write_text("{}")
     folder.finish()
-    assert "Skipping" in output_of(tmp_path, *line)
+    assert "Skipping" in command(tmp_path, *line).both
 
 
 def test_python_says_what_it_chose(capsys):

@@ -4,10 +4,9 @@ import warnings
 
 import pytest
 import torch
-from commands import command, metrics, output_of, record
-from hydra import compose, initialize_config_dir
+from commands import command, metrics, record
+from jobs import composed
 
-from latentinv.app.cli import CONF
 from latentinv.app.launch import launch
 from latentinv.app.record import Request
 from latentinv.app.sizing import resolved
@@ -24,15 +23,10 @@ JOB = ["study._target_=own.run", "logger=none"]
 ABSENT = {"CUDA_VISIBLE_DEVICES": "97,95"}
 
 
-def composed(*overrides, **options):
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        return compose("config", list(overrides), **options)
-
-
 def test_local_gpu_keeps_the_chosen_cards_and_does_not_fall_back_to_the_cpu(tmp_path):
     (tmp_path / "own.py").write_text(STUDY)
     line = ["-m", "hydra/launcher=local_gpu", "trainer.accelerator=cpu,auto", "hydra.sweep.dir=s"]
-    errors = command(tmp_path, *line, *JOB, variables=ABSENT, status=1).stderr
+    errors = command(tmp_path, *line, *JOB, variables=ABSENT, status=1, fresh=True).stderr
     assert metrics(tmp_path / "s/0")["visible"] == "97,95"
     assert record(tmp_path / "s/1")["status"] == "failed"
     assert "finds no CUDA device" in errors
@@ -49,7 +43,7 @@ def test_local_gpu_keeps_the_chosen_cards_and_does_not_fall_back_to_the_cpu(tmp_
 def test_a_slurm_job_that_finds_no_gpu_stops(tmp_path, launcher):
     (tmp_path / "own.py").write_text(STUDY)
     line = f"hydra/launcher={launcher}".split()
-    output = output_of(tmp_path, *line, *JOB, variables=ABSENT, status=1)
+    output = command(tmp_path, *line, *JOB, variables=ABSENT, status=1).both
     assert "finds no CUDA device" in output
     assert len(output.splitlines()) == 1
 

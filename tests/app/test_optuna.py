@@ -1,7 +1,7 @@
 """Optuna looks for the best trial, and its search can be resumed."""
 
 import pytest
-from commands import metrics, output_of, record
+from commands import command, metrics, record
 from omegaconf import OmegaConf
 
 STUDY = """
@@ -44,7 +44,7 @@ def values(folder, name, trials=3):
     ],
 )
 def test_the_direction_follows_the_metric_unless_it_is_given(folder, objective, given, choose):
-    output_of(folder, *SWEEP, SEARCHED, f"objective={objective}", *given)
+    command(folder, *SWEEP, SEARCHED, f"objective={objective}", *given)
     assert best(folder) == choose(values(folder, objective))
 
 
@@ -53,14 +53,14 @@ def test_the_direction_follows_the_metric_unless_it_is_given(folder, objective, 
     [("coverage", "hydra.sweeper.direction"), ("psnr,ssim", "swept"), ("null", "needs a metric")],
 )
 def test_a_direction_is_never_guessed(folder, objective, words):
-    output = output_of(folder, *SWEEP, SEARCHED, f"objective={objective}", status=1)
+    output = command(folder, *SWEEP, SEARCHED, f"objective={objective}", status=1).both
     assert words in output
     assert len(output.splitlines()) == 1
     assert not (folder / "sweep").exists()
 
 
 def test_a_missing_objective_is_named(folder):
-    output = output_of(folder, *SWEEP, SEARCHED, "objective=ssim", status=1)
+    output = command(folder, *SWEEP, SEARCHED, "objective=ssim", status=1).both
     assert "objective is ssim" in output
     assert "Traceback" not in output
 
@@ -69,8 +69,8 @@ def test_a_missing_objective_is_named(folder):
 def test_a_rerun_resumes_and_can_add_trials(folder, sampler):
     searched = "noise.std=0.1,0.2,0.3,0.4,0.5,0.6,0.7" if sampler == "grid" else SEARCHED
     line = [*SWEEP, f"hydra/sweeper/sampler={sampler}", searched]
-    output_of(folder, *line)
-    assert output_of(folder, *line, "hydra.sweeper.n_trials=5").count("Skipping") == 3
+    command(folder, *line)
+    assert command(folder, *line, "hydra.sweeper.n_trials=5").both.count("Skipping") == 3
     assert len(set(values(folder, "psnr", 5))) == 5
     assert best(folder) == max(values(folder, "psnr", 5))
 
@@ -81,7 +81,7 @@ def test_a_rerun_in_which_a_failed_trial_succeeds_keeps_the_later_ones(folder):
     line += ["hydra.sweeper.n_trials=6", "hydra.sweeper.sampler.n_startup_trials=2"]
     line += ["hydra.sweeper.max_failure_rate=1"]
     (folder / "fail 1").touch()
-    output_of(folder, *line, status=1)
+    command(folder, *line, status=1)
     (folder / "fail 1").unlink()
-    assert output_of(folder, *line).count("Skipping") == 5
+    assert command(folder, *line).both.count("Skipping") == 5
     assert record(folder / "sweep/1")["attempts"] == 2

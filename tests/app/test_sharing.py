@@ -14,6 +14,7 @@ from jobs import SMALL, run_job
 
 import latentinv as li
 from latentinv.app import merge
+from latentinv.reporting.canvas import Album
 
 RELEASED = Path(__file__).parents[1] / "released"
 NETWORKS = """
@@ -49,6 +50,12 @@ def here(finished, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path
     sys.modules.pop("theirs", None)
+
+
+@pytest.fixture(autouse=True)
+def _no_figures(finished, monkeypatch):
+    """The run `finished` has drawn them, and the other runs would draw the same."""
+    monkeypatch.setattr(Album, "save", lambda *_: None)
 
 
 def cached(home):

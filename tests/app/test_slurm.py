@@ -11,7 +11,11 @@ from commands import SWEEP, TINY, command, record, started, wait_for
 
 # Without a config of its own, `sbatch` could be that of a shared cluster.
 available = shutil.which("sbatch") and "SLURM_CONF" in os.environ
-pytestmark = [pytest.mark.slurm, pytest.mark.skipif(not available, reason="needs a private Slurm")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.slurm,
+    pytest.mark.skipif(not available, reason="needs a private Slurm"),
+]
 SLURM = [
     "-m",
     "hydra/launcher=slurm_cpu",
@@ -29,7 +33,7 @@ def finished(sweep):
 
 
 def test_eighteen_jobs_train_three_priors(tmp_path):
-    command(tmp_path, *SLURM, *SWEEP, "hydra.sweep.dir=sweep", timeout=900)
+    command(tmp_path, *SLURM, *SWEEP, "hydra.sweep.dir=sweep", timeout=900, fresh=True)
     assert [record(tmp_path / f"sweep/{n}")["status"] for n in range(18)] == ["finished"] * 18
     logs = [path.read_text() for path in (tmp_path / "sweep/.submitit").rglob("*.err")]
     assert sum("Training the prior" in log for log in logs) == 3

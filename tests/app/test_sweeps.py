@@ -28,9 +28,10 @@ def assert_same_result(one, other):
     np.testing.assert_equal(estimates(one), estimates(other))
 
 
+@pytest.mark.slow
 def test_eighteen_jobs_side_by_side_train_three_priors(tmp_path):
     line = ["-m", "hydra/launcher=local", *SWEEP, "hydra.sweep.dir=sweep"]
-    command(tmp_path, *line, timeout=900)
+    command(tmp_path, *line, timeout=900, fresh=True)
     logs = [path.read_text() for path in (tmp_path / "sweep/.submitit").rglob("*.err")]
     assert sum("Training the prior" in log for log in logs) == 3
     folders = [tmp_path / f"sweep/{number}" for number in range(18)]
@@ -51,7 +52,15 @@ def test_eighteen_jobs_side_by_side_train_three_priors(tmp_path):
 def test_a_failing_job_stops_no_other_and_each_has_its_own_wandb_run(home, first):
     swept = ["observations.count=1,5000,0,2", "hydra.sweeper.max_batch_size=1", "logger.dir=three"]
     errors = command(
-        home, "-m", *TINY, *QUICK, "logger=wandb", *swept, "hydra.sweep.dir=mixed", status=1
+        home,
+        "-m",
+        *TINY,
+        *QUICK,
+        "logger=wandb",
+        *swept,
+        "hydra.sweep.dir=mixed",
+        status=1,
+        figures=False,
     ).stderr
     summary = errors[errors.index("2 of the sweep's jobs failed") :]
     assert "#1 observations.count=5000" in summary
@@ -80,7 +89,13 @@ def test_a_failing_job_stops_no_other_and_each_has_its_own_wandb_run(home, first
 def test_a_broken_wandb_costs_no_result(home, first):
     (home / "blocked").write_text("a file where the folder should be")
     done = command(
-        home, *TINY, *QUICK, "logger=wandb", "logger.dir=blocked", "hydra.run.dir=unlogged"
+        home,
+        *TINY,
+        *QUICK,
+        "logger=wandb",
+        "logger.dir=blocked",
+        "hydra.run.dir=unlogged",
+        figures=False,
     )
     assert "W&B logging failed" in done.stderr
     assert record(home / "unlogged")["status"] == "finished"
@@ -89,7 +104,7 @@ def test_a_broken_wandb_costs_no_result(home, first):
 def test_a_changed_file_is_another_job(home, first):
     line = [*TINY, *QUICK, "operator=matrix", "operator.path=rows.npy", "hydra.run.dir=rows"]
     np.save(home / "rows.npy", np.eye(64)[::2])
-    command(home, *line)
+    command(home, *line, figures=False)
     np.save(home / "rows.npy", np.eye(64)[1::2])
     assert "content of its operator.path" in command(home, *line, status=1).stderr
 
@@ -140,7 +155,9 @@ def run(job):
         "+site=slow,fast",
         "study._target_=dying.run",
     ]
-    errors = command(home, *line, "logger=none", "hydra.sweep.dir=killed", status=1).stderr
+    errors = command(
+        home, *line, "logger=none", "hydra.sweep.dir=killed", status=1, fresh=True
+    ).stderr
     assert "#0 +site=slow" in errors
     assert [record(home / f"killed/{n}")["status"] for n in (0, 1)] == ["failed", "finished"]
 
@@ -150,21 +167,25 @@ def test_a_queued_job_runs_the_config_that_it_was_submitted_with(home, first):
     config.parent.mkdir(parents=True)
     config.write_text("defaults: [white]\nstd: 0.25\n")
     line = ["-m", "--config-dir", "live", *TINY, *QUICK, "noise=mine", "operator=blur,identity"]
-    with started(home, *line, "hydra.sweep.dir=frozen") as sweep:
+    sweep = forked(home, "latentinv", *line, "hydra.sweep.dir=frozen")
+    try:
         wait_for(lambda: (home / "frozen/0/run.json").exists())
         config.write_text("defaults: [white]\nstd: 0.5\n")
         assert not (home / "frozen/1").exists()
-        sweep.communicate()
+        sweep.join(400)
+    finally:
+        sweep.kill()
+    assert sweep.exitcode == 0
     assert OmegaConf.load(home / "frozen/1/.hydra/config.yaml").noise.std == 0.25
 
 
 def test_shards_merge_into_the_result_of_one_job(home, first):
     line = [*TINY, *QUICK, "observations.count=36", "baselines=[tikhonov]"]
-    command(home, *line, "hydra.run.dir=whole")
+    command(home, *line, "hydra.run.dir=whole", figures=False)
     shards = ["-m", *line, "observations.shards=2", "hydra.sweep.dir=shards"]
-    command(home, *shards, "observations.shard=0")
+    command(home, *shards, "observations.shard=0", figures=False)
     assert "shards [1]" in command(home, "shards", name="latentinv-merge", status=1).stderr
-    command(home, *shards, "observations.shard=range(2)")
+    command(home, *shards, "observations.shard=range(2)", figures=False)
     command(home, "shards", name="latentinv-merge")
     assert_same_result(home / "shards/merged", home / "whole")
     assert metrics(home / "shards/merged")["coverage"] == metrics(home / "whole")["coverage"]
@@ -175,7 +196,7 @@ def test_shards_merge_into_the_result_of_one_job(home, first):
 def test_optuna_gets_the_objective(home, first):
     sweeper = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3"]
     line = ["-m", *sweeper, *TINY, *QUICK, "noise.std=interval(0.05,2)", "hydra.sweep.dir=tuned"]
-    command(home, *line)
+    command(home, *line, figures=False)
     best = OmegaConf.load(home / "tuned/optimization_results.yaml").best_value
     assert best == max(metrics(home / f"tuned/{number}")["psnr"] for number in range(3))
 
@@ -205,7 +226,7 @@ class Ranked(MLP):
         self.decoder.register_forward_pre_hook(note)
 """
     )
-    command(tmp_path, *line, "model._target_=ranked.Ranked", name="latentinv-train")
+    command(tmp_path, *line, "model._target_=ranked.Ranked", name="latentinv-train", fresh=True)
     assert len(list(tmp_path.glob("rank [01] of [23]"))) == 4
     assert sorted(path.name for path in (tmp_path / "ddp").glob("[!.]*/")) == ["0", "1"]
     assert not (tmp_path / "outputs/sweeps").exists()
@@ -226,6 +247,7 @@ def undisturbed(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(tmp_path, undisturbed):
     """Work is saved often, and every other kill waits for a file that is being written."""
     (script := tmp_path / "saving.py").write_text(

@@ -19,6 +19,8 @@ def follow(name, folder):
         if language == "bash":
             for line in text.replace("\\\n", " ").splitlines():
                 program, *arguments = shlex.split(line)
+                if program == "python":
+                    program = folder / arguments.pop(0)
                 command(folder, *arguments, name=program)
         else:
             path = folder / text.splitlines()[0].removeprefix("# ")

@@ -189,6 +189,7 @@ def names(page):
     return page.locator("#runs tbody td:nth-child(2)").all_inner_texts()
 
 
+@pytest.mark.slow
 @pytest.mark.browser
 def test_sorting_and_filtering(page):
     page.get_by_role("columnheader", name="PSNR").click()
@@ -209,6 +210,7 @@ def test_sorting_and_filtering(page):
     assert HOSTILE in page.locator("#runs tbody").inner_text()
 
 
+@pytest.mark.slow
 @pytest.mark.browser
 def test_standard_errors_and_paired_differences(page):
     page.select_option("#key", "model.latent_dim")
@@ -220,6 +222,7 @@ def test_standard_errors_and_paired_differences(page):
     assert paired["error_x"]["array"] == pytest.approx([0, 0, np.std([3, 5, 3, 5], ddof=1) / 2])
 
 
+@pytest.mark.slow
 @pytest.mark.browser
 def test_chosen_runs_share_their_colour_scales(page):
     page.get_by_role("checkbox", name="1", exact=True).uncheck()

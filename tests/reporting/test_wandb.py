@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from commands import QUICK, TINY, metrics, output_of, record, wait_for
+from commands import QUICK, TINY, command, metrics, record, wait_for
 from wandb_server import ENTITY, KEY, Server, log_in, offline_folders, sync
 
 from latentinv.reporting import tracking
@@ -55,7 +55,7 @@ def assert_whole(run, steps):
 def uploaded(tmp_path_factory):
     """The working folder of a real job, and the server that it was logged to."""
     home, server = tmp_path_factory.mktemp("online"), Server()
-    output = output_of(home, *JOB, variables=log_in(home, server))
+    output = command(home, *JOB, variables=log_in(home, server)).both
     yield home, server, output
     server.stop()
 
@@ -87,7 +87,7 @@ def values_in(content, name):
 def test_the_workspaces_panels_find_their_data(uploaded, key):
     home, server, _ = uploaded
     variables = log_in(home, server) | {"WANDB_API_KEY": KEY}
-    output_of(home, ENTITY, "--key", key, name="latentinv-workspace", variables=variables)
+    command(home, ENTITY, "--key", key, name="latentinv-workspace", variables=variables)
     view, run = server.views[-1], server.runs[record(home / "run")["id"]]
     # W&B addresses a setting by its path in the stored config, where each key has a `value`.
     known = {f"config:{name}.value" for name in run.config} | {f"summary:{k}" for k in run.summary}
@@ -104,7 +104,7 @@ def test_the_workspaces_panels_find_their_data(uploaded, key):
 def test_a_workspace_that_cannot_be_saved_is_one_line(tmp_path, server):
     def last_line(**variables):
         options = {"name": "latentinv-workspace", "status": 1, "variables": variables}
-        output = output_of(tmp_path, ENTITY, **options)
+        output = command(tmp_path, ENTITY, **options).both
         assert "Traceback" not in output
         return output.splitlines()[-1]
 
@@ -135,7 +135,9 @@ def test_nothing_is_sent_after_wandb_is_turned_off(
     assert logged == (tmp_path / "outputs").exists() == (mode == "offline")
 
 
-@pytest.mark.parametrize("fault", ["refuse", "hang", 401, 503])
+@pytest.mark.parametrize(
+    "fault", [401, *(pytest.param(own, marks=pytest.mark.slow) for own in ("refuse", "hang", 503))]
+)
 def test_with_a_dead_server_the_run_is_logged_offline_and_syncs(
     tmp_path, server, monkeypatch, fault
 ):
@@ -151,6 +153,7 @@ def test_with_a_dead_server_the_run_is_logged_offline_and_syncs(
     assert "prior-weights" in mended.artifacts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [401, 503])
 def test_an_outage_holds_up_neither_the_work_nor_its_end(tmp_path, server, monkeypatch, fault):
     # A refusal has to be noticed without the help of the deadline.
@@ -212,7 +215,7 @@ def test_a_finished_job_that_is_logged_later_has_its_curves_and_prior(tmp_path, 
     own = record(folder)
     (folder / "run.json").write_text(json.dumps(own | {"logged": False}))
     variables = log_in(tmp_path, server) | {"WANDB_API_KEY": KEY}
-    assert "Skipping" in output_of(tmp_path, *JOB, variables=variables)
+    assert "Skipping" in command(tmp_path, *JOB, variables=variables).both
     history = torch.load(folder / "prior.ckpt")["report"]["history"]
     assert server.runs[own["id"]].steps == [row["step"] for row in history]
     assert server.used == [f"prior-{own['prior_hash']}"]
