@@ -1,6 +1,7 @@
-"""The manual's commands run, on tiny stand-ins for their data and with tiny budgets."""
+"""The manual's commands give their results, on tiny stand-ins for their data and tiny budgets."""
 
 import gzip
+import itertools
 import os
 import re
 import shlex
@@ -13,7 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from commands import in_process
+import torch
+from commands import command, metrics
+from omegaconf import OmegaConf
+from promises import check_comparison, check_job, check_table, run_folders
 from scans import write_scan, write_truth
 
 import latentinv as li
@@ -38,15 +42,23 @@ STUDIES = {
 }
 # The private Slurm of test_slurm.py has no such names, and W&B's workspace needs a server.
 DROPPED = ("hydra/launcher", "hydra.launcher.", "hydra.sweeper.n_trials")
-NOT_RUN = ("latentinv-workspace", "scripts/benchmark.py", "scripts/mutations.py", "projectors.py")
+NOT_RUN = ("latentinv-workspace", "benchmark.py", "mutations.py", "projectors.py")
+# What makes each script brief, and the rows of its table.
 SCRIPTS = {
-    "sizes.py": "--sizes 8 --problems blur --training dataset.count=200 trainer.max_epochs=1",
-    "wrong_prior.py": "--count 1 --root outputs/data/mnist",
-    "likelihoods.py": "--count 1 --max-draws 4",
-    "many_examples.py": "--count 100 --steps 2",
-    "htc2022.py": "",
-    "reference.py": "--check",
+    "baselines.py": ("--count 1", 7),
+    "derived.py": ("--count 1", 6),
+    "evidence.py": ("--count 1", 5),
+    "htc2022.py": ("", None),
+    "likelihoods.py": ("--count 1 --max-draws 4", 4),
+    "many_examples.py": ("--count 100 --steps 2", 1),
+    "memory.py": ("--count 1", 1),
+    "reference.py": ("--check", None),
+    "sizes.py": ("--sizes 8 --problems blur --training dataset.count=200 trainer.max_epochs=1", 1),
+    "suite.py": ("--count 1", 15),
+    "wrong_prior.py": ("--count 1 --root outputs/data/mnist", 5),
 }
+# The others are benchmarks, which train or sample at the full budget.
+BRIEF = ("htc2022.py", "memory.py", "reference.py", *NOT_RUN)
 
 
 def commands(page):
@@ -134,21 +146,97 @@ def folder(tmp_path_factory):
     return home
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if list(commands(page))], ids=lambda p: p.name
-)
-def test_the_commands_of_a_page_run(page, folder):
+def pages(kind):
+    """Each page with its commands that start with `kind`."""
+    found = {p.name: [own for own in commands(p) if own[0].startswith(kind)] for p in PAGES}
+    return [pytest.param(lines, id=name) for name, lines in found.items() if lines]
+
+
+def expected_images(given):
+    """The shape and the number of the images that a shrunk job is about."""
+    if given.get("experiment") == "htc2022":
+        return (1, 8, 8), len(given.get("study.starts", "0").split(","))
+    side = 17 if given.get("dataset.test_path") == "set12" else 8
+    return (1, side, side), 2 // int(given.get("observations.shards", 1))
+
+
+def run_jobs(folder, program, arguments):
+    line = shrunk(arguments)
+    given = dict(own.partition("=")[::2] for own in line)
+    printed = command(folder, *line, name=program).stdout
+    runs, dimensions = run_folders(printed), given.get("model.latent_dim", "").split(",")
+    if "hydra/sweeper" in given:
+        assert len(runs) == 1
+        best = OmegaConf.load(runs[0].with_name("optimization_results.yaml")).best_value
+        assert best == metrics(runs[0])[given["objective"]]
+    else:
+        assert len(runs) == len(dimensions) * int(given.get("observations.shards", 1))
+    for run in runs:
+        assert run.is_relative_to(
+            folder / given.get("hydra.run.dir", given.get("hydra.sweep.dir", "outputs"))
+        )
+        check_job(run, *expected_images(given), train_only=program == "latentinv-train")
+        if psnr := metrics(run).get("psnr"):
+            assert f"{psnr:.4g}" in printed
+
+
+@pytest.fixture(scope="module")
+def checked():
+    """The single jobs so far. Several pages give the same one."""
+    return []
+
+
+@pytest.mark.parametrize("lines", pages("latentinv"))
+def test_the_commands_of_a_page_give_their_results(lines, folder, checked):
     shutil.rmtree(folder / "outputs/first", ignore_errors=True)
-    for program, *arguments in commands(page):
-        if program.endswith(NOT_RUN):
-            assert program.startswith("latentinv") or (ROOT / program).exists()
-        elif program.startswith("scripts/"):
-            numbers = ["1" if own == "N" else own for own in arguments]
-            extra = SCRIPTS.get(Path(program).name, "--count 1").split()
-            in_process(folder, ROOT / program, *numbers, *extra)
+    for line in lines:
+        program, *arguments = line
+        if program in NOT_RUN or line in checked:
+            continue
+        if "--help" in arguments:
+            assert "operator: blur, " in command(folder, *arguments, name=program).stdout
+        elif program == "latentinv-compare":
+            assert "index.html" in command(folder, *arguments, name=program).stdout
+            wanted = dict(itertools.pairwise(arguments)).get("--metrics", "psnr,coverage")
+            check_comparison(folder / arguments[0], wanted.split(","))
+        elif program == "latentinv-merge":
+            (merged,) = run_folders(command(folder, *arguments, name=program).stdout)
+            check_job(merged, *expected_images({}))
+            shards = [li.load_posterior(merged.with_name(name)).mean for name in "01"]
+            assert torch.equal(li.load_posterior(merged).mean, torch.cat(shards))
         else:
-            jobs = program in ("latentinv", "latentinv-train") and "--help" not in arguments
-            in_process(folder, program, *(shrunk(arguments) if jobs else arguments))
+            run_jobs(folder, program, arguments)
+            checked += [] if "-m" in arguments else [line]
+
+
+def scripts():
+    """Each different call of a script, once."""
+    lines = [line for page in pages("scripts/") for line in page.values[0]]
+    for text, (program, *_) in {" ".join(line): line for line in lines}.items():
+        yield pytest.param(text, marks=() if program.endswith(BRIEF) else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("line", list(scripts()))
+def test_a_script_prints_its_table(line, folder):
+    program, *arguments = ["1" if own == "N" else own for own in line.split()]
+    script = ROOT / program
+    assert script.exists()
+    if script.name in NOT_RUN:
+        return
+    if "outputs/mnist/prior.ckpt" in arguments:
+        (training,) = (own for own in commands(ROOT / "docs/method.md") if "-train" in own[0])
+        command(folder, *shrunk(training[1:]), name=training[0])
+    extra, rows = SCRIPTS[script.name]
+    printed = command(folder, *arguments, *extra.split(), name=script).stdout
+    if script.name == "reference.py":
+        # It prints only if the page is out of date.
+        assert not printed
+    elif script.name == "htc2022.py":
+        raw, corrected, white = map(float, re.findall(r": (\S+) mm", printed))
+        assert raw > corrected >= 0
+        assert 0 <= white < raw
+    else:
+        check_table(printed, 5 if "--priors" in arguments else rows)
 
 
 def test_a_figure_is_made_by_name(folder):
@@ -158,8 +246,10 @@ def test_a_figure_is_made_by_name(folder):
     line = [ROOT / "scripts/figures", "sensing"]
     subprocess.run(line, cwd=folder, env=os.environ | path, check=True, timeout=400)
     assert (folder / "outputs/figures/images/sensing.png").stat().st_size
+    check_job(folder / "outputs/figures/sensing", (1, 8, 8), 4)
 
 
+@pytest.mark.slow
 def test_the_readmes_python_runs():
     (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)
     exec(code, found := {})
