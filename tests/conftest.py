@@ -1,10 +1,10 @@
-import json
 import os
+import pickle
 import signal
 
 import pytest
 import torch
-from commands import TINY, Printed, command
+from commands import TINY, command
 from filelock import FileLock
 
 import latentinv as li
@@ -30,35 +30,48 @@ def phantoms():
 
 
 @pytest.fixture(scope="session")
-def trained(phantoms):
+def shared(tmp_path_factory):
+    """The temporary folder of all workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+def once(file, make):
+    """What `make` returns to the first worker that asks."""
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            file.write_bytes(pickle.dumps(make()))
+    return pickle.loads(file.read_bytes())
+
+
+@pytest.fixture(scope="session")
+def trained(phantoms, shared):
     """A small but real prior, in [0, 1]."""
-    return li.train(
-        phantoms.images("train"),
-        latent_dim=6,
-        value_range=(0, 1),
-        options={"hidden": [96, 96]},
-        max_epochs=60,
-        batch_size=128,
-        shift=0,
-        residual_steps=400,
-        progress=False,
+    return once(
+        shared / "trained.pickle",
+        lambda: li.train(
+            phantoms.images("train"),
+            latent_dim=6,
+            value_range=(0, 1),
+            options={"hidden": [96, 96]},
+            max_epochs=60,
+            batch_size=128,
+            shift=0,
+            residual_steps=400,
+            progress=False,
+        ),
     )
 
 
 @pytest.fixture(scope="session")
-def home(tmp_path_factory):
+def home(shared):
     """The working folder of all workers, whose cache holds the tiny prior once `first` has run."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "a folder é"
-    folder.mkdir(exist_ok=True)
+    (folder := shared / "a folder é").mkdir(exist_ok=True)
     return folder
 
 
 @pytest.fixture(scope="session")
-def first(home):
-    """What the main job printed, with W&B and all baselines, in an interpreter of its own."""
-    with FileLock(home / "first.lock"):
-        if not (file := home / "first.json").exists():
-            printed = command(home, *TINY, "hydra.run.dir=first", fresh=True)
-            file.write_text(json.dumps(vars(printed)))
-    return Printed(**json.loads(file.read_text()))
+def first(home, shared):
+    """What the main job printed, with W&B and the baselines, in an interpreter of its own."""
+    line = [*TINY, "hydra.run.dir=first"]
+    return once(shared / "first.pickle", lambda: command(home, *line, fresh=True))

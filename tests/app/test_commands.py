@@ -57,7 +57,7 @@ def test_every_operator_noise_and_sampler_runs_on_the_cached_prior(home, first):
 
     runs = [
         command(home, "-m", *quick, choices("operator", "matrix")),
-        command(home, "-m", *quick, choices("sampler"), "noise=correlated"),
+        command(home, "-m", *quick, choices("sampler"), "noise=correlated", figures=False),
         command(home, *quick, "operator=matrix", "operator.path=matrix.npy", "prior=manifold"),
         command(home, *quick, "operator=identity", "noise=diagonal", "noise.path=std.npy"),
     ]

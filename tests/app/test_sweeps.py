@@ -155,9 +155,18 @@ def run(job):
         "+site=slow,fast",
         "study._target_=dying.run",
     ]
-    errors = command(
-        home, *line, "logger=none", "hydra.sweep.dir=killed", status=1, fresh=True
-    ).stderr
+    # submitit waits 15 seconds for the result of a job that has ended without one.
+    (script := home / "impatient.py").write_text(
+        """
+import submitit
+from latentinv.app.cli import main
+
+submitit.Job._results_timeout_s = 1
+main()
+"""
+    )
+    line += ["logger=none", "hydra.sweep.dir=killed"]
+    errors = command(home, *line, name=script, status=1).stderr
     assert "#0 +site=slow" in errors
     assert [record(home / f"killed/{n}")["status"] for n in (0, 1)] == ["failed", "finished"]
 
@@ -201,6 +210,7 @@ def test_optuna_gets_the_objective(home, first):
     assert best == max(metrics(home / f"tuned/{number}")["psnr"] for number in range(3))
 
 
+@pytest.mark.slow
 def test_two_processes_train_each_job_of_a_sweep_once(tmp_path, home, first):
     line = [
         "-m",
@@ -301,7 +311,7 @@ def test_ctrl_c_and_sigterm_resume_in_the_same_wandb_run(tmp_path, undisturbed):
         assert job.returncode == 128 + sent
         assert record(tmp_path / "run")["status"] == "interrupted"
         ids.add(record(tmp_path / "run")["id"])
-    command(tmp_path, *line)
+    command(tmp_path, *line, figures=False)
     assert_same_result(tmp_path / "run", undisturbed)
     runs = offline_folders(tmp_path)
     assert len(runs) == 3

@@ -10,6 +10,8 @@ import tifffile
 from commands import command, metrics
 from scipy import io
 
+# They train with the budgets that their pages give.
+pytestmark = pytest.mark.slow
 TUTORIALS = Path(__file__).parents[2] / "docs/tutorials"
 
 
