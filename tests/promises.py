@@ -101,6 +101,8 @@ def _checked_estimates(folder, shape, count):
     assert (std >= 0).all()
     assert (lower <= upper).all()
     assert (lower < upper).any()
+    bounds = estimates["bounds"][:, np.isclose(estimates["levels"], 0.9).argmax()]
+    np.testing.assert_array_equal(bounds, np.stack([estimates["lower"], estimates["upper"]], 1))
     # Where clipping puts nearly all the mass on one value, the bounds need not hold the mean. They
     # hold the median, and no mean is more than a standard deviation from that.
     posterior = li.load_posterior(folder)

@@ -135,9 +135,7 @@ def test_nothing_is_sent_after_wandb_is_turned_off(
     assert logged == (tmp_path / "outputs").exists() == (mode == "offline")
 
 
-@pytest.mark.parametrize(
-    "fault", [401, *(pytest.param(own, marks=pytest.mark.slow) for own in ("refuse", "hang", 503))]
-)
+@pytest.mark.parametrize("fault", ["refuse", "hang", 401, 503])
 def test_with_a_dead_server_the_run_is_logged_offline_and_syncs(
     tmp_path, server, monkeypatch, fault
 ):
