@@ -1,12 +1,22 @@
 import os
+import pickle
+import signal
 
 import pytest
 import torch
 from commands import TINY, command
+from filelock import FileLock
 
 import latentinv as li
 
-os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
+def pytest_configure():
+    # Workers start after this and inherit it. Each has one core.
+    os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    torch.set_num_threads(1)
+    # A script's background job ignores Ctrl-C, and so would the commands that a test interrupts.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -20,27 +30,48 @@ def phantoms():
 
 
 @pytest.fixture(scope="session")
-def trained(phantoms):
+def shared(tmp_path_factory):
+    """The temporary folder of all workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+def once(file, make):
+    """What `make` returns to the first worker that asks."""
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            file.write_bytes(pickle.dumps(make()))
+    return pickle.loads(file.read_bytes())
+
+
+@pytest.fixture(scope="session")
+def trained(phantoms, shared):
     """A small but real prior, in [0, 1]."""
-    return li.train(
-        phantoms.images("train"),
-        latent_dim=6,
-        value_range=(0, 1),
-        options={"hidden": [96, 96]},
-        max_epochs=60,
-        batch_size=128,
-        shift=0,
-        residual_steps=400,
-        progress=False,
+    return once(
+        shared / "trained.pickle",
+        lambda: li.train(
+            phantoms.images("train"),
+            latent_dim=6,
+            value_range=(0, 1),
+            options={"hidden": [96, 96]},
+            max_epochs=60,
+            batch_size=128,
+            shift=0,
+            residual_steps=400,
+            progress=False,
+        ),
     )
 
 
 @pytest.fixture(scope="session")
-def home(tmp_path_factory):
-    """A working folder, whose cache holds the tiny prior once `first` has run."""
-    return tmp_path_factory.mktemp("a folder é")
+def home(shared):
+    """The working folder of all workers, whose cache holds the tiny prior once `first` has run."""
+    (folder := shared / "a folder é").mkdir(exist_ok=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
-def first(home):
-    return command(home, *TINY, "hydra.run.dir=first")
+def first(home, shared):
+    """What the main job printed, with W&B and the baselines, in an interpreter of its own."""
+    line = [*TINY, "hydra.run.dir=first"]
+    return once(shared / "first.pickle", lambda: command(home, *line, fresh=True))

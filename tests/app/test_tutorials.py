@@ -10,6 +10,8 @@ import tifffile
 from commands import command, metrics
 from scipy import io
 
+# They train with the budgets that their pages give.
+pytestmark = pytest.mark.slow
 TUTORIALS = Path(__file__).parents[2] / "docs/tutorials"
 
 
@@ -19,6 +21,8 @@ def follow(name, folder):
         if language == "bash":
             for line in text.replace("\\\n", " ").splitlines():
                 program, *arguments = shlex.split(line)
+                if program == "python":
+                    program = folder / arguments.pop(0)
                 command(folder, *arguments, name=program)
         else:
             path = folder / text.splitlines()[0].removeprefix("# ")
