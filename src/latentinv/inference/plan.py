@@ -142,8 +142,8 @@ def _denoising_plan(problem: Problem, sampler: Sampler[Any], algebra: str) -> Pl
             "the denoising prior has its own Langevin dynamics, so it needs sampler=langevin with "
             "the default step_size and anneal"
         )
-    # The intervals need no draws here. These serve `interval(of=...)`, and take up to 32 MiB.
-    draws = _within(2**25 // math.prod(problem.operator.shape), 32, 128)
+    # The intervals need no draws here. These serve `interval(of=...)`, and take about 16 MiB.
+    draws = _within(2**24 // math.prod(problem.operator.shape), 32, 128)
     likelihood = "gaussian" if problem.linear_gaussian else "linearised"
     return Plan("iterative", likelihood, block_size=1, image_draws=draws, kept_draws=draws)
 

@@ -35,9 +35,11 @@ class KeptDraws(Batch):
 
     @classmethod
     def packed(cls, draws: Tensor) -> "KeptDraws":
-        low, high = draws.aminmax(dim=1, keepdim=True)
-        levels = ((draws - low) * (255 / (high - low))).nan_to_num_(0, 0, 0).round_()
-        return cls(levels.byte(), torch.cat([low, high], 1))
+        low, high = draws.amin(1, keepdim=True), draws.amax(1, keepdim=True)
+        gain = (255 / (high - low)).nan_to_num(0, 0, 0)
+        # One draw at a time stays in the processor's cache, and needs no second copy of them all.
+        levels = [(draw - low).mul_(gain).round_().byte() for draw in draws.split(1, 1)]
+        return cls(torch.cat(levels, 1), torch.cat([low, high], 1))
 
     def unpacked(self) -> Tensor:
         if self.kept_ends is None:

@@ -10,9 +10,9 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal, spread_index, stream
 from latentinv.diagnostics.accuracy import explores
 from latentinv.diagnostics.convergence import GROUPS
-from latentinv.errors import InputError
 from latentinv.inference.denoising.chains import Annealer
 from latentinv.inference.denoising.langevin import LatentLangevin
+from latentinv.inference.denoising.noise_level import noise_level
 from latentinv.inference.denoising.stand_in import linearised
 from latentinv.inference.denoising.summary import Tally, chains_of, gaussian_summary, traced_pixels
 from latentinv.inference.fit.predictive import mean_misfit, predictive_tests
@@ -23,14 +23,11 @@ from latentinv.inference.summary import image_accuracy, user_images
 from latentinv.linalg.spectrum import Spectrum, spectrum_of
 from latentinv.priors.denoising.bands import BandResidual
 from latentinv.priors.denoising.decoder import VIEWS, TiledDecoder
-from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.problem.problem import MOST_LINEARISATION_ERROR, Problem
 from latentinv.problem.whitening import WeightedOperator
 from latentinv.samplers import Sampler
 
-# The most that τ² A'A may reach where it needs polynomials, whose degree is then about 400.
-STIFFEST = 1e4
 # A misfit that is so many times too large is given up after its first round.
 GROSS = 10.0
 
@@ -114,24 +111,10 @@ class DenoisingSolver(Solver[Setting | Problem]):
             return operator.white_adjoint(operator.white_forward(x.flatten(1))).view_as(x)
 
         generator = stream(0, "spectrum", device=self.device)
-        spectrum = spectrum_of(times, normal(self.decode.mixing, generator, 1, *self.prior.shape))
-        tau = self._noise_level(spectrum)
-        if not spectrum.exact and tau**2 * spectrum.most > STIFFEST:
-            factor = math.sqrt(tau**2 * spectrum.most / STIFFEST)
-            raise InputError(
-                "the denoising prior cannot serve this operator at so little noise; state a level "
-                f"at least {factor:.2g} times as large, or use a periodic boundary for a blur"
-            )
+        probe = normal(self.decode.mixing, generator, 1, *self.prior.shape)
+        spectrum = spectrum_of(times, probe)
+        tau = noise_level(self.prior.statistics.tau, spectrum, times, probe)
         return Setting(problem.y, operator, spectrum, tau)
-
-    def _noise_level(self, spectrum: Spectrum) -> float:
-        """The prior's own τ, kept within the noise of the best and the worst measured direction.
-
-        Below the first it would gain nothing, and above the second only throw information away.
-        """
-        tau = self.prior.statistics.tau
-        best, worst = (max(end, 1e-30) ** -0.5 for end in (spectrum.most, spectrum.least))
-        return min(max(min(max(tau, best), worst), LEAST_NOISE), MOST_NOISE)
 
     def _results(self, setting: Setting, generator: torch.Generator) -> Results:
         prior, operator = self.prior, setting.operator
