@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 CLOSED = "inference/test_closed_form.py"
+FIXED = "inference/fixed_size/"
 SAMPLERS = "samplers/test_samplers.py"
 # The file, the right text, the wrong one, and the tests that have to notice.
 MUTATIONS = [
@@ -27,26 +28,16 @@ MUTATIONS = [
         "z.square().sum(-1) - power",
         SAMPLERS,
     ),
+    (f"{FIXED}dense/system.py", "(1 + values.square()).sqrt()", "(1 + values).sqrt()", CLOSED),
+    (f"{FIXED}dense/system.py", "log_normaliser - self._half_log_det", "log_normaliser", CLOSED),
+    (f"{FIXED}conditional.py", "explored.variance + variance", "explored.variance", CLOSED),
     (
-        "inference/fixed_size/conditional.py",
-        "(1 + values.square()).sqrt()",
-        "(1 + values).sqrt()",
-        CLOSED,
-    ),
-    (
-        "inference/fixed_size/conditional.py",
-        "log_normaliser - self.log_volume",
-        "log_normaliser",
-        CLOSED,
-    ),
-    ("inference/summary.py", "moments.variance.mean(0) + ", "", CLOSED),
-    (
-        "inference/fixed_size/dense/features.py",
+        f"{FIXED}dense/features.py",
         "slope @ axes / scale, shift",
         "slope @ axes / scale, -shift",
         CLOSED,
     ),
-    ("inference/fixed_size/evidence.py", "constant = dim / 2 *", "constant = dim *", CLOSED),
+    (f"{FIXED}evidence.py", "constant = dim / 2 *", "constant = dim *", CLOSED),
     (
         "inference/clipping.py",
         "shift = at_low - at_high",
@@ -54,10 +45,22 @@ MUTATIONS = [
         "inference/test_censoring.py",
     ),
     (
-        "inference/free/summary.py",
-        "sensor.noise(len(part), generator, marginal.like)",
+        f"{FIXED}linear_gaussian.py",
+        "A.noise(len(f), generator, self.like)",
         "0.0",
-        "inference/test_free.py",
+        "inference/test_matrix_free.py",
+    ),
+    (
+        "problem/problem.py",
+        "- clean + slope(",
+        "- clean - slope(",
+        "inference/test_any_likelihood.py",
+    ),
+    (
+        "diagnostics/accuracy.py",
+        ".var(0) / len(means)",
+        ".var(0) / len(means) ** 3",
+        "inference/test_verdict.py",
     ),
     ("diagnostics/convergence.py", "time = 2 * pairs", "time = pairs", "diagnostics"),
     ("diagnostics/calibration.py", "2 / (1 - level)", "1 / (1 - level)", "diagnostics"),

@@ -3,3 +3,4 @@ chains: 32
 max_draws: 2048
 step_size: null
 anneal: false
+tolerance: 0.1

@@ -247,8 +247,6 @@ def test_training_alone_gives_a_checkpoint_with_the_commands_defaults():
         ("baselines=[autoencoder]", "autoencoder needs"),
         ("objective=log_evidence", "log_evidence needs"),
         ("experiment=sbc", "experiment=sbc needs"),
-        ("noise=laplace", "not Gaussian needs"),
-        ("operator=transmission", "needs a linear operator"),
         ("dataset.test_path=rgb.npy", r"rgb.npy holds uint8 images \(3, 9, 9\)"),
     ],
 )

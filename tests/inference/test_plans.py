@@ -1,5 +1,7 @@
 """An inversion does what was asked or says why not, and says so before any training."""
 
+import ctypes
+
 import numpy as np
 import psutil
 import pytest
@@ -10,6 +12,7 @@ from pretend_cuda import pretend_cuda
 from torch import nn
 
 import latentinv as li
+from latentinv.system import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU is pretended")
@@ -99,3 +102,44 @@ def test_a_refusal_comes_before_training(tmp_path, settings, reason):
     assert process.exitcode not in (0, None)
     assert not list(tmp_path.rglob("*.ckpt"))
     assert reason in (tmp_path / "run" / "run.json").read_text()
+
+
+@pytest.mark.parametrize("algebra", ["dense", "auto"])
+def test_a_smaller_machine_gives_the_same_posterior_or_a_refusal(monkeypatch, algebra):
+    shape = (1, 10, 10) if algebra == "dense" else (1, 58, 58)
+    pixels, noise = shape[1] * shape[2], li.GaussianNoise(0.1)
+    prior = li.Prior(nn.Linear(2, pixels), 2, shape, torch.full((pixels,), 0.01))
+    operator = li.operators.Subsampling(shape, 0.3)
+    y, found = li.simulate(prior.sample(1), operator, noise), []
+    for size in 2**36, 2**30:
+        monkeypatch.setattr(memory, "capacity", lambda _, size=size: size)
+        found.append(li.invert(y, operator, noise, prior, algebra=algebra))
+    assert found[0].plan == found[1].plan
+    assert torch.equal(found[0].bounds, found[1].bounds)
+    monkeypatch.setattr(memory, "capacity", lambda _: 2**29)
+    with pytest.raises(li.InputError, match="would need about"):
+        li.invert(y, operator, noise, prior, algebra=algebra)
+
+
+def test_the_plan_can_be_changed_and_is_stored(trained, tmp_path):
+    operator, noise = li.operators.Identity(trained.shape), li.GaussianNoise(0.1)
+    given = li.simulate(trained.examples[:2], operator, noise), operator, noise, trained
+    post = li.invert(*given, plan={"block_size": 1})
+    assert (post.plan.algebra, post.plan.likelihood, post.plan.block_size) == (
+        "dense",
+        "gaussian",
+        1,
+    )
+    li.save_posterior(post, tmp_path)
+    loaded = li.load_posterior(tmp_path)
+    assert loaded.plan == post.plan
+    torch.testing.assert_close(loaded.results.tensors(), post.results.tensors())
+    for wrong in {"algebra": 1}, {"image_draws": 2}, {"block_size": 1.5}:
+        with pytest.raises(li.InputError, match="plan"):
+            li.invert(*given, plan=wrong)
+
+
+def test_the_library_leaves_the_allocator_alone(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_: pytest.fail("the C library was opened"))
+    memory.retain_freed_memory.cache_clear()
+    assert LinearProblem().invert().converged.all()

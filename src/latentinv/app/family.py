@@ -11,10 +11,8 @@ from latentinv.errors import InputError
 
 LANGEVIN = "latentinv.samplers.Langevin"
 INVERSION = "latentinv.app.studies.inversion.run"
-NOT_GAUSSIAN = ("latentinv.noise.LaplaceNoise", "latentinv.noise.PoissonNoise")
 # The denoising prior's dynamics have no use for other values.
 SAMPLER_DEFAULTS = {"chains": 4, "step_size": None, "anneal": True, "cooling": 8}
-TOLERANCE = 0.1
 FIXED_SIZE_OBJECTIVES = (
     *("log_evidence", "log_evidence_error", "acceptance"),
     *("prior.validation_elbo", "prior.active_units"),
@@ -44,7 +42,6 @@ def fixed_size_setting(config: Config) -> str | None:
         "prior=manifold": config.prior.covariance is None,
         "prior.covariance=global": config.prior.covariance == "global",
         f"the sampler {sampler.target.rpartition('.')[2]}": sampler.target != LANGEVIN,
-        "noise that is not Gaussian": config.noise.target in NOT_GAUSSIAN,
         f"algebra={config.algebra}": config.algebra in ("dense", "factored"),
         "the baseline autoencoder": "autoencoder" in config.baselines,
         f"objective={config.objective}": config.objective in FIXED_SIZE_OBJECTIVES,
@@ -62,11 +59,5 @@ def check_family(config: Config, denoising: bool) -> None:
             f"{setting} needs a VAE for one image size, such as model=conv trains, and this job's "
             "prior is the denoising VAE"
         )
-    if denoising:
-        return
-    if config.sampler.target in Choice.known and (
-        config.sampler.arguments.get("tolerance", TOLERANCE) != TOLERANCE
-    ):
-        raise InputError("sampler.tolerance is for model=denoising; set sampler.max_draws instead")
-    if isinstance(config.dataset, Leaves) and not config.checkpoint:
+    if not denoising and isinstance(config.dataset, Leaves) and not config.checkpoint:
         raise InputError("dataset=leaves trains only model=denoising, which model=auto picks")

@@ -18,6 +18,7 @@ from latentinv.data.files import TYPE_RANGES
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
 from latentinv.linalg.krylov import conjugate_gradients, relative
+from latentinv.noise import AdditiveNoise, GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
@@ -85,6 +86,8 @@ def _range_of_type(config: Config, settings: Leaves, batch: Batch) -> tuple[floa
     wanted = config.observations
     if not isinstance(wanted, Measured):
         return TYPE_RANGES.get(source(str(settings.test_path), settings.key, None).dtype.name)
+    if not isinstance(batch.noise, GaussianNoise | AdditiveNoise):
+        return None
     operator = batch.operator.of(torch.arange(1))
     # A sinogram's type says nothing of the image. A blur's does, though it may darken the edges.
     if abs(float(operator(torch.ones(1, *operator.shape)).max()) - 1) > 0.01:
@@ -98,7 +101,9 @@ def _rough_values(batch: Batch) -> Tensor:
     for index in spread_index(len(y), SAMPLED_IMAGES).split(1):
         operator, own = batch.operator.of(index), y[index].nan_to_num(0)
         if not isinstance(operator, LinearOperator):
-            raise InputError("dataset=leaves needs a linear operator")
+            raise InputError("with a non-linear operator, dataset=leaves needs dataset.value_range")
+        # Counts have a scale and a background, which their stand-in takes off.
+        own = batch.noise.of(y, index).stand_in(own, own)[0]
         values.append(_rough_image(operator, own).flatten())
     return torch.cat(values)
 

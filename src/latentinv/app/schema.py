@@ -213,13 +213,13 @@ class Sampler(Choice, targets="samplers.PCN samplers.TemperedPCN"):
     max_draws: Annotated[int, Field(ge=4)]
     step_size: Positive | None
     anneal: bool
+    tolerance: Positive = 0.1
     # An experiment may set it for the default sampler.
     cooling: Count = Field(8, exclude=True)
 
 
 class Langevin(Sampler, targets="samplers.Langevin samplers.ULA samplers.MALA samplers.HMC"):
     cooling: Count = 8
-    tolerance: Positive = 0.1
 
 
 class SBC(Choice, targets="app.studies.sbc.run"):

@@ -3,8 +3,6 @@
 In a config they are `${by_size:small,large}` and `${by_family:fixed_size,denoising}`.
 """
 
-import math
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
@@ -14,7 +12,7 @@ from latentinv.app.family import fixed_size_setting, stored_checkpoint
 from latentinv.app.schema import Choice, Config, Generated, Idx, Leaves
 from latentinv.app.validation import validate
 from latentinv.errors import InputError
-from latentinv.limits import DENSE_PIXELS, is_large
+from latentinv.limits import is_large
 
 PYRAMID = "latentinv.priors.pyramid.Pyramid"
 DENOISER = "latentinv.priors.denoising.network.Denoiser"
@@ -108,25 +106,14 @@ def _family(config: Config) -> tuple[bool, str]:
         for key, default in FIXED_SIZE_TRAINER.items()
         if getattr(config.trainer, key) != default
     ]
-    settings += [
-        f"a {group} of your own"
-        for group in ("study", "noise")
-        if getattr(config, group).target not in Choice.known
-    ]
+    if config.study.target not in Choice.known:
+        settings.append("a study of your own")
     if setting := fixed_size_setting(config) or next(iter(settings), None):
         return False, f"the job has {setting}"
 
     from latentinv.app.cache import remembered
-    from latentinv.app.factories import operator_of
-    from latentinv.operators import LinearOperator
 
-    data = remembered(config.dataset)
-    # Larger images have never had non-linear maps, and their operators are slow to build.
-    if data.family.denoising and data.shape and math.prod(data.shape) <= DENSE_PIXELS:
-        with suppress(InputError):
-            if not isinstance(operator_of(config.operator, "operator", data.shape), LinearOperator):
-                return False, "the operator is not linear"
-    return data.family
+    return remembered(config.dataset).family
 
 
 def _fixed_size(cfg: DictConfig) -> dict[str, Any]:

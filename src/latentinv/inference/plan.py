@@ -93,9 +93,9 @@ class Plan:
 
     def changed(self, counts: Mapping[str, int]) -> "Plan":
         """The same plan with other counts, as a user asked."""
-        allowed = [name for name, value in vars(self).items() if type(value) is int and value]
-        allowed = [name for name in allowed if name != "block_size" or self.dense]
-        allowed = [name for name in allowed if name != "pilot_chains"]
+        fixed = ("pilot_chains",) if self.dense else ("pilot_chains", "block_size")
+        used = [name for name, value in vars(self).items() if type(value) is int and value]
+        allowed = [name for name in used if name not in fixed]
         for name, value in counts.items():
             if name not in allowed:
                 raise InputError(f"plan can set {', '.join(allowed)} here, and not {name!r}")
@@ -172,14 +172,16 @@ def _dense_plan(
     problem: Problem, prior: PriorTraits, sampler: Sampler[Any], device: torch.device
 ) -> Plan:
     pixels, latents = math.prod(problem.operator.shape), sampler.chains * sampler.kept
+    # Stored draws take about 2 MiB, and are enough for a 95% interval.
+    kept = max(2**19 // pixels, 256)
     if not (problem.linear_gaussian and prior.gaussian_latent):
-        # Each observation has its own linearisation, and so its own reference fits.
+        # Each observation has its own linearisation, and so needs its own reference fits.
         return Plan(
             "dense",
             "exact",
             block_size=_block_size(2**23 // pixels**2, 8, device),
             image_draws=latents,
-            kept_draws=max(2**19 // pixels, 256),
+            kept_draws=kept,
             averaged_latents=latents,
             reference_images=300,
             pilot_chains=sampler.chains,
@@ -188,6 +190,7 @@ def _dense_plan(
     # A clipped conditional is dear. With this many latents, independent draws would leave 0.6 of
     # the Monte Carlo error that the tolerance allows.
     averaged = math.ceil(2.56 / sampler.tolerance**2) if prior.censored else latents
+    # A local residual gives each observation matrices of its own.
     fitting = 2**24 // pixels**2 if prior.residual == "local" else 2**17 // pixels
     return Plan(
         "dense",
@@ -195,7 +198,7 @@ def _dense_plan(
         block_size=_block_size(fitting, 16, device),
         image_draws=max(1024 if prior.censored else 2048, averaged),
         # New draws need the operator's matrix, and only one is stored.
-        kept_draws=max(2**19 // pixels, 256) if problem.operator.individual else 0,
+        kept_draws=kept if problem.operator.individual else 0,
         averaged_latents=max(averaged, 256),
         reference_images=1000,
         pilot_chains=sampler.chains,
@@ -225,6 +228,7 @@ def _matrix_free_plan(
         image_draws=draws,
         kept_draws=min(draws, 512),
         averaged_latents=sampler.chains * sampler.kept,
+        # Each takes a descent with the decoder, so these bound its time.
         reference_images=max(2**19 // pixels, 24),
         pilot_chains=sampler.chains if sampler.chains <= 16 else math.gcd(sampler.chains, 16),
         pilot_draws=min(sampler.max_draws, pilot_draws),

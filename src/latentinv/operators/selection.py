@@ -64,8 +64,9 @@ class Selection(LinearOperator):
     def of(self, index: Tensor) -> Self:
         if len(self.index) == 1:
             return self
-        other = copy.copy(self)
-        other._buffers = self._buffers | {"index": self.index[index], "real": self.real[index]}
+        # The copy shares the grid, and gets these observations' masks in place of all.
+        parts = {id(own): own[index] for own in (self.index, self.real)}
+        other = copy.deepcopy(self, {id(self.grid): self.grid, **parts})
         other.mask_count = len(index)
         return other
 

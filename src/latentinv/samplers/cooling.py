@@ -14,11 +14,14 @@ from latentinv.diagnostics.convergence import GROUPS
 from latentinv.samplers.annealing import survivors
 from latentinv.samplers.target import Target, mixed, potential, take
 
-FRICTION = 0.8
+# In preconditioned coordinates, where the posterior has about unit width, this friction damps a
+# chain's excess energy within a period, and this step is safely stable.
+FRICTION, LONGEST = 0.8, 0.5
+# The curvature is dear, so it is renewed only at every so many temperatures.
 REFRESH = 4
-LONGEST = 0.5
-# For the sum over all directions of (step² curvature)². One direction alone is stable up to 16.
-STRAIN = 24.0
+# The limit for the sum over all directions of (step² curvature)². One direction alone is
+# stable up to 16.
+MOST_STIFFNESS = 24.0
 # The share of the forces' variance that may be the error of approximate gradients.
 MOST_GRADIENT_ERROR = 0.2
 
@@ -51,8 +54,8 @@ def cool(
 ) -> tuple[MovingChains, Tensor]:
     """Make `steps` at each power of `ladder` (stage, observation, 1).
 
-    Returns the chains and the likelihood's curvature. That is a running mean to which the chains
-    add in turn, since each turn is dear.
+    Returns the chains and the likelihood's curvature. That is a running mean of the
+    Gauss-Newton matrix at one chain after another, since each costs a decoded image a latent.
     """
     dim, turns = target.guide.dim, 0
     chains = MovingChains.at(target.blended(float(ladder[0].mean())), z, True, generator)
@@ -95,13 +98,16 @@ def baoab(
     steps: int,
     generator: torch.Generator,
 ) -> MovingChains:
-    """BAOAB steps with the preconditioner's root `scale`, at the likelihood's `power`."""
+    """BAOAB steps (Leimkuhler and Matthews, 2013) at the likelihood's `power`.
+
+    `scale` is a root of the preconditioner. Each chain adapts its step to the curvature it meets.
+    """
     z, velocity, gradient, step, approximate = vars(chains).values()
     force, usual = mixed(power[..., None] * gradient - z, scale), z.shape[-1] ** 0.5
-    fastest = max(1.3 * usual, usual + 2)
+    most_speed = max(1.3 * usual, usual + 2)
     for _ in range(steps):
         velocity = velocity + step * force
-        velocity = velocity * (fastest / velocity.norm(dim=-1, keepdim=True)).clamp_max(1)
+        velocity = velocity * (most_speed / velocity.norm(dim=-1, keepdim=True)).clamp_max(1)
         memory = (-FRICTION * step).exp()
         after = memory * velocity + (1 - memory.square()).sqrt() * normal(z, generator)
         move, velocity = (velocity + after) * (step / 2), after
@@ -111,6 +117,6 @@ def baoab(
         z, gradient = trial.where(fine, z), found.where(fine, gradient)
         velocity = velocity.where(fine, -velocity)
         before, force = force, mixed(power[..., None] * gradient - z, scale)
-        bend = (force - before).square().sum(-1, True) / move.square().mean(-1, True)
-        step = (STRAIN / bend).pow(0.25).clamp(step / 2, step * 1.1).clamp_max(LONGEST)
+        curvature = (force - before).square().sum(-1, True) / move.square().mean(-1, True)
+        step = (MOST_STIFFNESS / curvature).pow(0.25).clamp(step / 2, step * 1.1).clamp_max(LONGEST)
     return MovingChains(z, velocity, gradient, step, approximate)

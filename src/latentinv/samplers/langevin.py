@@ -22,11 +22,16 @@ from latentinv.samplers.modes import find_modes, jump, stuck_chains
 from latentinv.samplers.subsets import cached_subset
 from latentinv.samplers.target import Position, Target
 
+# This bounds the cost of a draw. Many latents get half as many, and a density with corners, whose
+# steps are short, three times as many.
 MOST_STEPS = 24
 # The numbers of steps in a trajectory. Observations that share one move as one tensor.
 COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 36, 54, 72)
+# Warm-up waits for at most so many short rounds for the chains to stop descending.
 MOST_RETUNES = 12
+# So many draws of each chain refit the modes' Gaussians. Each costs a gradient.
 MATCHED_DRAWS = 16
+# A jump between modes needs no gradient, so each draw can afford several tries.
 JUMPS = 3
 # The variance that approximate gradients may add to the energy error of a trajectory.
 MOST_GRADIENT_ERROR = 0.3
@@ -56,6 +61,8 @@ class KineticState(Batch):
 class Langevin(Sampler[KineticState]):
     """Adjusted kinetic Langevin, preconditioned for each observation, with jumps between modes.
 
+    The kernel is MALT (Riou-Durand and Vogrinc, arXiv 2202.13230).
+
     `step_size` is the longest step in preconditioned coordinates, where the posterior has about
     unit width. With over 96 latents, warm-up makes `cooling` steps at each temperature, and with
     fewer, three eighths of that.
@@ -75,22 +82,22 @@ class Langevin(Sampler[KineticState]):
     def warm_up(
         self, target: Target, generator: torch.Generator, start: Tensor | None
     ) -> KineticState:
-        chains, covariance = self._cooled(target, start, 1, generator)
+        chains, covariance = self._annealed(target, start, 1, generator)
         if target.wide:
-            return self._polished(target, chains, root(covariance), generator)
+            return self._tuned_with_one_gaussian(target, chains, root(covariance), generator)
         power = chains.z.new_ones(target.observations, 1)
         visits, scale = [chains], root(covariance)
         for _ in range(3):
             visits.append(baoab(target, visits[-1], scale, power, 2, generator))
         known = chains.z[:, :0] if start is None else start.flatten(1, 2)
-        position, modes = self._gathered(target, visits[-1].z, known, covariance, generator)
+        position, modes = self._with_modes(target, visits[-1].z, known, covariance, generator)
         z = torch.cat([visit.z for visit in visits], 1)
         force = torch.cat([visit.gradient for visit in visits], 1) - z
         modes = matched(modes, z, force, trust=target.guide.dim / 2)
-        return self._fitted(target, position, modes, 0.5 * power, generator)
+        return self._tuned_with_modes(target, position, modes, 0.5 * power, generator)
 
-    def _cooled(
-        self, target: Target, start: Tensor | None, slowness: int, generator: torch.Generator
+    def _annealed(
+        self, target: Target, start: Tensor | None, slowdown: int, generator: torch.Generator
     ) -> tuple[MovingChains, Tensor]:
         """Chains near the posterior, and a first guess at its covariance."""
         z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
@@ -98,11 +105,11 @@ class Langevin(Sampler[KineticState]):
         if start is None:
             ladder = powers(target.blended(0.0).log_likelihood(z), ratio=1.4, most=80).T[..., None]
         ladder = ladder if self.anneal else torch.ones_like(ladder)
-        steps = slowness * (self.cooling if target.wide else math.ceil(self.cooling * 3 / 8))
+        steps = slowdown * (self.cooling if target.wide else math.ceil(self.cooling * 3 / 8))
         chains, curvature = cool(target, z, ladder, steps, start is None, generator)
         return chains, local_covariance(curvature)
 
-    def _gathered(
+    def _with_modes(
         self,
         target: Target,
         z: Tensor,
@@ -112,19 +119,20 @@ class Langevin(Sampler[KineticState]):
     ) -> tuple[Position, Mixture]:
         """The modes of the chains `z` and of further `known` points, with the chains inside them.
 
-        A stray follows a chain of its own group. A group of strays searches again, more slowly:
-        only groups that find a mode each for itself can vouch for it.
+        Each chain that is stuck in a negligible mode restarts from another chain of its group. If a
+        whole group is stuck, it anneals again, more slowly. It may not copy another group, since
+        the verdict needs groups that found their modes independently.
         """
         dim = target.guide.dim
-        for slowness in 4, 12, 0:
+        for slowdown in 4, 12, 0:
             seen = torch.cat([z[..., :dim], known[..., :dim]], 1)
             position, modes = Position.at(target, z), find_modes(target.guide, seen, covariance)
             position = position.take(survivors(stuck_chains(position, modes).float(), 0, generator))
             lost = stuck_chains(position, modes)
-            if not (slowness and self.anneal and lost.any()):
+            if not (slowdown and self.anneal and lost.any()):
                 break
             own, index = cached_subset(target, lost.any(1).nonzero()[:, 0].tolist())
-            again = self._cooled(own, None, slowness, generator)[0].z
+            again = self._annealed(own, None, slowdown, generator)[0].z
             z = position.z.index_copy(
                 0, index, again.where(lost[index, :, None], position.z[index])
             )
@@ -136,16 +144,18 @@ class Langevin(Sampler[KineticState]):
         state = _restarted(state, z, generator)
         if target.wide:
             chains = MovingChains.at(target, state.position.z, state.approximate, generator)
-            return self._polished(target, chains, state.modes.scale[:, 0], generator)
+            return self._tuned_with_one_gaussian(target, chains, state.modes.scale[:, 0], generator)
         dim = target.guide.dim
         # A light mode that was found before stays known, even while no chain is in it.
         known, covariance = state.modes.mean, state.modes.within()
-        position, modes = self._gathered(target, state.position.z, known, covariance, generator)
+        position, modes = self._with_modes(target, state.position.z, known, covariance, generator)
         z = z[:, :, spread_index(z.shape[2], MATCHED_DRAWS)].flatten(1, 2)
         force = target.gradient(z, state.approximate) - z
         for _ in range(3):
             modes = matched(modes, z, force, trust=dim / 2)
-        return self._fitted(target, position, modes, state.step, generator, trust=z.shape[1])
+        return self._tuned_with_modes(
+            target, position, modes, state.step, generator, trust=z.shape[1]
+        )
 
     def draw(
         self, target: Target, state: KineticState, generator: torch.Generator
@@ -153,7 +163,7 @@ class Langevin(Sampler[KineticState]):
         position, chance, _ = self._move(target, state, generator, tuning=False)
         return replace(state, position=position), Record(position.z, position.potential(), chance)
 
-    def _fitted(
+    def _tuned_with_modes(
         self,
         target: Target,
         position: Position,
@@ -176,12 +186,12 @@ class Langevin(Sampler[KineticState]):
             before, state = state.position.potential(), self._tune(target, state, 3, generator)[0]
             if not (before - state.position.potential() > target.dim + 20).any():
                 break
-        return self._stepped(state)
+        return self._final_tuning(state)
 
-    def _polished(
+    def _tuned_with_one_gaussian(
         self, target: Target, chains: MovingChains, scale: Tensor, generator: torch.Generator
     ) -> KineticState:
-        """The tuning of a wide target, which has one Gaussian for all."""
+        """The warm-up of a target with many latents, which has one Gaussian for all its modes."""
         # A short run would not repay the correction.
         if self.max_draws >= 32:
             chains, scale = corrected(target, chains, scale, generator)
@@ -190,10 +200,10 @@ class Langevin(Sampler[KineticState]):
         state = self._state(target, Position.at(target, chains.z), modes, step, generator)
         state, z = self._tune(target, state, min(self.max_draws, 8), generator)
         visited = z.unflatten(1, (-1, self.chains)).transpose(1, 2)
-        return self._stepped(_restarted(state, visited, generator))
+        return self._final_tuning(_restarted(state, visited, generator))
 
-    def _stepped(self, state: KineticState) -> KineticState:
-        """The tuning as it stays, whichever observations finish first."""
+    def _final_tuning(self, state: KineticState) -> KineticState:
+        """Fix the step and the choice of gradient, so that neither changes as others finish."""
         gradient_error = torch.full_like(state.step, 0 if state.approximate else torch.inf)
         step = state.step if self.step_size is None else torch.full_like(state.step, self.step_size)
         return replace(state, step=step, gradient_error=gradient_error)
@@ -226,7 +236,8 @@ class Langevin(Sampler[KineticState]):
         self, target: Target, state: KineticState, generator: torch.Generator, adjusted: bool
     ) -> tuple[Position, Tensor, Tensor]:
         """The new position, the chances of acceptance, and the step that was used."""
-        # About a quarter turn makes a Gaussian's draws independent. Short steps betray long tails.
+        # About a quarter turn makes a Gaussian's draws independent. A short step is a sign of long
+        # tails, which need a longer trajectory.
         length = 1.75 + 2 * (0.8 - state.step).clamp_min(0)
         most = MOST_STEPS * 3 if target.cornered else MOST_STEPS // (2 if target.wide else 1)
         counts = torch.tensor([count for count in COUNTS if count <= most], device=length.device)

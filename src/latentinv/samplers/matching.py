@@ -2,7 +2,7 @@
 
 The chains' spread shows ridges, and their forces show walls, that the curvature at a few points
 misses. The geometric mean of the two accounts is exact for a Gaussian, from few points and
-wherever they lie.
+wherever they lie. It minimises the Fisher divergence, as in batch and match (arXiv 2402.14758).
 """
 
 import torch
@@ -13,6 +13,7 @@ from latentinv.samplers.descent import root
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.target import Target
 
+# With 16 chains, so many points each give more gradients than there are latents in a default prior.
 VISITS = 40
 
 
@@ -27,7 +28,9 @@ def matched(modes: Mixture, z: Tensor, force: Tensor, trust: float) -> Mixture:
     # Points far from every mode belong to one that was found negligible.
     near = white.square().sum(-1) < 10 * dim + 100
     share = (
-        modes.log_joint_of(white).softmax(1).nan_to_num(0) * _tamed(pull)[..., 0].square() * near
+        modes.log_joint_of(white).softmax(1).nan_to_num(0)
+        * _limiting_factor(pull)[..., 0].square()
+        * near
     )
     count = share.sum(-1)[..., None, None]
     means = [share[:, :, None] @ part / (count + 1) for part in (white, pull)]
@@ -36,7 +39,7 @@ def matched(modes: Mixture, z: Tensor, force: Tensor, trust: float) -> Mixture:
         (((part - mean) * share[..., None]).mT @ (part - mean) + trust * eye) / (count + trust)
         for part, mean in zip((white, pull), means, strict=True)
     )
-    covariance, scale = _between(spread, stiffness), modes.scale.double()
+    covariance, scale = _geometric_mean(spread, stiffness), modes.scale.double()
     shift = (means[0] + means[1] @ covariance) @ scale.mT
     # Light modes are proposed more often than they are due, so that their weight shows soon.
     weight = modes.weighted((count[..., 0, 0] + 1).sqrt())
@@ -55,26 +58,27 @@ def corrected(
             forces.append((chains.gradient - chains.z)[..., :dim] @ scale)
             positions += [chains.z[..., :dim]] if index % 4 == 3 else []
         z, force = torch.cat(positions, 1), torch.cat(forces, 1)
-        spread = _spiked(torch.linalg.solve(scale, (z - z.mean(1, keepdim=True)).mT).mT)
-        covariance = _between(spread, _spiked(force * _tamed(force)))
+        spread = _spiked_covariance(torch.linalg.solve(scale, (z - z.mean(1, keepdim=True)).mT).mT)
+        covariance = _geometric_mean(spread, _spiked_covariance(force * _limiting_factor(force)))
         scale = root(scale.double() @ covariance @ scale.double().mT)
     return chains, scale
 
 
-def _tamed(force: Tensor) -> Tensor:
-    """What limits each whitened force. An unadjusted step can land deep in a wall."""
+def _limiting_factor(force: Tensor) -> Tensor:
+    """The factor that limits each whitened force, since an unadjusted step can land in a wall."""
     return (3 * force.shape[-1] ** 0.5 / force.norm(dim=-1, keepdim=True)).clamp_max(1)
 
 
-def _spiked(white: Tensor) -> Tensor:
-    """The identity, plus what `white` (observation, point, latent) has beyond chance."""
+def _spiked_covariance(white: Tensor) -> Tensor:
+    """The covariance of `white` (observation, point, latent), with the eigenvalues that chance
+    explains set to one. The limit is the edge of the Marchenko-Pastur law, with a margin."""
     _, count, dim = white.shape
     values, axes = torch.linalg.eigh((white.mT @ white).double() / count)
     excess = values - (1 + (1.5 * dim / count) ** 0.5) ** 2
     return axes * (1 + excess.clamp_min(0))[:, None] @ axes.mT
 
 
-def _between(spread: Tensor, stiffness: Tensor) -> Tensor:
+def _geometric_mean(spread: Tensor, stiffness: Tensor) -> Tensor:
     """The geometric mean of `spread` and the inverse of `stiffness`."""
     half = root(spread).double()
     values, axes = torch.linalg.eigh(half.mT @ stiffness @ half)

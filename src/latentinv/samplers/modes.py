@@ -8,7 +8,9 @@ from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.subsets import cached_subset
 from latentinv.samplers.target import Point, Position, Target, metropolis, potential, take
 
+# Each mode costs a Gauss-Newton matrix, and a Gaussian in every jump.
 MOST_MODES = 8
+# The search for modes descends from at most one point for each of the default chains.
 MOST_DESCENTS = 32
 
 
@@ -27,7 +29,7 @@ def distant_points(z: Tensor, covariance: Tensor) -> Tensor:
 def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     """A Laplace fit at each separate mode that holds any of `z` (observation, point, latent).
 
-    Scouts slide downhill, and two share a mode if no barrier stands on the line between them.
+    Points descend the potential, and two share a mode if no barrier lies on the line between them.
     Modes have equal weights, but for those whose mass is out of the question. A wide target
     gets one Gaussian for all.
     """
@@ -36,19 +38,19 @@ def find_modes(target: Target, z: Tensor, covariance: Tensor) -> Mixture:
     point = descend(target, Point.at(target, distant_points(z, covariance)), covariance, steps=10)
     point = point.take(point.potential().argsort(1))
     height = point.potential()
-    free = height < height[:, :1] + 2 * target.dim + 20
-    free[:, 0] = True
+    unassigned = height < height[:, :1] + 2 * target.dim + 20
+    unassigned[:, 0] = True
     peaks: list[Tensor] = []
     real = []
-    while free.any() and len(peaks) < MOST_MODES:
-        first = free.int().argmax(1, keepdim=True)
+    while unassigned.any() and len(peaks) < MOST_MODES:
+        first = unassigned.int().argmax(1, keepdim=True)
         peaks.append(first)
-        real.append(free.any(1))
-        joined = torch.ones_like(free)
+        real.append(unassigned.any(1))
+        joined = torch.ones_like(unassigned)
         for fraction in 0.25, 0.5, 0.75:
             between = point.z.lerp(take(point.z, first), fraction)
             joined &= potential(between, target.log_likelihood(between)) < height + 1
-        free &= ~joined.scatter(1, first, True)
+        unassigned &= ~joined.scatter(1, first, True)
     tops = point.take(torch.cat(peaks, 1))
     scale = root(local_covariance(target.metric(tops.z)))
     mass = scale.diagonal(dim1=2, dim2=3).log().sum(-1) - tops.potential()
@@ -74,7 +76,7 @@ def jump(
     tries: int,
     generator: torch.Generator,
 ) -> Position:
-    """Independence Metropolis steps for the `wanted` observations.
+    """Independence Metropolis steps (Tierney, 1994) for the `wanted` observations.
 
     They give each mode its true weight, and free chains that are caught on a wall.
     """

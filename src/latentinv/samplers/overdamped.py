@@ -1,4 +1,7 @@
-"""MALA and ULA: single Euler steps of the Langevin diffusion, after the shared warm-up."""
+"""MALA and ULA: single Euler steps of the Langevin diffusion, after the shared warm-up.
+
+Both are from Roberts and Tweedie (1996).
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -12,6 +15,7 @@ from latentinv.samplers.langevin import KineticState, Langevin
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.target import Point, Position, Target, metropolis, mixed
 
+# A single step moves little, so only every so many is a draw.
 MOVES = 8
 
 

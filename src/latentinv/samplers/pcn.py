@@ -1,4 +1,4 @@
-"""Preconditioned Crank-Nicolson samplers, which need no gradient."""
+"""Preconditioned Crank-Nicolson samplers (Cotter et al., 2013), which need no gradient."""
 
 import math
 from dataclasses import dataclass, replace
@@ -122,7 +122,7 @@ class PCN(Sampler[LadderState]):
 
 @dataclass(frozen=True, kw_only=True)
 class TemperedPCN(PCN):
-    """pCN with parallel tempering: every chain has a ladder of copies that reaches the prior."""
+    """pCN with parallel tempering (Geyer, 1991): each chain has copies that reach the prior."""
 
     moves: ClassVar[int] = 16
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from latentinv.samplers.target import Target, replays
 
+# One for each number of steps that a trajectory can have, and one for the jumps.
 MOST_SUBSETS = 12
 
 # By the target's identity: on the target itself, its copies would share them.

@@ -14,7 +14,9 @@ from latentinv.arrays.batch import Batch
 from latentinv.arrays.tensors import normal, uniform
 from latentinv.system.cuda_graphs import Replay
 
+# The step of finite differences, which balances the rounding of float32 against curvature.
 PROBE = 2**-7
+# With more latents than this, a target is `wide`.
 WIDE = 96
 
 replays: "WeakKeyDictionary[Target, defaultdict[tuple[bool, torch.Size], Replay]]"

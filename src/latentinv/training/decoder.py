@@ -38,8 +38,6 @@ MOST_LARGE_VALUES = 2**22
 ENOUGH_LARGE_EXAMPLES = 64
 # One image in five, up to 500, is kept from fitting the residual, and serves to calibrate it.
 RESERVED_SHARE, MOST_RESERVED = 0.2, 500
-# As in training, `residual_steps` also bounds the work of calibrating the residual.
-STEPS_PER_CALIBRATION_IMAGE = 16
 
 
 def fit_prior(
@@ -109,7 +107,7 @@ def fit_prior(
     )
     prior = TrainedPrior(fitted)
     prior.widening_examples = report["widening_examples"] = fit_widening(
-        prior, residual_steps // STEPS_PER_CALIBRATION_IMAGE, accelerator, progress, None
+        prior, residual_steps, accelerator, progress, None
     )
     return prior
 

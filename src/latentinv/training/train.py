@@ -191,7 +191,7 @@ def fit(images: Images, settings: Settings, means: Means) -> TrainedPrior:
     )
     prior.widening_examples = report["widening_examples"] = fit_widening(
         prior,
-        settings.residual_steps // 16,
+        settings.residual_steps,
         means.accelerator,
         means.progress,
         means.kept("widening"),

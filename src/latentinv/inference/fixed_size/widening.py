@@ -18,9 +18,12 @@ from latentinv.operators import LinearOperator, Sensing
 from latentinv.priors.prior import Prior
 from latentinv.samplers import Langevin
 
+# The middle of the band of coverages, 0.87 to 0.95, that 90% intervals should have.
 GOAL = 0.91
-MOST_IMAGES = 96
-FEWEST_IMAGES = 4
+# One image's coverage scatters by 0.05, so the most give it to 0.005, and under four say little.
+MOST_IMAGES, FEWEST_IMAGES = 96, 4
+# One image is inverted for so many of the residual's training steps, so both take similar times.
+STEPS_PER_IMAGE = 16
 
 
 class _Scrambled(LinearOperator):
@@ -91,7 +94,7 @@ def widening_for(counts: Tensor) -> float:
 
 
 def fit_widening(
-    prior: Prior, wanted: int, accelerator: str, progress: bool, resume: Path | None
+    prior: Prior, residual_steps: int, accelerator: str, progress: bool, resume: Path | None
 ) -> int:
     """Widen the prior's local residual in place, and return how many examples decided the factor.
 
@@ -99,7 +102,7 @@ def fit_widening(
     Gaussian, which leaves its intervals too narrow.
     """
     assert prior.local is not None
-    if count := affordable_images(prior, wanted):
+    if count := affordable_images(prior, residual_steps // STEPS_PER_IMAGE):
         counts = coverage_counts(prior, count, accelerator, progress, resume)
         prior.local.widening.fill_(widening_for(counts))
     return count

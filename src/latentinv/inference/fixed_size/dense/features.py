@@ -10,6 +10,7 @@ from latentinv.decoding import Decoder
 from latentinv.inference.fixed_size.dense.target import QuadraticTarget
 from latentinv.linalg.products import PADDING
 
+# In standard deviations of the noise. A row that changes less than this cannot move the posterior.
 NEGLIGIBLE = 0.05
 
 

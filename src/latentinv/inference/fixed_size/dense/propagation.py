@@ -1,4 +1,4 @@
-"""Expectation propagation for y = A clip(u) + N(0, I) with a Gaussian prior on u.
+"""Expectation propagation (Minka, 2001) for y = A clip(u) + N(0, I) with a Gaussian prior on u.
 
 Clipping is replaced, pixel by pixel, by Gaussian `Sites` that reproduce its effect on the
 posterior's means and variances. Everything is float64, for one observation.
@@ -12,9 +12,10 @@ from torch import Tensor
 from latentinv.inference.clipping import Cavity, Sites, Tilted
 from latentinv.priors.saturation import Saturation
 
+# Sweeps stop at a change well below the Monte Carlo error that the verdict allows.
 TOLERANCE = 0.04
-MOST_SWEEPS = 25
-DAMPING = 0.7
+# They usually take about six. Undamped parallel updates of neighbouring pixels would oscillate.
+MOST_SWEEPS, DAMPING = 25, 0.7
 # Sweeps are diverging once one moves the mean this many times as far as an earlier one did.
 DIVERGING = 3.0
 
