@@ -41,7 +41,10 @@ FORMS = [
 # A run that passes is within twice the tolerance, in posterior standard deviations. These are the
 # further errors that each approximation is allowed on this problem.
 MONTE_CARLO = 0.2
-LINEARISED, PROPAGATION, MOMENT_MATCHING, UNADJUSTED = 0.1, 0.05, 0.15, 0.1
+LINEARISED, PROPAGATION, MOMENT_MATCHING = 0.1, 0.05, 0.15
+# ULA claims no exactness. At its tuned step of about 1, `test_ula_has_its_known_bias` derives a
+# standard deviation that is 24% too large.
+UNADJUSTED = 0.24
 
 
 def pairings():
@@ -109,16 +112,17 @@ def test_a_prior_for_one_size(name, algebra, likelihood, sampler):
     x = grid.clip(0, 1) if name == "clipped" else grid
     log_joint = log_prior(grid) + log_likelihood(x).sum(1)
     mean, std = moments(x, log_joint[:, None])
-    allowed = MONTE_CARLO + LINEARISED * linearised + UNADJUSTED * (sampler == "ULA")
+    allowed = MONTE_CARLO + LINEARISED * linearised
     if name == "clipped" and post.plan.likelihood != "exact":
         allowed += PROPAGATION if algebra == "dense" else MOMENT_MATCHING
+    # A standard deviation's relative error is 1 / √2 of a mean's.
+    spread = allowed / 2**0.5 + UNADJUSTED * (sampler == "ULA")
     draws = post.sample(2000)[0].flatten(1).numpy()
     for found in (post.mean.flatten(), post.std.flatten()), (draws.mean(0), draws.std(0)):
         assert np.abs((np.asarray(found[0]) - mean) / std).max() < allowed
-        # A standard deviation's relative error is 1 / √2 of a mean's.
-        assert np.abs(np.asarray(found[1]) / std - 1).max() < allowed / 2**0.5
+        assert np.abs(np.asarray(found[1]) / std - 1).max() < spread
     total_std = moments(x.sum(1), log_joint)[1]
-    assert abs(draws.sum(1).std() / total_std - 1) < allowed / 2**0.5
+    assert abs(draws.sum(1).std() / total_std - 1) < spread
     if name in ("manifold", "global", "density") and not linearised and sampler != "ULA":
         evidence = np.log(np.exp(log_joint).sum() * 0.01**2)
         assert float(post.log_evidence) == pytest.approx(evidence, abs=0.1)
