@@ -48,7 +48,7 @@ class Plain:
         covariance = model.residual and model.residual.times(torch.eye(model.pixels).double())
         system = DenseSystem(problem, covariance)
         decoder, dim = copied(prior.unit_decoder(), CPU), prior.latent_dim
-        rows, data = system.rows, problem.data @ system.inverse_root.T
+        rows, data = system.marginal_matrix, problem.data @ system.inverse_root.T
         if not is_large(prior.shape):
             probes = torch.randn(64, dim, generator=torch.Generator().manual_seed(0))
             features = Features(Decoder(decoder, CPU), probes)

@@ -1,5 +1,7 @@
 """Non-linear maps and counts without matrices: their derivative, large images, and the limits."""
 
+import math
+
 import pytest
 import torch
 from exact_denoisers import SHAPE, Mixture
@@ -65,7 +67,7 @@ def test_a_map_that_bends_within_the_posterior_is_reported(family):
     prior = field.prior() if family == "denoising" else fixed
     y, sampler = li.simulate(field.draw(), operator, noise), li.samplers.Langevin(max_draws=32)
     post = li.invert(y, operator, noise, prior, sampler, algebra="iterative")
-    assert "too far from linear" in post.concerns()[0]
+    assert "stand-in does not hold" in post.concerns()[0]
     assert not post.converged.any()
 
 
@@ -76,3 +78,74 @@ def test_a_stand_in_of_the_wrong_kind_is_named():
 
     with pytest.raises(li.InputError, match=r"Forgetful\.stand_in must return"):
         li.invert(torch.zeros(SHAPE), operators.Identity(SHAPE), Forgetful(1), Mixture(0.0).prior())
+
+
+class Speckle(li.Noise):
+    """y = clean · Gamma(4, 4), which has no density where either is zero."""
+
+    def log_likelihood(self, y, clean):
+        return (3 * y.log() - 4 * y / clean + 4 * (4 / clean).log() - math.log(6)).flatten(1).sum(1)
+
+    def sample(self, clean, generator):
+        return clean * -torch.rand(4, *clean.shape, generator=generator).log().mean(0)
+
+    def stand_in(self, y, clean):
+        return y, li.GaussianNoise(clean / 2)
+
+
+def two_pixels(level, variance):
+    decoder = nn.Linear(1, 2)
+    decoder.load_state_dict({"weight": torch.full((2, 1), 0.01), "bias": torch.full((2,), level)})
+    return li.Prior(decoder, 1, (1, 1, 2), torch.full((2,), variance))
+
+
+@pytest.mark.parametrize(("variance", "holds"), [(0.05**2, True), (0.5**2, False)])
+def test_noise_whose_level_is_uncertain_is_reported(variance, holds):
+    class Floored(Speckle):
+        def stand_in(self, y, clean):
+            return super().stand_in(y, clean.clamp_min(0.01))
+
+    prior = two_pixels(1.0, variance)
+    given = torch.full(prior.shape, 0.7), operators.Identity(prior.shape), Floored(), prior
+    assert li.invert(*given, algebra="factored").details["stand_in_holds"] == holds
+
+
+def test_a_stand_in_that_fails_at_zero_is_named():
+    prior = two_pixels(0.0, 1.0)
+    with pytest.raises(li.InputError, match=r"Speckle\.stand_in fails for clean values from -"):
+        li.invert(torch.ones(prior.shape), operators.Identity(prior.shape), Speckle(), prior)
+
+
+@pytest.mark.parametrize("noise", [Speckle(), li.GaussianNoise([0.3, 0.4])], ids=["own", "levels"])
+def test_padding_does_not_reach_the_likelihood(noise):
+    prior, masks = two_pixels(1.0, 0.01), torch.tensor([[[1, 1]], [[1, 0]]])
+    bent = operators.Function(torch.exp, prior.shape)
+    y = torch.tensor([[[2.5, 3.0]], [[2.5, torch.nan]]])
+    both, alone = (operators.Subsampling(prior.shape, mask=own) for own in (masks, masks[1]))
+    padded = li.invert(y, operators.compose(bent, both), noise, prior)
+    own = noise if isinstance(noise, Speckle) else li.GaussianNoise(0.3)
+    plain = li.invert(y[1:, :, :1], operators.compose(bent, alone), own, prior)
+    assert float(padded.log_evidence[1]) == pytest.approx(float(plain.log_evidence), abs=0.05)
+
+
+def test_counts_do_not_bias_a_pooled_level():
+    """Weights that follow the counts would put it several standard deviations too low."""
+    shape, noise = (1, 100, 100), li.PoissonNoise(5)
+    decoder = nn.Linear(1, 10_000)
+    decoder.load_state_dict({"weight": torch.full((10_000, 1), 0.1), "bias": torch.ones(10_000)})
+    prior, operator = (
+        li.Prior(decoder, 1, shape, torch.full((10_000,), 1e-6)),
+        operators.Identity(shape),
+    )
+    y = li.simulate(torch.ones(1, *shape), operator, noise)
+    found = noise.rate(li.invert(y, operator, noise, prior).mean).mean()
+    assert abs(found - y.mean()) < 0.5 * (y.mean() / 10_000).sqrt()
+
+
+def test_too_little_noise_for_a_derivative_in_float32_is_refused():
+    prior = two_pixels(0.5, 0.01)
+    operator = operators.Function(torch.exp, prior.shape)
+    with pytest.raises(li.InputError, match="state a level at least"):
+        li.invert(
+            operator(prior.sample(1)), operator, li.GaussianNoise(1e-5), prior, algebra="factored"
+        )

@@ -12,6 +12,7 @@ from pretend_cuda import pretend_cuda
 from torch import nn
 
 import latentinv as li
+from latentinv.results.joining import joined
 from latentinv.system import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
@@ -143,3 +144,26 @@ def test_the_library_leaves_the_allocator_alone(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda *_: pytest.fail("the C library was opened"))
     memory.retain_freed_memory.cache_clear()
     assert LinearProblem().invert().converged.all()
+
+
+@pytest.mark.parametrize("algebra", ["dense", "factored", "iterative"])
+def test_observations_of_very_different_noise_can_share_a_call_or_be_joined(trained, algebra):
+    prior, levels = trained.with_covariance("global"), torch.tensor([0.05, 2e-4])
+    operator, noise = li.operators.Identity(prior.shape), li.GaussianNoise(levels.view(2, 1, 1, 1))
+    y = li.simulate(prior.examples[:2], operator, noise)
+    pairs = zip(y, levels.tolist(), strict=True)
+    parts = [
+        li.invert(own, operator, li.GaussianNoise(s), prior, algebra=algebra) for own, s in pairs
+    ]
+    for post in li.invert(y, operator, noise, prior, algebra=algebra), joined(parts):
+        ratios = post.sample(256).std(1).flatten(1).mean(1) / post.std.flatten(1).mean(1)
+        assert ratios.tolist() == pytest.approx([1, 1], abs=0.1)
+        assert post.std[1].max() < 3e-4
+
+
+def test_a_wild_value_in_one_observation_leaves_the_noise_test_of_another():
+    prior = li.Prior(nn.Linear(1, 400), 1, (1, 20, 20), None)
+    y = prior.sample(2)
+    y[1, 0, 0, 0] = 1e9
+    post = li.invert(y, li.operators.Identity(prior.shape), li.GaussianNoise(0.1), prior)
+    assert "much less noise" in post.concerns()[0]

@@ -111,3 +111,18 @@ def test_a_chain_that_is_caught_is_restarted(latents):
     draws = Caught(max_draws=128).run(Trap(1, latents), torch.Generator().manual_seed(0))
     assert draws.converged.all()
     assert (draws.z.std(2) > 0).all()
+
+
+def test_the_reported_mean_is_the_judged_one_however_few_images_are_drawn():
+    problem, sampler = LinearProblem(count=6), li.samplers.Langevin(tolerance=0.02)
+    post = problem.invert(sampler=sampler, algebra="factored", plan={"image_draws": 64})
+    errors = (post.mean.flatten(1).numpy() - problem.mean) / problem.std
+    assert ((errors**2).mean(1) ** 0.5 < 0.04).all()
+
+
+def test_the_failed_test_is_named():
+    prior = li.Prior(nn.Identity(), 2, (1, 1, 2), None)
+    blind = li.operators.Matrix(torch.zeros(1, 2), prior.shape)
+    sampler = Autoregressive(max_draws=64, chains=256, narrow=0.1)
+    post = li.invert(torch.ones(1), blind, li.GaussianNoise(1.0), prior, sampler)
+    assert "but a chain is frozen or too narrow" in post.concerns()[0]

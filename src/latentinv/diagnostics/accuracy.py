@@ -4,6 +4,7 @@ Chains run in groups that started independently. The spread of the groups' means
 Carlo error, so groups that lie in different modes fail.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,26 @@ from torch import Tensor
 WORST_SHARE, WORST_FACTOR = 0.01, 2.5
 # A chain whose draws have less than this share of the variance that they should have is too narrow.
 LEAST_VARIANCE = 0.25
+
+
+class Failure(IntEnum):
+    """The first of the verdict's tests that an observation fails."""
+
+    NONE = 0
+    MEAN = 1
+    WORST_PIXELS = 2
+    TOTAL = 3
+    POTENTIAL = 4
+    NARROW_CHAIN = 5
+
+
+FINDINGS = {
+    Failure.WORST_PIXELS: "over 1% of the pixels are far worse",
+    Failure.TOTAL: "that of the total intensity is too large",
+    Failure.POTENTIAL: "that of the potential is too large",
+    Failure.NARROW_CHAIN: "a chain is frozen or too narrow",
+}
+"""What to add to an RMS Monte Carlo error that is itself within the tolerance."""
 
 
 class Moments(NamedTuple):
@@ -33,9 +54,14 @@ class Accuracy(NamedTuple):
     worst: float
     total: float
 
-    def suffices(self, tolerance: float) -> bool:
-        return all(
-            error <= tolerance for error in (self.rms, self.worst / WORST_FACTOR, self.total)
+    def failure(self, tolerance: float) -> Failure:
+        errors = {
+            Failure.MEAN: self.rms,
+            Failure.WORST_PIXELS: self.worst / WORST_FACTOR,
+            Failure.TOTAL: self.total,
+        }
+        return next(
+            (test for test, error in errors.items() if not error <= tolerance), Failure.NONE
         )
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import Array
 from latentinv.inference.denoising.solver import DenoisingSolver
+from latentinv.inference.fit.p_values import FitTests
 from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.fixed_size.solver import FixedSizeSolver
 from latentinv.inference.plan import PriorTraits, default_sampler, make_plan
@@ -78,14 +79,10 @@ def invert(
     if resume is not None:
         work = saved_work(Path(resume), problem_key(solver, problem, first))
     with work as folder, full_float32(device):
-        results = _collected(solver.blocks(problem, first, folder), len(y), progress)
+        results = _collected(solver.blocks(problem, first, folder), y, progress)
 
-    # Only additive noise has a level that can be overstated. One that was raised to the rounding
-    # of y is overstated on purpose.
-    if problem.noise is not noise or not isinstance(noise, GaussianNoise | AdditiveNoise):
-        results = replace(results, fit=results.fit.changed(p_noise=None))
     posterior = Posterior(
-        replace(results, images=results.images.combined(lambda image: image.to(y.dtype))),
+        replace(results, fit=_applicable(results.fit, problem, noise)),
         y=y,
         prior=prior,
         plan=chosen,
@@ -99,17 +96,31 @@ def invert(
     return posterior
 
 
-def _collected(blocks: Iterable[tuple[Tensor, Results]], count: int, progress: bool) -> Results:
-    """Copy each block's results into tensors for all `count` observations.
+def _collected(blocks: Iterable[tuple[Tensor, Results]], y: Tensor, progress: bool) -> Results:
+    """Copy each block's results into tensors for all the observations. Images get the type of `y`.
 
     Small tensors that outlived their block would fragment the heap, and memory would grow.
     """
     whole: dict[str, Tensor] = {}
-    with progress_bar("Inverting", count, progress, "image") as bar:
+    with progress_bar("Inverting", len(y), progress, "image") as bar:
         for index, results in blocks:
-            for name, values in results.tensors().items():
+            images = results.images.combined(lambda image: image.to(y.dtype))
+            for name, values in replace(results, images=images).tensors().items():
                 if name not in whole:
-                    whole[name] = values.new_empty(count, *values.shape[1:])
-                whole[name][index] = values
+                    whole[name] = values.new_empty(len(y), *values.shape[1:])
+                whole[name][index] = values.to(whole[name].dtype)
             bar.update(len(index))
     return Results.from_tensors(whole)
+
+
+def _applicable(fit: FitTests, problem: Problem, stated: Noise) -> FitTests:
+    """Only additive noise has a level that can be overstated. Where that was raised to the rounding
+    of the measurement, it is overstated on purpose."""
+    if not isinstance(stated, GaussianNoise | AdditiveNoise):
+        return fit.changed(p_noise=None)
+    if problem.noise is stated or fit.p_noise is None:
+        return fit
+    used, given = (
+        cast(GaussianNoise, own).factor(problem.y.shape) for own in (problem.noise, stated)
+    )
+    return fit.changed(p_noise=fit.p_noise.masked_fill((used > given).any(1), 1.0))

@@ -23,7 +23,7 @@ from latentinv.samplers.target import WIDE
 from latentinv.system.memory import require_memory
 
 ALGEBRAS = ("auto", "dense", "factored", "iterative")
-# Large images have hundreds of latents, whose chains cost more and mix no better for being many.
+# A chain costs far more for a large image, so there are half as many, with half the budget.
 LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
 # Up to the first number of measured values, forming S costs less than iterating with it. Up to the
 # second it still does if S is stiff, and the matrix then takes at most 2 GiB.
@@ -187,9 +187,8 @@ def _dense_plan(
             pilot_chains=sampler.chains,
             pilot_draws=sampler.max_draws,
         )
-    # A clipped conditional is dear. With this many latents, independent draws would leave 0.6 of
-    # the Monte Carlo error that the tolerance allows.
-    averaged = math.ceil(2.56 / sampler.tolerance**2) if prior.censored else latents
+    # A clipped conditional is dear, so it is averaged over no more latents than are needed.
+    averaged = _enough_draws(sampler) if prior.censored else latents
     # A local residual gives each observation matrices of its own.
     fitting = 2**24 // pixels**2 if prior.residual == "local" else 2**17 // pixels
     return Plan(
@@ -218,7 +217,7 @@ def _matrix_free_plan(
     factored = algebra == "factored" or correlated or (chosen and rows <= FACTORED_ROWS)
     likelihood = "exact" if prior.residual is None else "linearised"
     # Each draw takes a solve with S. 256 of them give `std` to within 5%.
-    draws = _within(2**22 // pixels, 256, 2048)
+    draws = max(_within(2**22 // pixels, 256, 2048), _enough_draws(sampler))
     # Few latents mix more slowly for their cost, and chains without gradients far more slowly.
     pilot_draws = (4 if (prior.latent_dim or 0) > WIDE else 16) * (1 if sampler.steered else 16)
     return Plan(
@@ -234,6 +233,11 @@ def _matrix_free_plan(
         pilot_draws=min(sampler.max_draws, pilot_draws),
         factor_if_stiff=chosen and not factored and rows <= STIFF_FACTORED_ROWS,
     )
+
+
+def _enough_draws(sampler: Sampler[Any]) -> int:
+    """So many independent draws leave 0.625 of the Monte Carlo error that the tolerance allows."""
+    return round((1.6 / sampler.tolerance) ** 2)
 
 
 def _within(value: int, least: int, most: int) -> int:

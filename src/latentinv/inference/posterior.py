@@ -10,6 +10,7 @@ from torch import Tensor
 
 from latentinv.arrays.padding import cropped, padded
 from latentinv.arrays.tensors import Array, as_tensor, stream
+from latentinv.diagnostics.accuracy import FINDINGS, Failure
 from latentinv.errors import InputError, require_positive
 from latentinv.inference.fit.p_values import MISFIT_LEVEL
 from latentinv.inference.fixed_size.dense.new_draws import conditionals
@@ -170,7 +171,9 @@ class Posterior:
         """Whether each observation's images are accurate enough, as is all that they rest on."""
         verdict = self.results.verdict
         faults = verdict.faults().values()
-        return functools.reduce(lambda fine, bad: fine & ~bad, faults, verdict.accurate)
+        return functools.reduce(
+            lambda fine, bad: fine & ~bad, faults, verdict.failure == Failure.NONE
+        )
 
     @property
     def misfit(self) -> Tensor:
@@ -181,9 +184,9 @@ class Posterior:
         """For each observation, why not to trust it; empty where nothing is known against it."""
         notes, misfit, verdict = [], self.misfit, self.results.verdict
         faults = verdict.faults()
-        for index, accurate in enumerate(verdict.accurate.tolist()):
-            reasons = [reason for reason, bad in faults.items() if bad[index]]
-            reasons = reasons or ([] if accurate else [self._chains_note(index)])
+        for index, failure in enumerate(verdict.failure.tolist()):
+            reasons = [self._chains_note(index, Failure(failure))] if failure else []
+            reasons += [reason for reason, bad in faults.items() if bad[index]]
             found = [self._misfit_note(index)] if misfit[index] else []
             notes.append("; ".join(found + [f"NOT CONVERGED ({reason})" for reason in reasons]))
         return notes
@@ -203,11 +206,12 @@ class Posterior:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
         return lines
 
-    def _chains_note(self, index: int) -> str:
+    def _chains_note(self, index: int, failure: Failure) -> str:
         error, rhat = float(self.mc_error[index]), float(self.rhat[index])
         if math.isnan(error):
             return f"R-hat {rhat:.3f}, ESS {float(self.ess[index]):.0f}"
-        return f"Monte Carlo error {error:.2g} std, R-hat {rhat:.2f}"
+        finding = f", but {FINDINGS[failure]}" if failure in FINDINGS else ""
+        return f"Monte Carlo error {error:.2g} std{finding}"
 
     def _misfit_note(self, index: int) -> str:
         findings = self.results.fit.findings(index)

@@ -76,19 +76,19 @@ class Evidence(Batch):
 
 @dataclass(frozen=True)
 class Verdict(Batch):
-    """Whether the chains are `accurate` enough, and the Monte Carlo error that they reached.
+    """The chains' `failure`, which is a `Failure`, and the Monte Carlo error that they reached.
 
     The other fields are there if the method rests on what they describe: expectation propagation
     that has `settled`, iterative algebra that is `solved` and whose likelihood has a small `drift`,
-    a non-linear map that is `linear_enough` over the posterior, and no `missed_modes`.
+    a linearised likelihood whose `stand_in_holds` over the posterior, and no `missed_modes`.
     """
 
-    accurate: Tensor
+    failure: Tensor
     mc_error: Tensor
     settled: Tensor | None = None
     solved: Tensor | None = None
     drift: Tensor | None = None
-    linear_enough: Tensor | None = None
+    stand_in_holds: Tensor | None = None
     missed_modes: Tensor | None = None
 
     def faults(self) -> dict[str, Tensor]:
@@ -96,7 +96,7 @@ class Verdict(Batch):
         passed = {
             "fit to the value range": self.settled,
             "iterative algebra": self.solved,
-            "the operator is too far from linear": self.linear_enough,
+            "the Gaussian stand-in does not hold": self.stand_in_holds,
             "a mode was left out": None if self.missed_modes is None else ~self.missed_modes,
         }
         return {reason: ~fine for reason, fine in passed.items() if fine is not None}

@@ -18,7 +18,10 @@ class Noise(ABC):
 
     @abstractmethod
     def log_likelihood(self, y: Tensor, clean: Tensor) -> Tensor:
-        """The normalised log density of `y`, (observation,). It is differentiable in `clean`."""
+        """The normalised log density of `y`, (observation,). It is differentiable in `clean`.
+
+        Where `clean` is impossible, it may be -inf or NaN, and the chains then stay away.
+        """
 
     @abstractmethod
     def sample(self, clean: Tensor, generator: torch.Generator) -> Tensor:
@@ -28,7 +31,10 @@ class Noise(ABC):
     def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, "Noise"]:
         """Data and a `GaussianNoise` whose likelihood is roughly that of `y`, near `clean`.
 
-        It steers the sampler and serves the check for a wrong prior. Draws follow the exact one.
+        `clean` can have any real values, including zero and negative ones, and the standard
+        deviation must be positive for all. Small images use the stand-in only to steer the chains,
+        to place the residual and for the fit check. Large images, and the denoising prior, give the
+        stand-in's own posterior.
         """
 
     def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:

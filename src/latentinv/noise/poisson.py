@@ -44,6 +44,7 @@ class PoissonNoise(Noise):
         return each_in_turn(lambda rate: torch.poisson(rate, generator), self.rate(clean))
 
     def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, GaussianNoise]:
-        # Some weight on the counts keeps the variance sane where `clean` is wrongly dark.
-        variance = self.rate(clean).lerp(y.to(clean), 0.1)
+        # A variance that followed the counts would favour the low ones, and bias the image dark. So
+        # they count only where they show `clean` to be too dark by over three standard deviations.
+        variance = self.rate(clean).maximum(y - 3 * y.sqrt())
         return (y - self.background) / self.peak, GaussianNoise(variance.sqrt() / self.peak)

@@ -34,6 +34,8 @@ class _Weighted(LinearOperator):
 class _Jacobian(LinearOperator):
     """Products with any map's Jacobian, by automatic differentiation in float32."""
 
+    float32_only = True
+
     def __init__(self, operator: ForwardMap, x: Tensor) -> None:
         super().__init__(operator.shape, operator.output_shape)
         # In a tuple, these keep their type and device when this module is converted.

@@ -19,12 +19,19 @@ from latentinv.system.memory import in_chunks
 
 def gaussian_stand_in(noise: Noise, y: Tensor, clean: Tensor) -> tuple[Tensor, GaussianNoise]:
     """`noise.stand_in`, checked, since users write it."""
-    match noise.stand_in(y, clean):
+    name = f"{type(noise).__name__}.stand_in"
+    try:
+        found = noise.stand_in(y, clean)
+    except InputError as error:
+        low, high = map(float, clean.aminmax())
+        raise InputError(
+            f"{name} fails for clean values from {low:.3g} to {high:.3g} ({error}); it has to "
+            "serve all, so give its standard deviation a floor"
+        ) from None
+    match found:
         case (Tensor() as data, GaussianNoise() as gaussian) if data.shape == y.shape:
             return data, gaussian
-    raise InputError(
-        f"{type(noise).__name__}.stand_in must return data in the shape of y, and a GaussianNoise"
-    )
+    raise InputError(f"{name} must return data in the shape of y, and a GaussianNoise")
 
 
 @dataclass(frozen=True)
@@ -39,14 +46,22 @@ class Likelihood:
     noise: Noise
     units: Affine
     padding: Tensor = field(default_factory=lambda: torch.tensor(False))
-    """The entries of a measurement that only make lengths equal."""
+    """The entries of a measurement that only make lengths equal. There, `y` and the clean values
+    both repeat the first measured value, which any noise model can evaluate."""
 
     def subset(self, index: Tensor) -> "Likelihood":
         return replace(self, y=self.y[index])
 
     def clean(self, x: Tensor) -> Tensor:
         """The noise-free measurements (observation, ..., *output_shape)."""
-        return self.operator(self.units(x).unflatten(-1, self.operator.shape))
+        return self.padded(self.operator(self.units(x).unflatten(-1, self.operator.shape)))
+
+    def padded(self, clean: Tensor) -> Tensor:
+        """Clean values (observation, ..., *output_shape) that equal `y` at the padding."""
+        if not self.padding.any():
+            return clean
+        y = self.y.view(len(self.y), *[1] * (clean.ndim - self.y.ndim), *self.y.shape[1:])
+        return y.to(clean).where(self.padding.to(clean.device), clean)
 
     def __call__(self, x: Tensor, smooth: bool = False) -> Tensor:
         """The log likelihood (observation, chain), up to a constant for each observation."""
@@ -61,7 +76,12 @@ class Likelihood:
         constant = self.noise.log_likelihood(y, clean) - self.noise.log_kernel(y, clean)
         if not self.padding.any():
             return constant
-        spare = self.y.new_zeros(1, int(self.padding.sum()))
+        if isinstance(self.noise, GaussianNoise):
+            measured = y.masked_fill(self.padding.to(y.device), torch.nan)
+            return torch.full_like(
+                constant, Whitening(measured, self.noise, y.device).log_normaliser(True)
+            )
+        spare = y[:, self.padding.to(y.device)]
         return constant - self.noise.log_likelihood(spare, spare)
 
     def whiten(self, changes: Tensor, clean: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from latentinv.priors.vae import Affine
 from latentinv.problem.likelihood import Likelihood, gaussian_stand_in
 from latentinv.problem.whitening import Whitening
 
-# The RMS error that linearising may add to the measured values, in units of their noise. At this
-# limit the true variance is a quarter larger than the stand-in's, and a `std` 12% too small.
+# The limit for `linearisation_error`. At it, the map's curvature adds a quarter to the noise's
+# variance, or the noise's level changes by a quarter across the posterior.
 MOST_LINEARISATION_ERROR = 0.5
 
 
@@ -56,7 +56,9 @@ class Problem:
 
     def likelihood(self, units: Affine, device: torch.device) -> Likelihood:
         """The exact likelihood, for images on `device` that `units` turns into the user's."""
-        values = self.y.to(device, torch.float32).nan_to_num(0)
+        y = self.y.to(device, torch.float32)
+        first = y.flatten(1)[:, 0].view(-1, *[1] * (y.ndim - 1))
+        values = first.where(y.isnan(), y)
         return Likelihood(values, self.operator, self.noise, units, self.y[0].isnan())
 
     def linearised(self, x: Tensor) -> "Problem":
@@ -69,19 +71,31 @@ class Problem:
         clean, slope = self.operator(x[None].float()), derivative(self.operator, x.float())
         if not clean.isfinite().all():
             raise InputError("the operator gives NaN or infinite values for an image of the prior")
-        y, noise = gaussian_stand_in(self.noise, self.y.to(clean).nan_to_num(0), clean)
+        y, noise = self._stand_in(clean)
         y = y.double() - clean + slope(x[None].float())
         return Problem(y.cpu().masked_fill(self.y.isnan(), torch.nan), slope, noise)
 
     def linearisation_error(self, centre: Tensor, images: Tensor) -> float:
-        """How far the operator is from its tangent at `centre`, at `images` (image, *shape).
+        """How far the stand-in at `centre` is from those at `images` (image, *shape).
 
-        It is an RMS over the measured values, in units of the noise.
+        This is the larger of two RMS figures over the measured values. One is the operator's
+        departure from its tangent, in units of the noise. The other is the change in the log of
+        the noise's variance.
         """
-        if isinstance(self.operator, LinearOperator):
-            return 0.0
-        centre, images = centre.float(), images.float()
-        _, slope, noise = self.linearised(centre).linear_parts
-        gaps = self.operator(images) - self.operator(centre) - slope(images - centre)
-        whiten = Whitening(self.y, noise, gaps.device)
-        return float((whiten(gaps.flatten(1)).square().mean(0).sum() / whiten.seen.sum()).sqrt())
+        centre, images = centre[None].float(), images.float()
+        clean, others = self.operator(centre), self.operator(images)
+        whiten, *elsewhere = (
+            Whitening(self.y, self._stand_in(own)[1], clean.device)
+            for own in torch.cat([clean, others.nan_to_num(0, 0, 0)]).split(1)
+        )
+        tangent = clean + derivative(self.operator, centre[0])(images - centre)
+        curvature = whiten((others - tangent).flatten(1))
+        levels = 2 * (torch.stack([own.weights for own in elsewhere]) / whiten.weights).log()
+        errors = (
+            own[:, whiten.seen].double().square().mean().sqrt() for own in (curvature, levels)
+        )
+        return float(torch.stack(list(errors)).max())
+
+    def _stand_in(self, clean: Tensor) -> tuple[Tensor, GaussianNoise]:
+        likelihood = self.likelihood(Affine(0.0, 1.0), clean.device)
+        return gaussian_stand_in(self.noise, likelihood.y, likelihood.padded(clean))

@@ -46,8 +46,8 @@ class Whitening:
 class WeightedOperator:
     """A, from flat images in the prior's internal unit to flat data whose noise has unit variances.
 
-    The noise keeps its correlation Γ, since removing that costs a triangular solve for each
-    product. `white_forward` and `white_adjoint` remove it too.
+    In these units Γ is the noise's correlation. It is kept, since removing it costs a triangular
+    solve for each product. `white_forward` and `white_adjoint` remove it too.
     """
 
     def __init__(

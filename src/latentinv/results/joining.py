@@ -58,9 +58,10 @@ def _measurements(each: list[Measurements], y: Tensor) -> Measurements | None:
     if not each:
         return None
     noise = each[0].noise
-    if not noise.full and noise.root.ndim == y.ndim:
-        roots = [own.noise.root.expand(len(own.y), *noise.root.shape[1:]) for own in each]
-        noise = GaussianNoise(torch.cat(roots))
+    alike = all(torch.equal(own.noise.root, noise.root) for own in each)
+    if not noise.full and (noise.root.ndim == y.ndim or not alike):
+        levels = [own.noise.factor(own.y.shape).expand(len(own.y), -1) for own in each]
+        noise = GaussianNoise(torch.cat(levels).view(y.shape))
     measurements = Measurements(y, each[0].matrix, noise)
     if each[0].rows is None:
         return measurements

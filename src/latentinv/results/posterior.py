@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentinv.diagnostics.accuracy import Failure
 from latentinv.errors import InputError
 from latentinv.inference.plan import Plan
 from latentinv.inference.posterior import Posterior
@@ -163,6 +164,7 @@ def _details(model: dict[str, Any], converged: Tensor) -> dict[str, Tensor]:
     else:
         details = model["details"]
     if model["format"] < 4:
-        details |= {"accurate": converged, "mc_error": torch.full(converged.shape, torch.nan)}
+        details |= {"failure": ~converged * int(Failure.MEAN)}
+        details |= {"mc_error": torch.full(converged.shape, torch.nan)}
         details |= {"missed_modes": details["rivals"]} if "rivals" in details else {}
     return details

@@ -12,6 +12,7 @@ from latentinv.arrays.batch import Batch
 from latentinv.arrays.tensors import spread_index
 from latentinv.diagnostics.accuracy import (
     Accuracy,
+    Failure,
     accuracy,
     explores,
     monte_carlo_error,
@@ -53,7 +54,7 @@ class Draws(Batch):
 
     `z` is (observation, chain, draw, latent); `potential` and `acceptance` are (observation,
     chain, draw). The rest are (observation,): the latents' largest R-hat and smallest effective
-    sample size, how many draws each chain made, the RMS Monte Carlo error, and the verdict.
+    sample size, how many draws each chain made, the RMS Monte Carlo error, and any `Failure`.
     """
 
     z: Tensor
@@ -63,7 +64,11 @@ class Draws(Batch):
     ess: Tensor
     made: Tensor
     mc_error: Tensor
-    converged: Tensor
+    failure: Tensor
+
+    @property
+    def converged(self) -> Tensor:
+        return self.failure == Failure.NONE
 
     def repeated(self, count: int) -> "Draws":
         """Each draw repeated, so that a chain has `count`. The diagnostics stay as they are."""
@@ -194,15 +199,13 @@ class Sampler(ABC, Generic[State]):
         records = [run.window[index] for index in spread_index(len(run.window), kept).tolist()]
         z, potential, acceptance = (torch.stack(parts, 2) for parts in zip(*records, strict=True))
         latents = z[..., : target.guide.dim]
-        converged, mc_error = self._verdict(
-            run.active, z, latents, potential, judge, last=not spare
-        )
-        done = converged | (not spare)
+        failure, mc_error = self._verdict(run.active, z, latents, potential, judge, last=not spare)
+        done = (failure == Failure.NONE) | (not spare)
         if done.any():
             watched = torch.cat([latents[done], potential[done, ..., None]], -1)
             worst, ess = rhat(watched).amax(1), effective_size(watched).amin(1)
             figures = worst, ess, torch.full_like(ess, run.made).long(), mc_error[done]
-            draws = Draws(z[done], potential[done], acceptance[done], *figures, converged[done])
+            draws = Draws(z[done], potential[done], acceptance[done], *figures, failure[done])
             run.results.append((run.active[done], draws))
         rest = (~done).nonzero()[:, 0]
         run.active, run.state = run.active[rest], run.state.subset(rest)
@@ -230,21 +233,23 @@ class Sampler(ABC, Generic[State]):
         judge: Judge,
         last: bool,
     ) -> tuple[Tensor, Tensor]:
-        """Whether each observation has converged, and its Monte Carlo error.
+        """Each observation's `Failure`, and its Monte Carlo error.
 
         Judging is dear. So before the `last` round, it waits until the chains pass their own tests:
         each has to explore, and the groups have to agree on the potential.
         """
         # The normal scores of all the chains together have unit variance, whatever the posterior.
-        passed = explores(normal_scores(latents).var(2).mean(2), 1.0)
+        narrow = ~explores(normal_scores(latents).var(2).mean(2), 1.0)
         means = potential.unflatten(1, (GROUPS, -1)).flatten(2).mean(2)
-        passed &= monte_carlo_error(means.T, potential.flatten(1).var(1)) <= self.tolerance
-        judged = passed | last
+        agreed = monte_carlo_error(means.T, potential.flatten(1).var(1)) <= self.tolerance
+        failure = (~agreed * int(Failure.POTENTIAL)).masked_fill(narrow, Failure.NARROW_CHAIN)
+        judged = (failure == Failure.NONE) | last
         found = judge(numbers[judged].tolist(), z[judged]) if judged.any() else []
-        mc_error = torch.full_like(passed, torch.nan, dtype=torch.float32)
+        mc_error = torch.full_like(failure, torch.nan, dtype=torch.float32)
         mc_error[judged] = mc_error.new_tensor([own.rms for own in found])
-        passed[judged] &= passed.new_tensor([own.suffices(self.tolerance) for own in found])
-        return passed, mc_error
+        of_images = failure.new_tensor([own.failure(self.tolerance) for own in found])
+        failure[judged] = of_images.where(of_images != Failure.NONE, failure[judged])
+        return failure, mc_error
 
 
 def frozen_chains(z: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import normal, spread_index, stream
-from latentinv.diagnostics.accuracy import explores
+from latentinv.diagnostics.accuracy import Failure, explores
 from latentinv.diagnostics.convergence import GROUPS
 from latentinv.inference.denoising.chains import Annealer
 from latentinv.inference.denoising.langevin import LatentLangevin
@@ -102,7 +102,7 @@ class DenoisingSolver(Solver[Setting | Problem]):
         results = self._results(setting, generator)
         error = problem.linearisation_error(centre, results.images.draws[0])
         fine = torch.tensor([error <= MOST_LINEARISATION_ERROR])
-        return replace(results, verdict=replace(results.verdict, linear_enough=fine))
+        return replace(results, verdict=replace(results.verdict, stand_in_holds=fine))
 
     def _setting(self, problem: Problem) -> Setting:
         operator = WeightedOperator(*problem.linear_parts, self.prior.units, self.device)
@@ -153,7 +153,7 @@ class DenoisingSolver(Solver[Setting | Problem]):
             draws=draws.flatten(1),
             surprise=float(((z - mean).square() + variance).mean()) / tau**2,
             chains=chains_of(z.flatten()[traced_pixels(shape)].expand(GROUPS, 1, -1), made=0),
-            verdict=Verdict(torch.tensor([True]), torch.zeros(1)),
+            verdict=Verdict(torch.tensor([Failure.NONE]), torch.zeros(1)),
         )
 
     def _sampled(self, setting: Setting, generator: torch.Generator) -> Found:
@@ -165,13 +165,13 @@ class DenoisingSolver(Solver[Setting | Problem]):
             annealer.add_round(tally, sampler.max_draws - tally.made)
             moments, spreads = tally.moments(), tally.chain_variances.sum(1)
             errors, mean = image_accuracy(self.prior, moments), moments.means.mean(0)
-            accurate = errors.suffices(sampler.tolerance) and bool(
-                explores(spreads, spreads.mean())
-            )
+            failure = errors.failure(sampler.tolerance)
+            if not (failure or explores(spreads, spreads.mean())):
+                failure = Failure.NARROW_CHAIN
             hopeless = (
                 not max(mean_misfit(setting.operator, data, mean[None]), tally.surprise) < GROSS
             )
-            if accurate or hopeless or tally.made >= sampler.max_draws:
+            if not failure or hopeless or tally.made >= sampler.max_draws:
                 break
         return Found(
             mean=mean,
@@ -180,7 +180,7 @@ class DenoisingSolver(Solver[Setting | Problem]):
             draws=tally.draws(),
             surprise=tally.surprise,
             chains=chains_of(torch.stack(tally.traces, 1), tally.made),
-            verdict=Verdict(torch.tensor([accurate]), torch.tensor([errors.rms])),
+            verdict=Verdict(torch.tensor([failure]), torch.tensor([errors.rms])),
         )
 
     def _annealer(self, setting: Setting, generator: torch.Generator) -> Annealer:

@@ -28,7 +28,7 @@ def linearised(
     centre = _first_guess(problem, prior, device)
     for _ in range(MOST_LINEARISATIONS):
         before, centre = centre, estimate(problem.linearised(centre))
-        if problem.linearisation_error(before, centre[None]) <= MOST_LINEARISATION_ERROR:
+        if problem.linearisation_error(before, centre[None]) <= MOST_LINEARISATION_ERROR / 2:
             break
     return problem.linearised(centre), centre
 

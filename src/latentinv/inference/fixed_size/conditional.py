@@ -26,7 +26,7 @@ DRAWN_TOGETHER = 128
 
 class Conditional(ABC):
     exact_moments = False
-    """Whether `moments` are those of the draws, and have less Monte Carlo error than these."""
+    """Whether the variance in `moments` comes from a closed form, and not from a few draws."""
     within_range = False
     """Whether the value range is part of this distribution. If not, it is applied afterwards."""
 
@@ -41,6 +41,12 @@ class Conditional(ABC):
     @abstractmethod
     def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
         """Images (draw, pixel): `repeats` for each of `z` (draw, latent), if they would differ."""
+
+    def centred(self, draws: Tensor, mean: Tensor) -> Tensor:
+        """The `draws`, moved to the `mean` of `moments`, which is more exact than their own."""
+        if self.within_range:
+            return draws
+        return draws.add_(mean - draws.mean(0, dtype=torch.float64))
 
 
 def averaged(means: Tensor, variance: Tensor, total_variance: Tensor) -> Moments:
@@ -57,8 +63,10 @@ def averaged(means: Tensor, variance: Tensor, total_variance: Tensor) -> Moments
 class Deterministic(Conditional):
     """x = `image`(z): there is no residual, or the residual is among the coordinates of z."""
 
-    def __init__(self, image: Callable[[Tensor], Tensor], pixels: int) -> None:
-        self.image, self.pixels = image, pixels
+    def __init__(
+        self, image: Callable[[Tensor], Tensor], pixels: int, within_range: bool = False
+    ) -> None:
+        self.image, self.pixels, self.within_range = image, pixels, within_range
 
     def mean(self, z: Tensor) -> Tensor:
         return in_chunks(self.image, z, self.pixels)
@@ -114,11 +122,10 @@ class GaussianConditional(Conditional):
         if system.residual is None:
             return decoded.to(system.like)
         if self.exact_moments:
-            draws = system.draws(self.y, decoded.repeat(repeats, 1), generator)
-        else:
-            parts = decoded.split(DRAWN_TOGETHER) * repeats
-            draws = torch.cat([system.draws(self.y, part, generator).float() for part in parts])
-            # The mean is known more exactly than these few draws give it.
-            centre = system.mean(self.y, decoded.mean(0, keepdim=True))
-            draws += centre - draws.mean(0, dtype=torch.float64)
+            return system.draws(self.y, decoded.repeat(repeats, 1), generator)
+        parts = decoded.split(DRAWN_TOGETHER) * repeats
+        return torch.cat([system.draws(self.y, part, generator).float() for part in parts])
+
+    def centred(self, draws: Tensor, mean: Tensor) -> Tensor:
+        draws = super().centred(draws, mean)
         return draws if self.saturation is None else clipped_with_mean(draws, self.saturation)

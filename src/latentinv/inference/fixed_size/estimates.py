@@ -42,9 +42,10 @@ class Estimates:
         know nothing of a value range that is applied afterwards.
         """
         prior, plan, conditional, known = self.prior, self.plan, self.conditional, None
+        moments = self._moments(z)
         if conditional.exact_moments and (conditional.within_range or prior.value_range is None):
-            moments = self._moments(z)
             known = moments.means.mean(0), moments.variance
         latents = thinned(z, min(plan.averaged_latents, plan.image_draws))
         draws = conditional.draws(latents, math.ceil(plan.image_draws / len(latents)), generator)
+        draws = conditional.centred(draws, moments.means.mean(0))
         return summarise(prior, plan, draws, mode, known)

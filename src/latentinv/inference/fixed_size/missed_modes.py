@@ -40,7 +40,7 @@ def in_residual(
     """Whether, around one `decoded` image, a residual from the prior descends to a second mode."""
     assert group.model.covariance is not None
     root = square_root(group.model.covariance)
-    slopes, rows = group.problem.matrix @ root, root.T.float()
+    slopes, rows = group.whitened.matrix @ root, root.T.float()
     target = LatentTarget(likelihood, lambda rho: decoded + rho @ rows, len(root))
     misfit = group.system.misfit(group.data, decoded[None])[0]
     covariance = local_covariance(slopes.T @ slopes)

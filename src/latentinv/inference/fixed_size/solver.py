@@ -120,7 +120,7 @@ class FixedSizeSolver(Solver[FitCheck | Problem]):
                 final = with_sampled_residual(self.model, *given, generator)
         else:
             with self.timed("setup"):
-                stand_ins = stand_ins.around_mean(first, pilot)
+                stand_ins = stand_ins.around_mean(pilot)
             final = guide = self._final(stand_ins.members, pilot, block)
         found, evidence = self._sampled(final, block), Evidence.unknown(len(block.rows))
         if exact and self.model.local is None:
@@ -131,7 +131,7 @@ class FixedSizeSolver(Solver[FitCheck | Problem]):
         results = self._results(found, self._modes(guide, found.draws), fit, evidence, block)
         verdict = replace(results.verdict, missed_modes=missed)
         if not exact:
-            verdict = replace(verdict, linear_enough=stand_ins.hold_at(results.images.draws))
+            verdict = replace(verdict, stand_in_holds=stand_ins.hold_at(results.images.draws))
         return replace(results, verdict=verdict)
 
     def _without_residual(self, problem: Problem, block: Block) -> Results:
@@ -216,7 +216,7 @@ class FixedSizeSolver(Solver[FitCheck | Problem]):
 
         with self.timed("summaries"):
             images, kept = zip(*each(summary, range(len(modes)), block.generator), strict=True)
-            verdict = Verdict(draws.converged, draws.mc_error)
+            verdict = Verdict(draws.failure, draws.mc_error)
             verdict = self.algebra.checked(verdict, posterior, draws)
         chains = Chains(
             z=draws.z[..., : prior.latent_dim] * prior.latent_std,

@@ -8,7 +8,7 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal, thinned
 from latentinv.inference.fit.p_values import FitTests
 from latentinv.inference.fit.residuals import FitCheck
-from latentinv.inference.fixed_size.algebra import Algebra, LatentPosterior, Member
+from latentinv.inference.fixed_size.algebra import Algebra, Member
 from latentinv.inference.fixed_size.dense.algebra import DenseGroup
 from latentinv.inference.fixed_size.missed_modes import in_latent, in_residual
 from latentinv.inference.fixed_size.model import Model
@@ -20,7 +20,8 @@ from latentinv.samplers.base import best_draws
 
 # The chains that look for the posterior need not converge, and large images afford few of them.
 SCOUTS, FEW_SCOUTS = Langevin(max_draws=8), Langevin(chains=8, max_draws=4)
-# The residual moves the image away from the decoded one, so the map is linearised again there.
+# The residual moves the image away from the decoded one, so the stand-in is made again there. A
+# linear map needs that only once, for the noise's level.
 GAUSS_NEWTON_STEPS = 2
 # So many images show how much the residual blurs the likelihood, and where the posterior mean is.
 PROBING_IMAGES = 32
@@ -55,12 +56,11 @@ class StandIns:
         scouts = (SCOUTS if algebra.plan.dense else FEW_SCOUTS).run(tempered, generator)
         decoded = model.decode(best_draws(scouts))
         found = cls(problem, algebra, decoded)
-        if isinstance(problem.operator, LinearOperator):
+        linear = isinstance(problem.operator, LinearOperator)
+        for _ in range(1 if linear else GAUSS_NEWTON_STEPS):
+            found = found._around_conditional_mean(decoded)
+        if linear:
             return found, torch.zeros(len(decoded), dtype=torch.bool)
-        for _ in range(GAUSS_NEWTON_STEPS):
-            pairs = zip(found.members, decoded.split(1), strict=True)
-            means = [group.system.mean(group.data, image) for (group, _), image in pairs]
-            found = cls(problem, algebra, torch.cat(means))
         missed = in_latent(tempered, scouts.z[:, :, -1], found.linear, model)
         for number, (group, _) in enumerate(found.members):
             if isinstance(group, DenseGroup):
@@ -68,11 +68,14 @@ class StandIns:
                 missed[number] |= in_residual(own, decoded[number], group, generator)
         return found, missed
 
-    def around_mean(self, posterior: LatentPosterior, draws: Draws) -> "StandIns":
-        """New stand-ins around the mean of a `posterior` under these ones."""
+    def around_mean(self, draws: Draws) -> "StandIns":
+        """New stand-ins around the posterior mean that these ones give, with the latent `draws`."""
         model = self.algebra.model
-        decoded = [model.decode(thinned(z, PROBING_IMAGES)).mean(0, True) for z in draws.z]
-        pairs = zip(self.members, decoded, strict=True)
+        decoded = [model.decode(thinned(z, PROBING_IMAGES)).mean(0) for z in draws.z]
+        return self._around_conditional_mean(torch.stack(decoded))
+
+    def _around_conditional_mean(self, decoded: Tensor) -> "StandIns":
+        pairs = zip(self.members, decoded.split(1), strict=True)
         means = [group.system.mean(group.data, image) for (group, _), image in pairs]
         return StandIns(self.problem, self.algebra, torch.cat(means))
 
@@ -87,7 +90,7 @@ class StandIns:
         )
 
     def hold_at(self, images: Tensor) -> Tensor:
-        """Whether each linear map is near the true one at `images` (observation, draw, *shape)."""
+        """Whether each stand-in still holds at `images` (observation, draw, *shape)."""
         each = zip(self.originals, self.centres, images, strict=True)
         errors = torch.tensor([own.linearisation_error(centre, x) for own, centre, x in each])
         return errors <= MOST_LINEARISATION_ERROR
@@ -98,8 +101,8 @@ def _tempered(model: Model, likelihood: Likelihood, generator: torch.Generator) 
     assert model.residual is not None
     x = model.decode(normal(likelihood.y, generator, PROBING_IMAGES, model.prior.latent_dim))
     moved = x + model.residual.sample(len(x), generator)
-    clean, other = (likelihood.clean(part).nan_to_num(0, 0, 0) for part in (x, moved))
-    changes = (other - clean).expand(len(likelihood.y), *clean.shape)
-    white = likelihood.whiten(changes, clean.mean(0).expand_as(likelihood.y))
+    clean, other = (likelihood.clean(part[None]).nan_to_num(0, 0, 0) for part in (x, moved))
+    changes = (other - clean).expand(len(likelihood.y), *clean.shape[1:])
+    white = likelihood.whiten(changes, clean.mean(1).expand_as(likelihood.y))
     power = 1 / (1 + white.square().mean(2).median(1, keepdim=True).values)
     return LatentTarget(likelihood, model.decode, model.prior.latent_dim, power)

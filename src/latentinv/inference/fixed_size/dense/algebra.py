@@ -28,15 +28,15 @@ SEEING_DRAWS = 32
 
 
 class DenseGroup(Group):
-    def __init__(self, model: Model, problem: WhitenedMatrix, features: Features | None = None):
+    def __init__(self, model: Model, whitened: WhitenedMatrix, features: Features | None = None):
         super().__init__(model)
-        self.problem, self._features = problem, features
-        self.data, self.leftover = problem.data, problem.leftover
-        self.measured = len(problem.matrix) + problem.spare
+        self.whitened, self._features = whitened, features
+        self.data, self.leftover = whitened.data, whitened.leftover
+        self.measured = len(whitened.matrix) + whitened.spare
 
     @cached_property
     def system(self) -> DenseSystem:
-        return DenseSystem(self.problem, self.model.covariance)
+        return DenseSystem(self.whitened, self.model.covariance)
 
     @cached_property
     def features(self) -> Features:
@@ -44,7 +44,7 @@ class DenseGroup(Group):
 
     @cached_property
     def _reduced(self) -> tuple[Tensor, Tensor, Tensor]:
-        rows, inverse_root = self.system.rows, self.system.inverse_root
+        rows, inverse_root = self.system.marginal_matrix, self.system.inverse_root
         return self.features.informative(rows.T @ rows, inverse_root.T @ rows)
 
     @property
@@ -61,8 +61,8 @@ class DenseGroup(Group):
 
     def simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         noise = normal(self.data, generator, len(images), self.measured)
-        seen, spare = noise.tensor_split([len(self.problem.matrix)], 1)
-        return self.problem.forward(images.double()) + seen, spare.square().sum(1)
+        seen, spare = noise.tensor_split([len(self.whitened.matrix)], 1)
+        return self.whitened.forward(images.double()) + seen, spare.square().sum(1)
 
 
 class DenseAlgebra(Algebra[DenseGroup]):
@@ -100,7 +100,7 @@ class DenseAlgebra(Algebra[DenseGroup]):
             (group, row), chains = members[number], pilot.z[number]
             seen = group.conditional(row).mean(thinned(chains, SEEING_DRAWS)).mean(0)
             assert group.system.variance is not None
-            given = group.problem, group.data[row]
+            given = group.whitened, group.data[row]
             z = thinned(chains, LOCALISING_DRAWS)
             locality, settled = localise(model, *given, z, seen, group.system.variance.sqrt())
             conditional, information = local_conditional(model, *given, locality)

@@ -31,7 +31,7 @@ from latentinv.samplers.target import Target, with_gradient
 
 
 @dataclass(frozen=True)
-class Residuals(Batch):
+class ChangeOfVariables(Batch):
     """The change of variables on each observation's `pixels` (observation, 1, point).
 
     `root` is L and `gain` is G, both transposed. `pixels` that only pad the batch are not `real`,
@@ -65,12 +65,13 @@ def with_sampled_residual(
     size = model.pixels if locality is None else int(locality.active.sum(1).max())
     fields = model.field(pilot.z[:, :, -1]).mean(1)
     changes = [
-        _change_of_variables(model, group.problem, locality and locality.subset(row), own, f, size)
+        _change_of_variables(model, group.whitened, locality and locality.subset(row), own, f, size)
         for (group, _), row, own, f in zip(members, rows, guide.conditionals, fields, strict=True)
     ]
-    target = JointTarget(model, likelihood, Residuals.concatenated(changes), guide.target)
+    target = JointTarget(model, likelihood, ChangeOfVariables.concatenated(changes), guide.target)
+    clipped = model.local is not None and model.local.bounded
     images: list[Conditional] = [
-        Deterministic(target.subset(row).images_of_one, model.pixels) for row in rows
+        Deterministic(target.subset(row).images_of_one, model.pixels, clipped) for row in rows
     ]
     z = pilot.z[:, :, -4:]
     start = torch.cat([z, normal(z, generator, *z.shape[:3], size)], -1)
@@ -79,14 +80,14 @@ def with_sampled_residual(
 
 def _change_of_variables(
     model: Model,
-    problem: WhitenedMatrix,
+    whitened: WhitenedMatrix,
     locality: Locality | None,
     conditional: Conditional,
     field: Tensor,
     size: int,
-) -> Residuals:
+) -> ChangeOfVariables:
     """A batch of one, padded to `size` pixels. `field` (pixel,) is a typical decoded image."""
-    resting = offset = torch.zeros_like(problem.matrix[0])
+    resting = offset = torch.zeros_like(whitened.matrix[0])
     active, covariance = torch.ones_like(offset, dtype=torch.bool), model.covariance
     if model.local is not None and locality is not None:
         offset, active, resting = locality.offset[0], locality.active[0], locality.resting[0]
@@ -95,7 +96,7 @@ def _change_of_variables(
     if isinstance(conditional, CensoredConditional):
         curvature, slope = conditional.factor()
     else:
-        curvature, slope = problem.matrix.T @ problem.matrix, problem.data[0] @ problem.matrix
+        curvature, slope = whitened.matrix.T @ whitened.matrix, whitened.data[0] @ whitened.matrix
     root = square_root(covariance)
     values, vectors = torch.linalg.eigh(root.T @ curvature @ root)
     root, variance = root @ vectors, 1 / (1 + values.clamp_min(0))
@@ -107,11 +108,11 @@ def _change_of_variables(
     centre[active] += root @ shift
     rounding = torch.ones_like(offset)
     rounding[active] = 0.1 * (root.square() @ variance).sqrt()
-    rounding = rounding.minimum(0.3 / problem.matrix.norm(dim=0)).clamp(1e-6, 0.25)
+    rounding = rounding.minimum(0.3 / whitened.matrix.norm(dim=0)).clamp(1e-6, 0.25)
     pixels, spare = (~active).int().argsort(stable=True)[:size], size - len(root)
     origin, centre, rounding = (part[pixels].float() for part in (origin, centre, rounding))
     pad = nn.functional.pad
-    return Residuals(
+    return ChangeOfVariables(
         pixels=pixels[None, None],
         real=active[None, None, pixels],
         resting=resting.float()[None, None],
@@ -131,10 +132,10 @@ class JointTarget(Target):
     cornered = True
 
     def __init__(
-        self, model: Model, likelihood: Likelihood, residuals: Residuals, guide: Target
+        self, model: Model, likelihood: Likelihood, change: ChangeOfVariables, guide: Target
     ) -> None:
-        super().__init__(guide.observations, guide.dim + residuals.shift.shape[-1], guide.device)
-        self.model, self.likelihood, self.residuals = model, likelihood, residuals
+        super().__init__(guide.observations, guide.dim + change.shift.shape[-1], guide.device)
+        self.model, self.likelihood, self.change = model, likelihood, change
         self._guide = guide
 
     @property
@@ -144,7 +145,7 @@ class JointTarget(Target):
     @property
     def log_jacobian(self) -> Tensor:
         """That of the map from w to ρ, (observation,)."""
-        return self.residuals.shrink.log().sum((1, 2))
+        return self.change.shrink.log().sum((1, 2))
 
     def images_of_one(self, z: Tensor) -> Tensor:
         """x (draw, pixel) at the coordinates (draw, coordinate) of a single observation."""
@@ -153,14 +154,14 @@ class JointTarget(Target):
     def subset(self, index: Tensor) -> "JointTarget":
         parts = (
             self.likelihood.subset(index),
-            self.residuals.subset(index),
+            self.change.subset(index),
             self.guide.subset(index),
         )
         return JointTarget(self.model, *parts)
 
     def images(self, z: Tensor, approximate: bool = False) -> tuple[Tensor, Tensor]:
         """x (observation, chain, pixel) in the internal unit, and ρ."""
-        own, local, latent = self.residuals, self.model.local, self.guide.dim
+        own, local, latent = self.change, self.model.local, self.guide.dim
         decode, gain, root = (
             self._approximate if approximate else (self.model.field, own.gain, own.root)
         )
@@ -184,7 +185,7 @@ class JointTarget(Target):
 
     @cached_property
     def _approximate(self) -> tuple[Decoder, Tensor, Tensor]:
-        field, own = self.model.field, self.residuals
+        field, own = self.model.field, self.change
         if field.approximate is None:
             return field, own.gain, own.root
         return field.approximate, own.gain.bfloat16(), own.root.bfloat16()

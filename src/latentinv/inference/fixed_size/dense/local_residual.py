@@ -32,14 +32,14 @@ SITE_FLOOR = 0.06
 
 
 def localise(
-    model: Model, problem: WhitenedMatrix, y: Tensor, z: Tensor, mean: Tensor, std: Tensor
+    model: Model, whitened: WhitenedMatrix, y: Tensor, z: Tensor, mean: Tensor, std: Tensor
 ) -> tuple[Locality, bool]:
     """The residual around the pilot's draws `z` (draw, latent), for the data `y` (row,).
 
     `mean` and `std` (pixel,) are the pilot's conditional ones. Returns a batch of one, and whether
     expectation propagation settled.
     """
-    local, matrix, fields = model.local, problem.matrix, model.field(z)
+    local, matrix, fields = model.local, whitened.matrix, model.field(z)
     assert local is not None
     offsets, scales = local(fields[spread_index(len(fields), NETWORK_DRAWS)])
     offset, scales = offsets.mean(0).double(), local.widening * scales.square().mean(0).sqrt()
@@ -71,7 +71,7 @@ def localise(
 
 
 def local_conditional(
-    model: Model, problem: WhitenedMatrix, y: Tensor, locality: Locality
+    model: Model, whitened: WhitenedMatrix, y: Tensor, locality: Locality
 ) -> tuple[Conditional, Callable[[], tuple[Tensor, Tensor]]]:
     """p(x | z, y) under the one residual in `locality`, and a function for the likelihood of z.
 
@@ -83,11 +83,11 @@ def local_conditional(
     offset, scales, active, resting, sites = (own[0] for own in vars(locality).values())
     covariance = active_covariance(local, scales, active)
     if not local.bounded:
-        system = DenseSystem(problem, covariance)
+        system = DenseSystem(whitened, covariance)
         gaussian = GaussianConditional(system, y, model.field, offset)
         return gaussian, partial(system.information, y, offset)
     censored = CensoredConditional(
-        *_of_active(problem.matrix, y, active, resting),
+        *_of_active(whitened.matrix, y, active, resting),
         model.field,
         offset,
         scales.square().sum(0).double(),

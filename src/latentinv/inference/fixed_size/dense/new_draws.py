@@ -23,4 +23,4 @@ def conditionals(
                 yield number, group.conditional(row)
             else:
                 own = locality.subset(torch.tensor([number]))
-                yield number, local_conditional(model, group.problem, group.data[row], own)[0]
+                yield number, local_conditional(model, group.whitened, group.data[row], own)[0]

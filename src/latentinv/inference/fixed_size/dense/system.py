@@ -32,7 +32,7 @@ class DenseSystem(LinearGaussian[WhitenedMatrix]):
         self.inverse_root = left.T.clone()
         """W, with W'W = S⁻¹."""
         self.inverse_root[:rank] /= spread[:, None]
-        self.rows = self.inverse_root @ matrix
+        self.marginal_matrix = self.inverse_root @ matrix
         """W A, so that the log likelihood is -|W y - W A f|² / 2."""
         self._gain = (axes[:, :rank] * values / spread).T
         """G, with C A' S⁻¹ = G'W."""
@@ -58,7 +58,7 @@ class DenseSystem(LinearGaussian[WhitenedMatrix]):
     @cached_property
     def _slope(self) -> Tensor:
         """I - C A' S⁻¹ A."""
-        matrix = -self._gain.T @ self.rows[: len(self._gain)]
+        matrix = -self._gain.T @ self.marginal_matrix[: len(self._gain)]
         matrix.diagonal().add_(1)
         return matrix.float()
 
@@ -69,4 +69,4 @@ class DenseSystem(LinearGaussian[WhitenedMatrix]):
     def information(self, y: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
         """H and h, for which h'f - f'H f / 2 is the log likelihood of the image f + `offset`."""
         white = self.misfit(y, offset[None])[0] @ self.inverse_root.T
-        return self.rows.T @ self.rows, white @ self.rows
+        return self.marginal_matrix.T @ self.marginal_matrix, white @ self.marginal_matrix

@@ -12,7 +12,12 @@ from latentinv.inference.fixed_size.algebra import Algebra, Group, LatentPosteri
 from latentinv.inference.fixed_size.conditional import GaussianConditional
 from latentinv.inference.fixed_size.evidence import likelihood_errors
 from latentinv.inference.fixed_size.matrix_free.local_residual import matched_residual
-from latentinv.inference.fixed_size.matrix_free.systems import Factored, Iterative, MatrixFreeSystem
+from latentinv.inference.fixed_size.matrix_free.systems import (
+    STIFF,
+    Factored,
+    Iterative,
+    MatrixFreeSystem,
+)
 from latentinv.inference.fixed_size.matrix_free.target import MatrixFreeTarget
 from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.results import Verdict
@@ -24,8 +29,6 @@ from latentinv.system.memory import require_memory
 
 # The local residual is averaged over so many of the pilot's draws.
 LOCALISING_DRAWS = 32
-# Past this typical eigenvalue of A C A', as in tomography, iterating costs more than forming S.
-STIFF = 100.0
 # An iterative S⁻¹ is made exact at so many draws, after each of at most so many short runs.
 EXACT_DRAWS, SHORT_RUNS = 64, 3
 # The limit for the spread of the log likelihood's error, as a share of the potential's spread. The
@@ -39,6 +42,8 @@ class MatrixFreeGroup(Group):
         self.operator = WeightedOperator(*problem.linear_parts, model.prior.units, model.device)
         self.data, self.measured = self.operator.data(problem.y), int(self.operator.seen.sum())
         self.leftover = self.data.new_zeros(len(self.data))
+        # A noise model of the user's may give a correlated stand-in, which the plan cannot know.
+        factored = factored or self.operator.whitening.root is not None
         self._form, self._seed = Factored if factored else Iterative, seed
 
     @cached_property
@@ -95,7 +100,7 @@ class MatrixFreeAlgebra(Algebra[MatrixFreeGroup]):
     def _final_system(
         self, operator: WeightedOperator, residual: Covariance | None, generator: torch.Generator
     ) -> MatrixFreeSystem:
-        if self.plan.algebra == "iterative":
+        if self.plan.algebra == "iterative" and operator.whitening.root is None:
             system = Iterative(operator, residual, generator)
             if not (self.plan.factor_if_stiff and system.stiffness > STIFF):
                 return system

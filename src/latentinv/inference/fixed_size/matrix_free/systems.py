@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.arrays.tensors import normal, stream
+from latentinv.errors import InputError
 from latentinv.inference.fixed_size.linear_gaussian import LinearGaussian
 from latentinv.linalg.covariance import Covariance
 from latentinv.linalg.krylov import (
@@ -23,6 +24,10 @@ from latentinv.system.memory import in_chunks
 
 # Past this ratio of a typical eigenvalue of S to its least, float32 would lose the latter.
 SINGLE_PRECISION = 1e4
+# Past this one, products that are themselves made in float32 leave S indefinite.
+SINGLE_PRECISION_PRODUCTS = 1e6
+# Past this one, as in tomography, S is stiff: iterating with it costs more than forming it.
+STIFF = 100.0
 # The preconditioner is fitted to so many draws of the data, which gives its variances to 12%.
 PROBES = 128
 # So many vectors are solved for together, in at most so many steps.
@@ -49,6 +54,14 @@ class MatrixFreeSystem(LinearGaussian[WeightedOperator]):
         least = 1.0 if root is None else float(root.diagonal().min()) ** 2
         if (1 + self.stiffness) / least > SINGLE_PRECISION:
             self.like = self.like.double()
+        if self.stiffness > SINGLE_PRECISION_PRODUCTS and hasattr(
+            operator.operator, "float32_only"
+        ):
+            factor = (self.stiffness / SINGLE_PRECISION_PRODUCTS) ** 0.5
+            raise InputError(
+                "a non-linear map is differentiated in float32, which cannot resolve so little "
+                f"noise; state a level at least {factor:.2g} times as large, or use algebra=dense"
+            )
 
     @abstractmethod
     def blended(self, share: float) -> Product:
@@ -92,7 +105,7 @@ class Factored(MatrixFreeSystem):
     def solve(self, data: Tensor) -> Tensor:
         """C A' magnifies the rounding of a stiff inverse, so a step of refinement removes that."""
         weights = self.precision(data)
-        if self.stiffness < 100:
+        if self.stiffness < STIFF:
             return weights
         return weights + self.precision(data - self.covariance_times(weights))
 
@@ -170,7 +183,8 @@ class Iterative(MatrixFreeSystem):
     def make_exact_along(self, directions: Tensor, tolerance: float = EXACT_ENOUGH) -> None:
         """Add the span of `directions` (count, row) to the subspace where `precision` is exact.
 
-        What they had outside the subspace shows how to weigh others of their kind there.
+        The ratio of their exact to their approximate quadratic form also rescales `precision` on
+        the rest of the space, where later misfits will be of the same kind.
         """
 
         def stop(x: Tensor, residual: Tensor, right: Tensor) -> Tensor:
