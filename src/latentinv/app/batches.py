@@ -118,7 +118,7 @@ def measured_batches(config: Config, settings: Measured, shapes: dict[Path, Shap
     groups, read = by_shape(list(shapes.values())), []
     for index in groups:
         own, mixed = [files[number] for number in index.tolist()], len(groups) > 1
-        operator = operator_of(config.operator, "operator", shapes[own[0]], mixed)
+        operator = operator_of(config.operator, "operator", shapes[own[0]], mixed, settings)
         read.append((operator, read_observations(settings, operator, drawn, own if mixed else ())))
     if len(read) == 1:
         ((operator, found),) = read

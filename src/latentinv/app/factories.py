@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentinv.app.building import build
 from latentinv.app.pairing import paired, require_plain_order
-from latentinv.app.schema import Choice
+from latentinv.app.schema import Choice, Measured
 from latentinv.app.validation import checked_choice
 from latentinv.arrays.tensors import Shape, finite_tensor
 from latentinv.data.arrays import batch_of, flattening, in_c_order, read_batch, real, tensor_of
@@ -24,12 +24,15 @@ from latentinv.operators.matrix import flat_order
 CAMERA_COUNTS = 100
 
 
-def operator_of(choice: Choice, group: str, shape: Shape, mixed: bool = False) -> ForwardMap:
+def operator_of(
+    choice: Choice, group: str, shape: Shape, mixed: bool = False, measured: Measured | None = None
+) -> ForwardMap:
     """A section's operator, whatever library it is from, once it has passed its tests.
 
-    `mixed` says that the job has images of other sizes too, and so may a folder of masks.
+    `mixed` says that the job has images of other sizes too, and so may a folder of masks. An
+    operator that takes some of its settings from the files of measurements asks for `measured`.
     """
-    built = build(choice, group, shape=shape, mixed_sizes=mixed)
+    built = build(choice, group, shape=shape, mixed_sizes=mixed, measured=measured)
     try:
         operator = adapt(built, shape)
         verify(operator)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor
@@ -19,15 +19,20 @@ MOST_HOLES = 0.05
 
 @dataclass(frozen=True)
 class Observations:
-    """`y` (observation, *output_shape), with the true images and names where there are any."""
+    """`y` (observation, *output_shape), with the true images and names where there are any.
+
+    `notes` say what was done to the files' values, as sentences that the run reports.
+    """
 
     y: Tensor
     truth: Tensor | None = None
     names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def of(self, index: Tensor) -> "Observations":
         names = tuple(self.names[i] for i in index.tolist()) if self.names else ()
-        return Observations(self.y[index], None if self.truth is None else self.truth[index], names)
+        truth = None if self.truth is None else self.truth[index]
+        return replace(self, y=self.y[index], truth=truth, names=names)
 
 
 def order_of(operator: ForwardMap) -> str | None:

@@ -46,6 +46,8 @@ class ForwardMap(nn.Module, ABC):
 
     mask_count: int | None = None
     """How many observations it has a mask or other settings for, where each has its own."""
+    notes: tuple[str, ...] = ()
+    """What was estimated or corrected when it was built, as sentences that a run reports."""
 
     def __init__(self, shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()

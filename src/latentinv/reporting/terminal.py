@@ -75,6 +75,8 @@ def print_summary(metrics: dict[str, Any], folder: Path) -> None:
         for name, found in baselines.items():
             table.add_row(name, *(_text(found.get(key, "")) for key in keys))
         console.print(table)
+    for note in metrics.get("notes", []):
+        console.print(note, soft_wrap=True)
     if reason := flat.get("absent.reason"):
         console.print(reason, soft_wrap=True)
     for warning in metrics.get("warnings", []):

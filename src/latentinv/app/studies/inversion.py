@@ -71,6 +71,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     _save(job, posterior, operators, truth)
     scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
+    metrics["notes"] = _notes(batches)
     if level:
         metrics["noise"] = {"std": level.std, "determined": level.determined}
         metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
@@ -88,6 +89,12 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     _draw(job, comparison, posterior, truth, metrics)
     metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
+
+
+def _notes(batches: list[Batch]) -> list[str]:
+    """What was estimated or corrected on the way from the files to the problem."""
+    parts = [part for own in batches for part in (own.observations, *own.operator.modules())]
+    return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
 
 
 def _checked_batches(job: Job) -> list[Batch]:

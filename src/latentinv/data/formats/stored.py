@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from latentinv.arrays.geometry import Geometry
 from latentinv.errors import InputError
 from latentinv.limits import MOST_MEASUREMENTS
 
@@ -29,7 +30,8 @@ class Stored:
     whose channels may really be frames; `table`, from text; `matlab`; or `array`. `native` says
     that MATLAB or Octave itself wrote the file, and `lossy` that compression changed its values.
     A table may have `names` for its rows, and several `readings`, each under the advice that
-    selects it.
+    selects it. Where a file labels its pages as planes in depth, each `depth` consecutive pages are
+    one volume. Its `geometry` is there if it states one.
     """
 
     path: Path
@@ -41,6 +43,8 @@ class Stored:
     lossy: bool = False
     names: tuple[str, ...] = ()
     readings: dict[str, "Stored"] = field(default_factory=dict)
+    depth: int | None = None
+    geometry: Geometry | None = None
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biufc":
