@@ -3,6 +3,7 @@ dataset:
   _target_: latentinv.data.Discs
   size: 128
   count: 6000
+  spatial_dims: 2
 model:
   latent_dim: ${by_family:${by_size:64,512},null}
 trainer:

@@ -1,3 +1,4 @@
 _target_: latentinv.data.FashionMNIST
 root: outputs/data/fashion_mnist
 url: null
+spatial_dims: 2

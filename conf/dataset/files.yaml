@@ -4,3 +4,4 @@ test_path: null
 key: null
 batch_axis: null
 value_range: auto
+spatial_dims: 2

@@ -6,3 +6,4 @@ channels: auto
 value_range: auto
 test_path: null
 key: null
+spatial_dims: 2

@@ -3,6 +3,7 @@ dataset:
   _target_: latentinv.data.Phantoms
   size: 32
   count: ${by_size:30000,null}
+  spatial_dims: 2
 model:
   latent_dim: ${by_family:${by_size:24,128},null}
 trainer:

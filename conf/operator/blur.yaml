@@ -4,3 +4,9 @@ kernel: null
 boundary: zero
 key: null
 normalise: null
+# For a kernel that was measured: the level to subtract, and whether to move its peak to the middle.
+background: auto
+recentre: auto
+# In µm, as [depth, height, width]. They replace the sizes that the files state.
+voxel_size: null
+kernel_voxel_size: null

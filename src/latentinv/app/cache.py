@@ -14,7 +14,7 @@ from latentinv.app.building import build, located
 from latentinv.app.locks import held
 from latentinv.app.record import digest, inputs
 from latentinv.app.schema import AnyChoice, Choice, Config, Denoising
-from latentinv.arrays.tensors import Shape, image_shape
+from latentinv.arrays.tensors import Shape, grid_shape
 from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
 from latentinv.data.copies import Copies
@@ -51,9 +51,9 @@ class Remembered:
         # The validation split is the quickest to make, but it is too small to show every size.
         images = self.images("validation")
         if not isinstance(images, Sequence):
-            return image_shape(images.shape[1:])
+            return grid_shape(images.shape[1:])
         shapes = set(shapes_of(self.images("train")) + shapes_of(images))
-        return image_shape(shapes.pop()) if len(shapes) == 1 else None
+        return grid_shape(shapes.pop()) if len(shapes) == 1 else None
 
     @cached_property
     def family(self) -> Family:

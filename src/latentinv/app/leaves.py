@@ -13,7 +13,7 @@ from latentinv.app.schema import AnyChoice, Config, Leaves, Measured
 from latentinv.app.shapes import channels_in
 from latentinv.arrays.tensors import spread_index
 from latentinv.data.arrays import files_at
-from latentinv.data.examples import source
+from latentinv.data.examples import Source, source
 from latentinv.data.files import TYPE_RANGES
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
@@ -42,8 +42,12 @@ def leaf_channels(config: Config, settings: Leaves) -> int:
     if settings.channels != "auto":
         return settings.channels
     if isinstance(config.observations, Measured):
-        return channels_in(config.observations, config.operator)
-    return source(settings.test_path, settings.key, None).shape[0] if settings.test_path else 1
+        return channels_in(config.observations, config.operator, settings.spatial_dims == 3)
+    return _test_images(settings).shape[0] if settings.test_path else 1
+
+
+def _test_images(settings: Leaves) -> Source:
+    return source(str(settings.test_path), settings.key, None, settings.spatial_dims)
 
 
 class UsersUnit:
@@ -85,7 +89,7 @@ def _range_of_type(config: Config, settings: Leaves, batch: Batch) -> tuple[floa
     """That of the files' type, if their values are grey levels of the image."""
     wanted = config.observations
     if not isinstance(wanted, Measured):
-        return TYPE_RANGES.get(source(str(settings.test_path), settings.key, None).dtype.name)
+        return TYPE_RANGES.get(_test_images(settings).dtype.name)
     if not isinstance(batch.noise, GaussianNoise | AdditiveNoise):
         return None
     operator = batch.operator.of(torch.arange(1))

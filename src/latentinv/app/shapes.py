@@ -1,16 +1,17 @@
 """The shape of the image behind each file of measurements, for a prior that serves any size."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from latentinv.app.pairing import paired
 from latentinv.app.schema import Choice, Measured
-from latentinv.arrays.tensors import Shape
+from latentinv.arrays.tensors import Shape, is_volume, per_axis
 from latentinv.data.arrays import files_at, grey
-from latentinv.data.examples import MOST_CHANNELS
 from latentinv.data.formats import Stored, open_array
+from latentinv.data.volumes import MOST_CHANNELS, Volumes, volumes_for
 from latentinv.errors import InputError
 
 COMPOSED, MRI = "latentinv.app.factories.composed", "latentinv.app.factories.mri"
@@ -24,16 +25,25 @@ GIVE_SHAPE = "give the image's size as observations.shape=[height,width]"
 
 
 class Kind(NamedTuple):
-    """What a denoising prior fixes: the `channels`, and whether images are signals of one row."""
+    """What a denoising prior fixes: the `channels`, and whether images are signals of one row.
+
+    It serves a `volume` plane by plane, so that is the job's choice.
+    """
 
     channels: int
     signal: bool
+    volume: bool = False
 
     @classmethod
     def of(cls, shape: tuple[int, ...]) -> "Kind":
-        return cls(shape[0], shape[1] == 1)
+        return cls(shape[0], shape[-2] == 1, is_volume(shape))
 
     def require(self, shape: tuple[int, ...], subject: str) -> None:
+        if is_volume(shape) != self.volume:
+            raise InputError(
+                f"{subject} has the shape {tuple(shape)}, and dataset.spatial_dims is "
+                f"{2 + self.volume}; a volume is (channel, depth, height, width), and needs 3"
+            )
         if Kind.of(shape) != self:
             raise InputError(
                 f"{subject} has the shape {tuple(shape)}, and the prior is for "
@@ -52,11 +62,13 @@ def candidate_shapes(
     """
     files, section = files_at(settings.path), operator.model_dump(by_alias=True)
     if given := settings.shape:
-        shape: Any = (*(kind.channels, 1)[: 3 - len(given)], *given)
+        shape: Any = (*(kind.channels, 1)[: max(3 + kind.volume - len(given), 0)], *given)
+        if kind.volume and len(given) < 3:
+            raise InputError("a volume's observations.shape is [depth,height,width]")
         kind.require(shape, "observations.shape")
         yield dict.fromkeys(files, shape)
         return
-    if usual:
+    if usual and not kind.volume:
         yield dict.fromkeys(files, usual)
     if settings.truth_path:
         truths = _shapes(settings.truth_path, settings.truth_key, kind, settings.batch_axis)
@@ -73,8 +85,10 @@ def candidate_shapes(
             yield _before(parts, grids, kind)
 
 
-def channels_in(settings: Measured, operator: Choice) -> int:
+def channels_in(settings: Measured, operator: Choice, volume: bool = False) -> int:
     """1 or 3: those of the images behind the measurements, where no examples tell."""
+    if volume:
+        return _volume_channels(settings)
     if settings.shape and len(settings.shape) == 3:
         return settings.shape[0]
     path, key = settings.path, settings.key
@@ -83,6 +97,18 @@ def channels_in(settings: Measured, operator: Choice) -> int:
         path, key, complex_pairs = settings.truth_path, settings.truth_key, False
     each = (open_array(file, key) for file in files_at(path))
     return 3 if any(_is_colour(own, settings.batch_axis, complex_pairs) for own in each) else 1
+
+
+def _volume_channels(settings: Measured) -> int:
+    if settings.shape:
+        return settings.shape[0] if is_volume(settings.shape) else 1
+    stored = open_array(files_at(settings.path)[0], settings.key)
+    if (channels := Volumes.of(stored, settings.batch_axis).shape[0]) not in (1, 3):
+        raise InputError(
+            f"{stored.path} has {channels} channels, and dead leaves have 1 or 3; save each "
+            "channel as a stack of its own"
+        )
+    return channels
 
 
 def _is_colour(stored: Stored, batch_axis: str | None, complex_pairs: bool) -> bool:
@@ -106,11 +132,12 @@ def _parts(section: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _before(parts: list[dict[str, Any]], grids: dict[Path, Shape], kind: Kind) -> dict[Path, Shape]:
     """The shapes that `parts` turn into `grids`. Downsampling is taken to have had whole blocks."""
-    factor = math.prod(part["factor"] for part in parts if part["_target_"] == DOWNSAMPLING)
-    return {
-        file: (kind.channels, 1 if kind.signal else factor * height, factor * width)
-        for file, (_, height, width) in grids.items()
-    }
+    factors = np.ones(2 + kind.volume, int)
+    for part in parts:
+        if part["_target_"] == DOWNSAMPLING:
+            factors *= per_axis(part["factor"], len(factors), "factor")
+    factors[0] = 1 if kind.signal else factors[0]
+    return {file: (kind.channels, *(factors * own[1:]).tolist()) for file, own in grids.items()}
 
 
 def _paired(files: list[Path], others: dict[Path, Shape], what: str) -> dict[Path, Shape]:
@@ -125,12 +152,27 @@ def _shapes(
     path: str, key: str | None, kind: Kind, batch_axis: str | None, complex_pairs: bool = False
 ) -> dict[Path, Shape]:
     """That of the items in each file at `path`, or nothing unless all are grids of this kind."""
-    found = {}
+    found: dict[Path, Shape] = {}
     for file in files_at(path):
-        if not (sides := _sides(open_array(file, key), kind, batch_axis, complex_pairs)):
+        stored = open_array(file, key)
+        if kind.volume:
+            found[file] = _volume_shape(stored, kind, batch_axis)
+        elif sides := _sides(stored, kind, batch_axis, complex_pairs):
+            found[file] = kind.channels, 1 if kind.signal else sides[0], sides[-1]
+        else:
             return {}
-        found[file] = kind.channels, 1 if kind.signal else sides[0], sides[-1]
     return found
+
+
+def _volume_shape(stored: Stored, kind: Kind, batch_axis: str | None) -> Shape:
+    shape = volumes_for(stored, kind.channels, batch_axis).shape
+    if shape[1] == 1:
+        raise InputError(
+            f"{stored.path} holds single planes, and dataset.spatial_dims=3 needs the planes of a "
+            "volume together in one file"
+        )
+    kind.require(shape, str(stored.path))
+    return shape
 
 
 def _axes(stored: Stored, complex_pairs: bool) -> list[int]:

@@ -1,6 +1,6 @@
 """Values so far from all others that they must not set a scale, as a stuck pixel's would.
 
-Images are (image, channel, height, width) throughout.
+Images are (image, channel, height, width) throughout, or volumes with a depth too.
 """
 
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class Outliers:
         if self.stuck.any():
             beyond = beyond.where(~self.stuck, (images - self.levels).abs())
         # In an image that has one, lesser extremes are its halo or belong to the same fault.
-        struck = beyond.amax((1, 2, 3), keepdim=True) > SPORADIC_DISTANCE * width
+        struck = beyond.amax(tuple(range(1, beyond.ndim)), keepdim=True) > SPORADIC_DISTANCE * width
         return struck & (beyond > width)
 
     def without_sporadic(self, images: Tensor) -> Tensor:
@@ -78,7 +78,9 @@ class Outliers:
             return images
         known = ~(holes | self.stuck)
         total, count = (
-            nn.functional.avg_pool2d(nn.functional.pad(part, (1, 1, 1, 1)), 3, stride=1)
+            nn.functional.avg_pool2d(
+                nn.functional.pad(part.flatten(1, -3), (1, 1, 1, 1)), 3, 1
+            ).view_as(images)
             for part in (images.where(known, 0), known.to(images.dtype))
         )
         usual = self.levels.to(images).masked_fill(self.stuck, (self.low + self.high) / 2)

@@ -8,11 +8,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from latentinv.errors import InputError
+from latentinv.errors import InputError, require_positive
 
 Array: TypeAlias = Tensor | ArrayLike
-Shape: TypeAlias = tuple[int, int, int]
+Shape: TypeAlias = tuple[int, ...]
+"""(channel, height, width), or (channel, depth, height, width) for a volume."""
 Module = TypeVar("Module", bound=nn.Module)
+
+SERVING_VOLUMES = (
+    "Volumes need model=denoising, with the operators identity, blur, subsampling and "
+    "downsampling, their combinations, or one of your own"
+)
 
 
 def as_tensor(values: Array) -> Tensor:
@@ -33,8 +39,43 @@ def finite_tensor(values: Array, name: str) -> Tensor:
     return tensor
 
 
-def image_shape(shape: Sequence[int]) -> Shape:
-    """Check that `shape` is (channel, height, width)."""
+def is_volume(shape: Sequence[int]) -> bool:
+    return len(shape) == 4
+
+
+def axis_names(dims: int) -> str:
+    """Those of the last `dims` spatial axes, for messages."""
+    return ", ".join(("depth", "height", "width")[-dims:])
+
+
+def per_axis(value: float | Sequence[float], dims: int, name: str) -> tuple[float, ...]:
+    """A positive number for each of `dims` spatial axes, from one for all or one for each."""
+    values = np.ravel(np.asarray(value)).tolist()
+    if np.ndim(value) and len(values) != dims:
+        hint = "; volumes need dataset.spatial_dims=3" * (len(values) == 3)
+        raise InputError(f"{name} must be one number or [{axis_names(dims)}], got {values}{hint}")
+    for own in values:
+        require_positive(**{name: own})
+    return tuple(values * (dims // len(values)))
+
+
+def grid_shape(shape: Sequence[int]) -> Shape:
+    """Check that `shape` is that of an image or of a volume."""
+    if len(shape) not in (3, 4) or min(shape) < 1:
+        raise InputError(
+            "shape must be (channel, height, width) or (channel, depth, height, width), "
+            f"got {tuple(shape)}"
+        )
+    return tuple(map(int, shape))
+
+
+def image_shape(shape: Sequence[int]) -> tuple[int, int, int]:
+    """Check that `shape` is (channel, height, width), for what cannot serve volumes."""
+    if is_volume(shape):
+        raise InputError(
+            f"shape must be (channel, height, width) here, and {tuple(shape)} is a volume's. "
+            f"{SERVING_VOLUMES}"
+        )
     if len(shape) != 3 or min(shape) < 1:
         raise InputError(f"shape must be (channel, height, width), got {tuple(shape)}")
     return int(shape[0]), int(shape[1]), int(shape[2])

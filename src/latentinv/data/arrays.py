@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import as_tensor, finite_tensor
+from latentinv.arrays.tensors import as_tensor, finite_tensor, is_volume
 from latentinv.data.folders import listed
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.formats.stored import check_count, check_size
+from latentinv.data.volumes import volumes_for
 from latentinv.errors import InputError
 from latentinv.operators.matrix import flat_order
 
@@ -149,6 +151,11 @@ def _arranged(
 ) -> np.ndarray | None:
     """The file's values as (item, *item), if its shape allows that."""
     found, wanted = _squeezed(stored.shape), _squeezed(item)
+    if is_volume(item) and 3 <= len(found) <= 5 and stored.dtype.kind != "c":
+        # A complex image's grid has four axes too, and is read further down.
+        with suppress(InputError):
+            if (volumes := volumes_for(stored, item[0], batch_axis)).shape == item:
+                return volumes.read()
     if stored.kind == "picture":
         if _squeezed(stored.shape[1:]) == wanted:
             return stored.read().reshape(-1, *item)

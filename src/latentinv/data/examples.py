@@ -14,10 +14,10 @@ from latentinv.data.folders import listed
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.formats.stored import check_count
 from latentinv.data.mixed import central_crop
+from latentinv.data.volumes import MOST_CHANNELS, Volumes
 from latentinv.errors import InputError
 from latentinv.limits import MOST_MEASUREMENTS, MOST_PIXELS, check_pixels
 
-MOST_CHANNELS = 4
 # Frames beyond `MOST_PIXELS` are slow to search for copies, so a set of them has this limit.
 MOST_FRAME_VALUES = 2**33
 
@@ -47,12 +47,17 @@ class Source(ABC):
         return self(torch.tensor([number]))[0]
 
 
-def source(path: str | Path, key: str | None, batch_axis: str | None) -> Source:
+def source(
+    path: str | Path, key: str | None, batch_axis: str | None, spatial_dims: int = 2
+) -> Source:
     """`batch_axis` is `first`, `last`, or `none` where each file is a single example."""
     path = Path(path).expanduser()
-    if path.is_dir() or batch_axis == "none":
-        files = listed(path, nested=True) if path.is_dir() else [path]
-        found: Source = _Files(files, key, batch_axis)
+    files = listed(path, nested=True) if path.is_dir() else [path]
+    found: Source
+    if spatial_dims == 3:
+        found = _Stacks(files, key, batch_axis)
+    elif path.is_dir() or batch_axis == "none":
+        found = _Files(files, key, batch_axis)
     else:
         found = _Array(open_array(path, key), batch_axis)
     if (pixels := math.prod(found.shape)) > max(MOST_PIXELS, MOST_FRAME_VALUES / found.count):
@@ -78,8 +83,9 @@ def _image_axes(
     if len(sides) > 3 or not (first or last):
         raise InputError(
             f"{path} holds examples with the axes {sides}, and an example is a signal, or an image "
-            f"of at most {MOST_CHANNELS} channels; if these are volumes or series, save all their "
-            "slices as one stack (slice, height, width)"
+            f"of at most {MOST_CHANNELS} channels; if these are volumes, give "
+            "dataset.spatial_dims=3, and if they are series, save all their slices as one stack "
+            "(slice, height, width)"
         )
     if last and (channels_last or not first):
         return (sides[2], *sides[:2]), True
@@ -156,6 +162,41 @@ def _batch_axis(stored: Stored) -> str:
     return "first" if first else "last"
 
 
+def _unit_type(stored: Stored) -> np.dtype:
+    """The type that tells a file's unit. All floating-point types share one."""
+    return np.dtype(float) if stored.dtype.kind == "f" else stored.dtype.newbyteorder("=")
+
+
+class _Stacks(Source):
+    """The volumes (channel, depth, height, width) of some files."""
+
+    def __init__(self, paths: list[Path], key: str | None, batch_axis: str | None) -> None:
+        files = [Volumes.of(open_array(path, key), batch_axis) for path in paths]
+        first, self.dtype = files[0], _unit_type(files[0].stored)
+        for own in files:
+            check_pixels(own.shape, MOST_FRAME_VALUES // own.count, str(own.stored.path))
+            if (own.shape[0], _unit_type(own.stored)) != (first.shape[0], self.dtype):
+                raise InputError(
+                    f"{own.stored.path} holds {own.stored.dtype} volumes {own.shape}, and "
+                    f"{first.stored.path.name} {first.stored.dtype} volumes {first.shape}"
+                )
+        self.places = [(own, number) for own in files for number in range(own.count)]
+        self.count, shapes = len(self.places), [own.shape for own, _ in self.places]
+        self.shape = tuple(map(min, zip(*shapes, strict=True)))
+        if len(set(shapes)) > 1:
+            self.shapes, self.names = shapes, [own.stored.path.name for own, _ in self.places]
+        self._open: tuple[Volumes | None, Tensor] = None, torch.empty(0)
+
+    def __call__(self, index: Tensor) -> Tensor:
+        return torch.stack([central_crop(self.whole(n), *self.shape[1:]) for n in index.tolist()])
+
+    def whole(self, number: int) -> Tensor:
+        file, place = self.places[number]
+        if self._open[0] is not file:
+            self._open = file, real(file.read(), file.stored.path)
+        return self._open[1][place]
+
+
 class _Files(Source):
     """One image in each file, or in each page of a picture."""
 
@@ -170,7 +211,7 @@ class _Files(Source):
                 if picture
                 else (1, _image_axes(path, stored.shape, True)[0])
             )
-            dtype = np.dtype(float) if stored.dtype.kind == "f" else stored.dtype.newbyteorder("=")
+            dtype = _unit_type(stored)
             if not number:
                 self.shape, self.dtype, first = shape, dtype, path
             # A grey picture may be saved in one channel or in three.

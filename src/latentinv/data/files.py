@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from latentinv.arrays.tensors import stream
+from latentinv.arrays.tensors import is_volume, stream
 from latentinv.data.base import DataSet
 from latentinv.data.copies import Copies
 from latentinv.data.examples import Source, source
@@ -30,7 +30,8 @@ class Files(DataSet):
     Copies and near copies stay in one split, and examples that repeat an image of `test_path` are
     left out. The first few validation or test images come from all over `path`.
 
-    The files of a folder may differ in size, and those of `test_path` from the examples.
+    The files of a folder may differ in size, and those of `test_path` from the examples. With
+    `spatial_dims=3` the examples are volumes, and each file holds one or several.
     """
 
     def __init__(
@@ -40,8 +41,9 @@ class Files(DataSet):
         key: str | None = None,
         batch_axis: str | None = None,
         value_range: Sequence[float] | str | None = "auto",
+        spatial_dims: int = 2,
     ) -> None:
-        examples = source(path, key, batch_axis)
+        examples = source(path, key, batch_axis, spatial_dims)
         if isinstance(value_range, str):
             value_range = TYPE_RANGES.get(examples.dtype.name)
         self.value_range = None if value_range is None else (value_range[0], value_range[1])
@@ -50,14 +52,14 @@ class Files(DataSet):
         read = _loaded(examples)
         usable = Streamed(read, torch.arange(examples.count))
         if test_path:
-            test = self._sources["test"] = source(test_path, key, batch_axis)
+            test = self._sources["test"] = source(test_path, key, batch_axis, spatial_dims)
             units = [TYPE_RANGES.get(own.dtype.name) for own in (examples, test)]
-            kinds = [(own.shape[0], own.shape[1] == 1) for own in (examples, test)]
+            kinds = [(own.shape[0], own.shape[-2] == 1) for own in (examples, test)]
             if kinds[0] != kinds[1] or units[0] != units[1]:
                 raise InputError(f"{test_path} holds {test}, and {path} holds {examples}")
             self.splits["test"] = Streamed(_loaded(test), torch.arange(test.count))
             usable = _apart_from(usable, self.splits["test"], path, test_path)
-        count, copies = len(usable), Copies.among(usable)
+        count, copies = len(usable), Copies.among(_planar(usable))
         aside = min(count // 20, 500)
         tested = 0 if test_path else max(aside, min(8, count // 5))
         order = torch.randperm(count, generator=stream(0, "files"))
@@ -70,9 +72,9 @@ class Files(DataSet):
         return _examples(self._sources[split], self.splits[split])
 
 
-def all_images(path: str | Path, key: str | None) -> Examples:
+def all_images(path: str | Path, key: str | None, spatial_dims: int = 2) -> Examples:
     """Every image in a file or a folder, in order."""
-    stored = source(path, key, None)
+    stored = source(path, key, None, spatial_dims)
     return _examples(stored, Streamed(stored, torch.arange(stored.count)))
 
 
@@ -92,8 +94,8 @@ def _apart_from(
     """The examples that are no copy or near copy of a test image."""
     count = len(examples)
     # Images of different sizes are compared by the centres that all have.
-    height, width = map(min, examples.shape[2:], test.shape[2:])
-    centres = (_centres(own, height, width) for own in (examples, test))
+    height, width = map(min, examples.shape[-2:], test.shape[-2:])
+    centres = (_centres(_planar(own), height, width) for own in (examples, test))
     repeated = Copies.among(*centres).near(count + torch.arange(len(test)))[:count]
     finding = (
         f"{int(repeated.sum())} of the {count} images in {path} are copies or near copies of "
@@ -104,6 +106,13 @@ def _apart_from(
     if repeated.any():
         warnings.warn(f"{finding}, and are left out.", stacklevel=3)
     return Streamed(examples.take, examples.index[~repeated])
+
+
+def _planar(images: Streamed) -> Streamed:
+    """The images themselves or, for volumes, the means over their depth, which tell copies."""
+    if not is_volume(images.shape[1:]):
+        return images
+    return Streamed(lambda index: images.take(index).mean(2), images.index)
 
 
 def _centres(images: Streamed, height: int, width: int) -> Streamed:

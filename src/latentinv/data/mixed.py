@@ -49,30 +49,34 @@ def odd_size(images: Sequence[Tensor]) -> str:
 
 
 def checked_images(images: Sequence[Array]) -> list[Tensor]:
-    """A user's images, each (channel, height, width), (height, width) or a signal (length,)."""
+    """A user's images, each (channel, height, width), (height, width) or a signal (length,).
+
+    Volumes have all four of their axes.
+    """
     found = [finite_tensor(own, f"image {index}").cpu() for index, own in enumerate(images)]
-    if not found or any(not 1 <= own.ndim <= 3 or not own.numel() for own in found):
+    if not found or any(not 1 <= own.ndim <= 4 or not own.numel() for own in found):
         shapes = sorted({np.shape(own) for own in found})[:3]
         raise InputError(f"each image must be (channel, height, width), got the shapes {shapes}")
     found = [own.view(*[1] * (3 - own.ndim), *own.shape) for own in found]
-    if len({(len(own), own.shape[1] == 1) for own in found}) > 1:
+    if len({(len(own), own.shape[-2] == 1, own.ndim) for own in found}) > 1:
         raise InputError(
             "the images must have equally many channels, on their first axis, and be all signals "
-            f"or all pictures; got the shapes {sorted({tuple(own.shape) for own in found})[:4]}"
+            f"or all pictures or all volumes; got the shapes {sorted({tuple(own.shape) for own in found})[:4]}"
         )
     return found
 
 
-def central_crop(images: Tensor, height: int, width: int) -> Tensor:
-    """The middle of `images` (..., height, width)."""
-    top, left = (images.shape[-2] - height) // 2, (images.shape[-1] - width) // 2
-    return images[..., top : top + height, left : left + width]
+def central_crop(images: Tensor, *sides: int) -> Tensor:
+    """The middle of `images`, with these `sides` along their last axes."""
+    for axis, side in enumerate(sides, -len(sides)):
+        images = images.narrow(axis, (images.shape[axis] - side) // 2, side)
+    return images
 
 
 def central_crops(images: Sequence[Tensor], most: int) -> Tensor:
     """The largest centres (image, *shape) that all images have, of at `most` so many a side."""
-    height, width = (min(most, *(own.shape[axis] for own in images)) for axis in (1, 2))
-    return torch.stack([central_crop(own, height, width) for own in images])
+    sides = [min(most, *each) for each in zip(*(own.shape[1:] for own in images), strict=True)]
+    return torch.stack([central_crop(own, *sides) for own in images])
 
 
 def mosaics(tiles: Tensor, shape: Shape, count: int) -> Tensor:

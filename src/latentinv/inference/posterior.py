@@ -141,7 +141,7 @@ class Posterior:
 
     @property
     def shapes(self) -> Tensor:
-        """Each image's (channel, height, width), as (observation, 3)."""
+        """Each image's (channel, height, width), or each volume's shape, as (observation, axis)."""
         each = [own.kept.shape[2:] for own in self.unpadded]
         return torch.tensor(each or [self.mean.shape[1:]] * len(self))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from latentinv.arrays.outliers import without_outliers
 from latentinv.arrays.padding import by_shape, cropped, merged, padded
-from latentinv.arrays.tensors import Array, as_tensor, finite_tensor, stream
+from latentinv.arrays.tensors import Array, as_tensor, finite_tensor, is_volume, stream
 from latentinv.diagnostics import calibration
 from latentinv.diagnostics.images import psnr, ssim
 from latentinv.errors import InputError
@@ -158,7 +158,7 @@ def _each_size(
 def simulate(x: Array, operator: ForwardMap, noise: Noise, seed: int = 0) -> Tensor:
     """Noisy measurements of images (observation, *shape). More images leave the first's alone."""
     x = finite_tensor(x, "x").cpu()
-    y = noise.sample(operator(x.view(-1, *x.shape[-3:])), stream(seed, "noise"))
+    y = noise.sample(operator(x.view(-1, *x.shape[-len(operator.shape) :])), stream(seed, "noise"))
     return y.masked_fill(operator.padded_entries(len(y)), torch.nan)
 
 
@@ -220,6 +220,8 @@ def _folds(
 
 def held_out(prior: AnyPrior, count: int) -> Tensor:
     """The last `count` of the prior's examples."""
+    if isinstance(prior, DenoisingPrior) and is_volume(prior.shape) and not prior.denoiser.context:
+        raise InputError("the prior was trained on 2-D images, so it has no held-out volumes")
     examples = prior.examples
     if not 0 < count <= len(examples):
         hint = (

@@ -1,6 +1,7 @@
 """Functions of a positive semidefinite matrix H over images, which is known by its products.
 
-A function is given by its values at the `nodes`. Images are (batch, channel, height, width).
+A function is given by its values at the `nodes`. Images are (batch, channel, height, width), and
+volumes (batch, channel, depth, height, width).
 """
 
 import math
@@ -53,8 +54,9 @@ class Diagonal(Spectrum):
         if self.local:
             first, *others = (values * x for values, x in terms)
             return sum(others, first)
-        first, *others = (values * torch.fft.rfft2(x) for values, x in terms)
-        return torch.fft.irfft2(sum(others, first), terms[0][1].shape[-2:])
+        sides = terms[0][1].shape[2:]
+        first, *others = (values * torch.fft.rfftn(x, sides) for values, x in terms)
+        return torch.fft.irfftn(sum(others, first), sides)
 
 
 class Polynomial(Spectrum):
@@ -109,10 +111,10 @@ def spectrum_of(times: Product, probe: Tensor) -> Spectrum:
     """The cheapest form that gives H's product with `probe`, a random image (1, *shape)."""
     wanted = times(probe)
     impulse = torch.zeros_like(probe)
-    impulse[..., 0, 0] = 1
+    impulse.flatten(2)[..., 0] = 1
     for form in (
         Diagonal(times(torch.ones_like(probe)), fourier=False),
-        Diagonal(torch.fft.rfft2(times(impulse)).real, fourier=True),
+        Diagonal(torch.fft.rfftn(times(impulse), probe.shape[2:]).real, fourier=True),
     ):
         if (form.apply([(form.nodes, probe)]) - wanted).norm() <= AGREEMENT * wanted.norm():
             return form

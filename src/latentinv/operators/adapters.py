@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import image_shape
+from latentinv.arrays.tensors import grid_shape
 from latentinv.errors import InputError, described, out_of_memory
 from latentinv.operators.base import OWN_MAPS, ForwardMap, LinearOperator, is_linear
 from latentinv.operators.matrix import flat_order
@@ -52,7 +52,7 @@ def adapt(operator: Any, shape: Sequence[int], order: str = "C") -> ForwardMap:
     """
     if isinstance(operator, ForwardMap):
         return operator
-    shape = image_shape(shape)
+    shape = grid_shape(shape)
     if hasattr(operator, "matvec"):
         return _from_vectors(operator, shape, order)
     # Calling a deepinv physics would add its noise, and its own adjoints can be approximate.

@@ -15,7 +15,7 @@ from latentinv.arrays.tensors import (
     as_tensor,
     converted,
     follows_gradient,
-    image_shape,
+    grid_shape,
     normal,
     stream,
 )
@@ -42,7 +42,7 @@ def _batched(
 
 
 class ForwardMap(nn.Module, ABC):
-    """A map from images of `shape` to measurements of `output_shape`."""
+    """A map from images, or volumes, of `shape` to measurements of `output_shape`."""
 
     mask_count: int | None = None
     """How many observations it has a mask or other settings for, where each has its own."""
@@ -51,7 +51,7 @@ class ForwardMap(nn.Module, ABC):
 
     def __init__(self, shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()
-        self.shape = image_shape(shape)
+        self.shape = grid_shape(shape)
         self.output_shape = tuple(output_shape)
 
     @abstractmethod
@@ -106,8 +106,8 @@ class ForwardMap(nn.Module, ABC):
         return torch.cat(rows).double().nan_to_num(0, 0, 0)
 
     def picture(self, y: Tensor) -> Tensor:
-        """One measurement as (channel, row, column), for figures."""
-        return y if y.ndim == 3 else y.reshape(1, -1, y.shape[-1])
+        """One measurement as (channel, row, column), or as a volume, for figures."""
+        return y if y.ndim in (3, len(self.shape)) else y.reshape(1, -1, y.shape[-1])
 
 
 class _Transposable(torch.autograd.Function):

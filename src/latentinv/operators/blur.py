@@ -1,15 +1,21 @@
-"""Convolution with a point-spread function."""
+"""Convolution with a point-spread function, in two dimensions or three."""
 
+import functools
+import math
 from collections.abc import Sequence
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
-from latentinv.arrays.tensors import Array, finite_tensor
+from latentinv.arrays.tensors import Array, axis_names, finite_tensor, per_axis
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import MOST_MEASUREMENTS, check_operator
 from latentinv.operators.base import LinearOperator
+
+BOUNDARIES = ("zero", "periodic", "reflect")
+# Padding all three axes for a PSF as large as the stack makes a volume eight times as large.
+MOST_PADDED_VOXELS = 8 * MOST_MEASUREMENTS
 
 
 def _radius(sigma: float, length: int) -> int:
@@ -17,47 +23,86 @@ def _radius(sigma: float, length: int) -> int:
 
 
 def _check_kernel(sides: Sequence[int], taps: Sequence[int]) -> None:
-    """The image is padded by the kernel's size, so that size decides the cost."""
-    padded = (sides[0] + taps[0] - 1) * (sides[1] + taps[1] - 1)
-    if max(taps) > (most := 8 * max(sides) + 1) or padded > MOST_MEASUREMENTS:
+    """The image is padded by up to the kernel's size, so that size decides the cost."""
+    padded = math.prod(side + count - 1 for side, count in zip(sides, taps, strict=True))
+    limit = MOST_MEASUREMENTS if len(sides) == 2 else MOST_PADDED_VOXELS
+    if max(taps) > (most := 8 * max(sides) + 1) or padded > limit:
         raise InputError(
             f"a kernel {tuple(taps)} is too large for images {tuple(sides)}: it may be at most "
-            f"{most} pixels wide, and the image padded by it at most {MOST_MEASUREMENTS:,} pixels"
+            f"{most} pixels wide, and the image padded by it at most {limit:,} pixels"
         )
 
 
-def _gaussian(sigma: float, length: int) -> Tensor:
-    """A normalised Gaussian cut at four sigma, or one tap along an axis of one pixel."""
-    radius = _radius(sigma, length)
-    taps = (-0.5 * (torch.arange(-radius, radius + 1, dtype=torch.float64) / sigma) ** 2).exp()
+def _gaussian(sigma: float | Sequence[float], sides: Sequence[int]) -> Tensor:
+    """A normalised Gaussian cut at four sigma, with one tap along an axis of one pixel."""
+    widths = per_axis(sigma, len(sides), "sigma")
+    if max(widths) > (most := max(sides)):
+        raise InputError(
+            f"sigma is {max(widths):g} pixels, and may be at most the image's longer side, {most}"
+        )
+    radii = [_radius(width, side) for width, side in zip(widths, sides, strict=True)]
+    _check_kernel(sides, [2 * radius + 1 for radius in radii])
+    profiles = [
+        (-0.5 * (torch.arange(-radius, radius + 1, dtype=torch.float64) / width) ** 2).exp()
+        for radius, width in zip(radii, widths, strict=True)
+    ]
+    taps = functools.reduce(lambda outer, profile: outer[..., None] * profile, profiles)
     return taps / taps.sum()
 
 
-def _padding(length: int, taps: int, boundary: str) -> Tensor:
-    """Where each place of an axis that is extended past its ends reads from; `length` is zero."""
-    source = torch.arange(-((taps - 1) // 2), length + taps // 2)
-    if boundary == "periodic":
-        source = source % length
+def _given(kernel: Array, shape: Sequence[int]) -> Tensor:
+    """A user's kernel with all the spatial axes, and perhaps one for the channels."""
+    taps, dims = finite_tensor(kernel, "kernel").double().cpu(), len(shape) - 1
+    taps = taps.view(*[1] * (dims - taps.ndim), *taps.shape)
+    if taps.shape[:-dims] not in ((), (1,), (shape[0],)) or not taps.numel():
+        hint = "; a 3-D PSF needs volumes (dataset.spatial_dims=3)" * (taps.ndim == 3)
+        raise InputError(
+            f"kernel must be ({axis_names(dims)}), or one for each channel; "
+            f"got {tuple(taps.shape)}{hint}"
+        )
+    _check_kernel(shape[1:], taps.shape[-dims:])
+    return taps
+
+
+def _mirrored(length: int, taps: int) -> Tensor:
+    """Where each place of an axis that is extended past both its ends reads from."""
+    source = torch.arange(-((taps - 1) // 2), length + taps // 2) % (2 * length)
+    return torch.minimum(source, 2 * length - 1 - source)
+
+
+def _wrapped(taps: Tensor, axis: int, side: int, boundary: str) -> Tensor:
+    """The kernel on a circle along one `axis`, for a circular convolution.
+
+    The circle is just long enough that the first `side` values of the result are the blurred image.
+    """
+    count = taps.shape[axis]
+    offsets, size = torch.arange(count) - count // 2, side
+    if boundary == "zero":
+        # A tap that lies further out than the image is long never links two of its pixels.
+        reaching = (offsets.abs() < side).nonzero()[:, 0]
+        taps, offsets = taps.index_select(axis, reaching), offsets[reaching]
+        size = next_fast_len(side + int(offsets.abs().max()), real=True)
     elif boundary == "reflect":
-        source = source % (2 * length)
-        source = torch.minimum(source, 2 * length - 1 - source)
-    elif boundary != "zero":
-        raise InputError(f"boundary must be zero, periodic or reflect, got {boundary!r}")
-    return source.where((source >= 0) & (source < length), length)
+        offsets, size = offsets - (count - 1) // 2, next_fast_len(side + count - 1, real=True)
+    sides = list(taps.shape)
+    sides[axis] = size
+    return taps.new_zeros(sides).index_add_(axis, offsets % size, taps)
 
 
 class Blur(LinearOperator):
     """Convolve each channel as `scipy.ndimage.convolve` does, and keep every `stride`-th pixel.
 
-    Give a Gaussian's `sigma` in pixels, or any `kernel` (height, width), or one for each channel.
-    It is used as it is.
-    The boundaries `zero`, `periodic` and `reflect` are SciPy's `constant`, `wrap` and `reflect`.
+    `shape` is (channel, height, width), or (channel, depth, height, width) for a volume. Give a
+    Gaussian's `sigma` in pixels, as one number or one for each spatial axis. Or give any `kernel`
+    over the spatial axes, or one for each channel. It is used as it is; `MeasuredBlur` takes the
+    picture of a bead. The boundaries `zero`, `periodic` and `reflect` are SciPy's `constant`,
+    `wrap` and `reflect`.
     """
 
     def __init__(
         self,
         shape: Sequence[int],
-        sigma: float | None = None,
+        sigma: float | Sequence[float] | None = None,
         kernel: Array | None = None,
         boundary: str = "zero",
         stride: int = 1,
@@ -65,52 +110,51 @@ class Blur(LinearOperator):
         require_positive(stride=stride)
         super().__init__(shape, (*shape[:1], *(-(-side // stride) for side in shape[1:])))
         check_operator(shape)
-        _, height, width = self.shape
+        sides = self.shape[1:]
         if kernel is not None and sigma is None:
-            taps = torch.atleast_2d(finite_tensor(kernel, "kernel")).double().cpu()
-            _check_kernel((height, width), taps.shape[-2:])
+            taps = _given(kernel, self.shape)
         elif sigma is not None and kernel is None:
-            require_positive(sigma=sigma)
-            if sigma > (most := max(height, width)):
-                raise InputError(
-                    f"sigma is {sigma:g} pixels, and may be at most the image's longer side, {most}"
-                )
-            _check_kernel((height, width), [2 * _radius(sigma, n) + 1 for n in (height, width)])
-            taps = torch.outer(_gaussian(sigma, height), _gaussian(sigma, width))
+            taps = _gaussian(sigma, sides)
         else:
             raise InputError("give either sigma or kernel")
-        if taps.shape[:-2] not in ((), (1,), self.shape[:1]) or not taps.numel():
-            raise InputError(
-                f"kernel must be (height, width), or one for each channel; got {tuple(taps.shape)}"
-            )
-        self.stride = stride
-        rows = _padding(height, taps.shape[-2], boundary)
-        self.sources = nn.Buffer(
-            rows[:, None] * (width + 1) + _padding(width, taps.shape[-1], boundary)
-        )
-        self.kernel = nn.Buffer(taps)
+        if boundary not in BOUNDARIES:
+            raise InputError(f"boundary must be zero, periodic or reflect, got {boundary!r}")
+        self.stride, self.boundary, self.kernel = stride, boundary, nn.Buffer(taps)
+        self._axes = tuple(range(-len(sides), 0))
+        for axis in self._axes:
+            taps = _wrapped(taps, axis, sides[axis], boundary)
+        self._size = taps.shape[-len(sides) :]
+        # As pairs of real numbers, the response follows the module's changes of precision.
+        response = torch.fft.rfftn(taps, dim=self._axes).contiguous()
+        self.response = nn.Buffer(torch.view_as_real(response), persistent=False)
 
-    def _correlate(self, padded: Tensor, transpose: bool) -> Tensor:
-        """Circular correlation with the flipped kernel. The kept corner never wraps around."""
-        size = [next_fast_len(side, real=True) for side in self.sources.shape]
-        response = torch.fft.rfft2(self.kernel.to(padded).flip(-2, -1), size)
-        spectrum = torch.fft.rfft2(padded, size) * (response if transpose else response.conj())
-        return torch.fft.irfft2(spectrum, size)
+    def _convolved(self, x: Tensor, sides: Sequence[int], transpose: bool) -> Tensor:
+        """The corner of these `sides` of the circular convolution, or of its transpose."""
+        response = torch.view_as_complex(self.response.to(x))
+        spectrum = torch.fft.rfftn(x, self._size) * (response.conj() if transpose else response)
+        return torch.fft.irfftn(spectrum, self._size)[(..., *map(slice, sides))]
+
+    def _sources(self, like: Tensor) -> dict[int, Tensor]:
+        """For each axis that is mirrored past its ends, where each of its places reads from."""
+        axes = self._axes if self.boundary == "reflect" else ()
+        return {a: _mirrored(self.shape[a], self.kernel.shape[a]).to(like.device) for a in axes}
+
+    @property
+    def _kept(self) -> tuple[slice, ...]:
+        return slice(None), slice(None), *(slice(None, None, self.stride) for _ in self._axes)
 
     def measure(self, x: Tensor) -> Tensor:
-        padded = nn.functional.pad(x, (0, 1, 0, 1)).flatten(2)
-        padded = padded.gather(2, self._sources(x)).unflatten(2, self.sources.shape)
-        blurred = self._correlate(padded, transpose=False)
-        return blurred[..., : self.shape[1] : self.stride, : self.shape[2] : self.stride]
+        for axis, source in self._sources(x).items():
+            x = x.index_select(axis, source)
+        return self._convolved(x, self.shape[1:], transpose=False)[self._kept]
 
     def back_project(self, y: Tensor) -> Tensor:
-        spread = y.new_zeros(len(y), *self.shape)
-        spread[..., :: self.stride, :: self.stride] = y
-        (_, height, width), (rows, columns) = self.shape, self.sources.shape
-        padded = self._correlate(spread, transpose=True)[..., :rows, :columns].flatten(2)
-        x = y.new_zeros(*y.shape[:2], height + 1, width + 1)
-        x.flatten(2).scatter_add_(2, self._sources(y), padded)
-        return x[..., :-1, :-1]
-
-    def _sources(self, like: Tensor) -> Tensor:
-        return self.sources.to(like.device).flatten().expand(*like.shape[:2], -1)
+        spread, sources = y, self._sources(y)
+        if self.stride > 1:
+            spread = y.new_zeros(len(y), *self.shape)
+            spread[self._kept] = y
+        sides = [len(source) for source in sources.values()] or self.shape[1:]
+        x = self._convolved(spread, sides, transpose=True)
+        for axis, source in sources.items():
+            x = torch.zeros_like(x.narrow(axis, 0, self.shape[axis])).index_add_(axis, source, x)
+        return x

@@ -17,7 +17,8 @@ from latentinv.operators.base import LinearOperator
 def flat_order(shape: Sequence[int], order: str) -> Tensor:
     """Where each entry of a vector flattened in `order` lies in one flattened in C order.
 
-    `F` is MATLAB's x(:) of an image (height, width, channel).
+    `F` is MATLAB's x(:) of an image (height, width, channel), or of a volume (height, width, depth,
+    channel).
     """
     if order not in ("C", "F"):
         raise InputError(f"order must be C or F, got {order!r}")

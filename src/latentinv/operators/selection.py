@@ -16,22 +16,24 @@ class Selection(LinearOperator):
     """The entries of `grid`(x), (channel, height, width, ...), at which `mask` is not zero.
 
     Returns (batch, channel, kept, ...). `mask` is (height, width), or (observation, height, width)
-    for a batch of just that many; the shorter measurements are then padded at their ends.
+    for a batch of just that many; the shorter measurements are then padded at their ends. For
+    volumes, the grid and the mask have a depth too.
     """
 
     def __init__(self, grid: LinearOperator, mask: Array) -> None:
-        channels, height, width, *rest = grid.output_shape
+        dims = len(grid.shape) - 1
+        channels, sides = grid.output_shape[0], grid.output_shape[1 : dims + 1]
         mask = finite_tensor(mask, "mask")
-        mask = mask[None] if mask.ndim == 1 and height == 1 else mask
-        mask = mask[:, 0] if mask.ndim == 4 and mask.shape[1] == 1 else mask
-        if mask.shape[-2:] != (height, width) or mask.ndim > 3:
-            raise InputError(f"mask must have shape {(height, width)}, got {tuple(mask.shape)}")
-        kept = mask.reshape(-1, height * width) != 0
+        mask = mask[None] if mask.ndim == 1 and sides[0] == 1 else mask
+        mask = mask[:, 0] if mask.ndim == dims + 2 and mask.shape[1] == 1 else mask
+        if mask.shape[-dims:] != sides or mask.ndim > dims + 1:
+            raise InputError(f"mask must have shape {sides}, got {tuple(mask.shape)}")
+        kept = mask.reshape(-1, torch.Size(sides).numel()) != 0
         counts = kept.sum(1, keepdim=True)
         if not counts.all():
             raise InputError("no pixel is kept: raise keep, or check the mask")
         most = int(counts.max())
-        super().__init__(grid.shape, (channels, most, *rest))
+        super().__init__(grid.shape, (channels, most, *grid.output_shape[dims + 1 :]))
         self.grid, self.mask_count = grid, len(kept) if len(kept) > 1 else None
         self.index = nn.Buffer((~kept).byte().argsort(dim=1, stable=True)[:, :most])
         self.real = nn.Buffer(torch.arange(most, device=counts.device) < counts)
@@ -48,12 +50,12 @@ class Selection(LinearOperator):
         index, real = (
             self._spread(own.to(grid.device), len(grid)) for own in (self.index, self.real)
         )
-        return grid.flatten(2, 3).gather(2, index).where(real, 0)
+        return grid.flatten(2, len(self.shape)).gather(2, index).where(real, 0)
 
     def _placed(self, y: Tensor) -> Tensor:
         index, real = (self._spread(own.to(y.device), len(y)) for own in (self.index, self.real))
         grid = y.new_zeros(len(y), *self.grid.output_shape)
-        return grid.flatten(2, 3).scatter(2, index, y.where(real, 0)).view_as(grid)
+        return grid.flatten(2, len(self.shape)).scatter(2, index, y.where(real, 0)).view_as(grid)
 
     def measure(self, x: Tensor) -> Tensor:
         return self.restrict(self.grid.measure(x))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from latentinv.arrays.tensors import Array, image_shape, stream
+from latentinv.arrays.tensors import Array, grid_shape, stream
 from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 from latentinv.operators.selection import Selection, random_mask
@@ -27,7 +27,8 @@ class Subsampling(Selection):
     """Some pixels are observed, in all channels: inpainting. Returns (batch, channel, kept).
 
     `mask` (height, width), or one for each observation, is non-zero at the kept pixels. Without
-    one, the share `keep` of the pixels is drawn at random from `seed`.
+    one, the share `keep` of the pixels is drawn at random from `seed`. A volume's mask is (depth,
+    height, width).
     """
 
     mask_names: Sequence[str] = ()
@@ -38,5 +39,5 @@ class Subsampling(Selection):
     ) -> None:
         check_operator(shape)
         if mask is None:
-            mask = random_mask(image_shape(shape)[1:], keep, stream(seed, "mask"))
+            mask = random_mask(grid_shape(shape)[1:], keep, stream(seed, "mask"))
         super().__init__(Identity(shape), mask)

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from latentinv.arrays.outliers import without_outliers
 from latentinv.arrays.padding import cropped
+from latentinv.arrays.tensors import is_volume
 from latentinv.reporting import TRUE_TYPE
+from latentinv.reporting.projections import projections
 from latentinv.system.atomic import atomic_buffer
 
 ALARM = "#c1121f"
@@ -67,13 +69,15 @@ def draw_grid(
 
     Three channels on a grey scale show as colour; otherwise channels stand side by side.
     `shapes` (row, 3) are those of padded images. An image keeps its proportions, unless `frames`
-    (row, 3) has other shapes to stretch it to.
+    (row, 3) has other shapes to stretch it to. A volume is shown by its `projections`.
     """
     coloured = images.shape[2] == 3 and colours == "gray"
     drawn = None
     for (row, column), _ in np.ndenumerate(np.empty(images.shape[:2])):
         image = images[row, column]
         image = image if shapes is None else cropped(image, shapes[row].tolist())
+        if is_volume(image.shape):
+            image = torch.from_numpy(projections(image.numpy()))
         if image.shape[1] == 1 and image.shape[2] > 1:
             # A signal is a curve, which fills the cell where it spans the scale.
             share = ((image[:, 0] - scale[0]) / (scale[1] - scale[0] or 1)).clamp(-0.02, 1.02)
@@ -85,7 +89,9 @@ def draw_grid(
             shown = shown.permute(1, 2, 0)
         else:
             shown = image.transpose(0, 1).flatten(1)
-        channels, height, width = image.shape if frames is None else frames[row].tolist()
+        channels, height, width = (
+            image.shape if frames is None or frames.shape[1] > 3 else frames[row].tolist()
+        )
         width *= 1 if coloured else channels
         across, down = (0.48 * side / max(width, height) for side in (width, height))
         extent = (column - across, column + across, row + down, row - down)

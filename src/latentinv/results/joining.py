@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from latentinv.arrays.padding import merged
-from latentinv.arrays.tensors import image_shape
+from latentinv.arrays.tensors import grid_shape
 from latentinv.errors import InputError
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
@@ -32,7 +32,7 @@ def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None)
     y, shapes = merged([own.y for own in batches], places), merged([own.shapes for own in batches])
     prior, separate = first.prior, []
     if len(shapes.unique(dim=0)) > 1:
-        prior = cast(DenoisingPrior, prior).at(image_shape(shapes.amax(0).tolist()))
+        prior = cast(DenoisingPrior, prior).at(grid_shape(shapes.amax(0).tolist()))
         separate = [own.kept_draws(index) for own in batches for index in range(len(own))]
     head, *rest = (
         replace(own.results, kept_draws=None) if separate else own.results for own in batches

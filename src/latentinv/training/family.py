@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from latentinv.arrays.tensors import spread_index
+from latentinv.arrays.tensors import image_shape, is_volume, spread_index
 from latentinv.data.mixed import Examples, odd_size, shapes_of
 from latentinv.data.splitting import FEWEST_IMAGES
 from latentinv.data.streamed import Images, Streamed, chunks
@@ -34,6 +34,8 @@ class Family(NamedTuple):
 
 def family_for(images: Examples) -> Family:
     """The fixed-size VAE learns what lies where, which pays only if the images are aligned."""
+    if len(images) and is_volume(shapes_of(images)[0]):
+        return Family(True, "the examples are volumes")
     if isinstance(images, Sequence):
         odd = f" ({odd_size(images)})" if len(set(shapes_of(images))) > 1 else ""
         return Family(True, f"the examples differ in size{odd}")
@@ -56,6 +58,8 @@ def family_for(images: Examples) -> Family:
 
 def one_size(images: Examples) -> Images:
     """The examples as one batch, which the fixed-size VAE needs."""
+    if len(images):
+        image_shape(shapes_of(images)[0])
     if not isinstance(images, Sequence):
         return images
     if len(set(shapes_of(images))) != 1:

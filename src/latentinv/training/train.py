@@ -55,7 +55,8 @@ def train(
 
     With `model="denoising"` the prior serves images of any size, and `images` may be a list of
     arrays that differ in size. `model="auto"` picks that family for textures, scenes and mixed
-    sizes, unless a setting such as `latent_dim` belongs to the VAE for one image size.
+    sizes, unless a setting such as `latent_dim` belongs to the VAE for one image size. Volumes
+    (volume, channel, depth, height, width) train the denoising prior.
     """
     means, examples = Means(accelerator, devices, progress), _any_examples(images)
     settings |= {} if latent_dim is None else {"latent_dim": latent_dim}
@@ -107,9 +108,10 @@ def _any_examples(images: Array | Streamed | Sequence[Array]) -> Examples:
         each = checked_images(images)
         return torch.stack(each) if len({own.shape for own in each}) == 1 else each
     batch = finite_tensor(cast(Array, images), "images").cpu()
-    if batch.ndim != 4:
+    if batch.ndim not in (4, 5):
         raise InputError(
-            f"images must be (image, channel, height, width), got {tuple(batch.shape)}"
+            "images must be (image, channel, height, width), or volumes with a depth before the "
+            f"height; got {tuple(batch.shape)}"
         )
     return batch
 

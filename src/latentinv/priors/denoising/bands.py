@@ -2,7 +2,8 @@
 
 A denoiser's errors are correlated. In a flat region they are small and smooth, and along an edge
 large and fine. Independent pixels would make the interval for a region's mean far too narrow.
-Images are (batch, channel, height, width), and a band axis comes second.
+Images are (batch, channel, height, width), and a band axis comes second. In a volume, the bands
+are those of each plane.
 """
 
 import torch
@@ -27,6 +28,11 @@ def band_power(height: int, width: int, like: Tensor) -> Tensor:
     return -torch.stack([*passed, torch.zeros_like(squared)]).diff(dim=0)[:, None]
 
 
+def _broadcast(power: Tensor, ndim: int) -> Tensor:
+    """`band_power` for a batch of `ndim` axes, which has a depth if it is of volumes."""
+    return power[:, None] if ndim == 5 else power
+
+
 def pink(white: Tensor, power: float = 1.0) -> Tensor:
     """Noise of unit variance whose amplitude falls as the frequency to this `power`.
 
@@ -42,13 +48,14 @@ def pink(white: Tensor, power: float = 1.0) -> Tensor:
 def split_into_bands(images: Tensor) -> Tensor:
     """The bands (batch, band, channel, height, width), whose energies add up to the images'."""
     size = images.shape[-2:]
-    spectra = torch.fft.rfft2(images)[:, None] * band_power(size[0], size[1], images).sqrt()
+    power = _broadcast(band_power(size[0], size[1], images), images.ndim)
+    spectra = torch.fft.rfft2(images)[:, None] * power.sqrt()
     return torch.fft.irfft2(spectra, size)
 
 
 def band_shares(images: Tensor) -> Tensor:
     """Each band's share (band,) of the `images`' energy, over the share that white noise has."""
-    energies = split_into_bands(images).square().mean((0, 2, 3, 4))
+    energies = split_into_bands(images).square().flatten(2).mean((0, 2))
     size = images.shape[-2:]
     white = torch.fft.irfft2(band_power(size[0], size[1], images), size)[:, 0, 0, 0]
     return energies / (white * energies.sum()).clamp_min(1e-30)
@@ -80,7 +87,8 @@ class BandResidual:
             for side in variances.shape[-2:]
         )
         self.size, power = (height, width), band_power(height, width, variances)
-        self.power = power / torch.fft.irfft2(power, self.size)[..., :1, :1]
+        power = power / torch.fft.irfft2(power, self.size)[..., :1, :1]
+        self.power = _broadcast(power, variances.ndim - 1)
 
     def times(self, images: Tensor) -> Tensor:
         """C `images`."""
@@ -88,12 +96,12 @@ class BandResidual:
         return self._summed(spectra, self.mixing @ self.mixing.mT)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        white = normal(self.scales, generator, count, *self.scales.shape[1:3], *self.size)
+        white = normal(self.scales, generator, count, *self.scales.shape[1:-2], *self.size)
         return self._summed(torch.fft.rfft2(white) * self.power.sqrt(), self.mixing)
 
     def _summed(self, spectra: Tensor, mixing: Tensor) -> Tensor:
         height, width = self.scales.shape[-2:]
         bands = torch.fft.irfft2(spectra, self.size)[..., :height, :width]
         if mixing.shape[-1] > 1:
-            bands = torch.einsum("bij,nbjhw->nbihw", mixing, bands)
+            bands = torch.einsum("bij,nbj...->nbi...", mixing, bands)
         return (self.scales * bands).sum(1)

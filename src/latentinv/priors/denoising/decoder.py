@@ -12,6 +12,7 @@ from torch import Tensor
 
 from latentinv.priors.denoising.bands import unmixed
 from latentinv.priors.denoising.network import Decoded
+from latentinv.priors.denoising.slabs import slabs_of
 from latentinv.system.devices import fast_bfloat16
 
 if TYPE_CHECKING:
@@ -27,10 +28,15 @@ MARGIN = 5
 # The noise hides fine grain, and the network takes a flat region to have as little as its examples.
 # So this share of each pixel's variance is the average over all pixels.
 HEDGE = 0.08
+# The network has seen no image that is narrower, so thinner stacks are not viewed from the side.
+FEWEST_PLANES = 8
 
 
 class TiledDecoder:
-    """p(x | z) for latents (batch, channel, height, width) of any size, in the internal unit."""
+    """p(x | z) for latents (batch, channel, height, width) of any size, in the internal unit.
+
+    Volumes are decoded plane by plane.
+    """
 
     def __init__(self, prior: "DenoisingPrior", device: torch.device) -> None:
         dtype = torch.bfloat16 if fast_bfloat16(device) else torch.float32
@@ -49,11 +55,24 @@ class TiledDecoder:
         Each `view` moves the image against the network's grid, and mirrors or turns it if training
         did. The network errs differently in each, so an average over views is sharper.
         """
+        if z.ndim == 4:
+            return self._planes(z, tau, view)
+        context = self.network.context
+        # A network for images would leave the planes independent, so it takes the three
+        # orientations in turn (Lee et al., arXiv 2303.08440, take two).
+        axes = [2] if context else [axis for axis in (2, 3, 4) if _has_planes(z, axis)]
+        axis = axes[view % len(axes)]
+        planes = slabs_of(z, context) if context else z.movedim(axis, 1)
+        found = zip(*(self._planes(own, tau, view) for own in planes), strict=True)
+        return Decoded(*(torch.stack([own.movedim(0, axis - 5) for own in part]) for part in found))
+
+    def _planes(self, z: Tensor, tau: float, view: int) -> Decoded:
+        """Decode images, or the middle planes of slabs."""
         flip = self.prior.flips and view % VIEWS >= 4
         turns = view % 4 if self.prior.rotations else 0
         seen = (z.flip(-1) if flip else z).rot90(turns, (-2, -1))
         offset = 3 * view % self.network.period[0], (5 * view + view // 8) % self.network.period[1]
-        count = max(self._room * BATCH_PIXELS // z[0, 0].numel(), 1)
+        count = max(self._room * BATCH_PIXELS // z.shape[-2:].numel(), 1)
         found = zip(*(self._tiled(own, tau, offset) for own in seen.split(count)), strict=True)
         turned = (torch.cat(parts).rot90(-turns, (-2, -1)) for parts in found)
         mean, variance, bands = (part.flip(-1) if flip else part for part in turned)
@@ -71,22 +90,27 @@ class TiledDecoder:
 
     def _tiled(self, z: Tensor, tau: float, offset: tuple[int, int]) -> Decoded:
         """Tiles lie on the grid of the whole image and overlap, so they leave no seam."""
-        level, period = torch.full_like(z[:, :1, :1, :1], tau), self.network.period
+        level, period = z.new_full((len(z), 1, 1, 1), tau), self.network.period
         pixels = self._room * TILE_PIXELS
-        if z[0, 0].numel() <= pixels:
+        if z.shape[-2:].numel() <= pixels:
             return self.network(z, level, offset)
         side = pixels if self.network.signal else math.isqrt(pixels)
         whole: list[Tensor] = []
-        spans = (_spans(z.shape[2 + axis], side, MARGIN * period[axis]) for axis in (0, 1))
+        spans = (_spans(z.shape[axis - 2], side, MARGIN * period[axis]) for axis in (0, 1))
         for (rows, wide_rows), (columns, wide_columns) in product(*spans):
             top, left = wide_rows.start, wide_columns.start
             own = (offset[0] + top) % period[0], (offset[1] + left) % period[1]
             parts = self.network(z[..., wide_rows, wide_columns], level, own)
-            whole = whole or [part.new_empty(*part.shape[:-2], *z.shape[2:]) for part in parts]
+            whole = whole or [part.new_empty(*part.shape[:-2], *z.shape[-2:]) for part in parts]
             for target, part in zip(whole, parts, strict=True):
                 inner = part[..., rows.start - top : rows.stop - top, :]
                 target[..., rows, columns] = inner[..., columns.start - left : columns.stop - left]
         return Decoded(*whole)
+
+
+def _has_planes(z: Tensor, axis: int) -> bool:
+    """Whether the planes across this `axis` of volumes are wide enough for the network."""
+    return axis == 2 or z.shape[2] >= FEWEST_PLANES
 
 
 def _spans(length: int, most: int, margin: int) -> Iterator[tuple[slice, slice]]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import Shape, image_shape, normal, stream
+from latentinv.arrays.tensors import Shape, grid_shape, is_volume, normal, stream
 from latentinv.errors import InputError
 from latentinv.priors import checkpoint
 from latentinv.priors.denoising.bands import BandResidual
@@ -22,6 +22,7 @@ from latentinv.system.checkpointing import save_plain
 SAMPLING_STEPS = 32
 # The draws that stand in for examples.
 DRAWN_IMAGES, DRAWN_SIDE = 8, 64
+DRAWN_VOLUMES, DRAWN_VOLUME_SIDE = 2, 32
 # The fields that a checkpoint holds as they are.
 PLAIN_FIELDS = ("value_range", "bounded", "flips", "rotations", "report", "shape")
 
@@ -51,7 +52,8 @@ class DenoisingPrior:
     """A VAE with the fixed encoder q(z|x) = N(x, τ² I), and a `denoiser` as its decoder.
 
     It serves images of any height and width: `invert` takes their shape from the operator. Its own
-    `shape` is that of its examples, or the one that `at` gave it.
+    `shape` is that of its examples, or the one that `at` gave it. It serves volumes too, and one
+    that was trained on volumes serves only those.
     """
 
     denoiser: Denoiser
@@ -77,13 +79,18 @@ class DenoisingPrior:
         return self.value_range if self.bounded else None
 
     def at(self, shape: Shape) -> Self:
-        """The same prior, for images of this (channel, height, width)."""
-        shape, channels, signal = image_shape(shape), self.denoiser.channels, self.denoiser.signal
-        if shape[0] != channels or (shape[1] == 1) != signal:
+        """The same prior, for images or volumes of this `shape`."""
+        shape, channels, signal = grid_shape(shape), self.denoiser.channels, self.denoiser.signal
+        if shape[0] != channels or (shape[-2] == 1) != signal:
             kind = "signals of one row" if signal else "images of more than one row"
             raise InputError(
                 f"the operator is for images {shape}, and the prior for {kind} with {channels} "
                 f"channel{'s' * (channels > 1)}"
+            )
+        if self.denoiser.context and not is_volume(shape):
+            raise InputError(
+                f"the operator is for images {shape}, and the prior was trained on volumes, which "
+                "need dataset.spatial_dims=3"
             )
         return replace(self, shape=shape)
 
@@ -110,8 +117,11 @@ class DenoisingPrior:
         if len(self.reserve):
             return self.examples
         most = DRAWN_SIDE**2 if self.denoiser.signal else DRAWN_SIDE
-        small = self.at((self.shape[0], min(self.shape[1], most), min(self.shape[2], most)))
-        return _mirrored_to(small.sample(DRAWN_IMAGES), self.shape)
+        sides, count = self.shape[-2:], DRAWN_IMAGES
+        if self.denoiser.context:
+            sides, count, most = self.shape[1:], DRAWN_VOLUMES, DRAWN_VOLUME_SIDE
+        small = self.at((self.shape[0], *(min(side, most) for side in sides)))
+        return _mirrored_to(small.sample(count), self.shape)
 
     @property
     def grey_level(self) -> float:
@@ -183,7 +193,15 @@ class DenoisingPrior:
 
 
 def _mirrored_to(images: Tensor, shape: Shape) -> Tensor:
-    """The centres of `images` (image, *any shape), or those with mirrored copies beside them."""
+    """The centres of `images` (image, *any shape), or those with mirrored copies beside them.
+
+    An image becomes a volume by moving it one pixel down and across from each plane to the next,
+    so that sections in all three orientations look like it.
+    """
+    if is_volume(shape) and images.ndim == 4:
+        channels, depth, height, width = shape
+        wide = _mirrored_to(images, (channels, height + depth, width + depth))
+        return torch.stack([wide[..., n : n + height, n : n + width] for n in range(depth)], 2)
     for axis, side in enumerate(shape[1:], 2):
         own = images.shape[axis]
         place = (torch.arange(side) + max(own - side, 0) // 2) % (2 * own)

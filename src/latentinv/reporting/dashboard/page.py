@@ -42,7 +42,7 @@ def _pictures(run: Run, pool: _Pool, count: int, side: int) -> list[dict[str, An
     shown = []
     for index in range(min(count, len(run.images.get("mean", ())))):
         own = {name: images[index] for name, images in run.images.items()}
-        if "truth" in own:
+        if "truth" in own and "error" not in own:
             # Worked out in the page from rounded images, a small error would be lost.
             own["error"] = np.abs(own["mean"] - own["truth"])
         shown.append({name: pool.picture(image, side) for name, image in own.items()})

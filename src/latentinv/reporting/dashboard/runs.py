@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 
 from latentinv.errors import InputError, described
+from latentinv.reporting.projections import projections
 from latentinv.results.nested import flattened, read_json, read_yaml
 
 OURS = "latentinv"
@@ -149,8 +150,11 @@ def _add_images(run: Run, folder: Path) -> None:
         run.keys = [zlib.crc32(image.tobytes()) for image in known]
         names = [name for name in ("truth", "mean", "std") if name in file]
         run.images = {name: _shown(file[name], shapes) for name in names}
+        if "truth" in file and file["truth"].ndim == 5:
+            # The difference of two projections would hide errors behind brighter voxels.
+            run.images["error"] = _shown(np.abs(file["mean"] - file["truth"]), shapes)
         y = file["pictures" if "pictures" in file else "observation"]
-        y = y if y.ndim == 4 else y.reshape(len(y), 1, -1, y.shape[-1])
+        y = y if y.ndim in (4, 5) else y.reshape(len(y), 1, -1, y.shape[-1])
         run.images["measurement"] = _shown(y, file.get("picture_shapes"))
     if (folder / "baselines.npz").exists():
         with np.load(folder / "baselines.npz") as file:
@@ -163,10 +167,9 @@ def _unpadded(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]
     """Each image at its own size. A run has `shapes` if its images differ in size."""
     if shapes is None:
         return list(images)
-    return [
-        own[:, :height, :width] for own, (_, height, width) in zip(images, shapes, strict=False)
-    ]
+    return [own[tuple(map(slice, shape))] for own, shape in zip(images, shapes, strict=False)]
 
 
 def _shown(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]:
-    return [own.copy() for own in _unpadded(images[:SHOWN_IMAGES], shapes)]
+    shown = _unpadded(images[:SHOWN_IMAGES], shapes)
+    return [projections(own) if own.ndim == 4 else own.copy() for own in shown]

@@ -9,11 +9,12 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from latentinv.arrays.tensors import stream
+from latentinv.arrays.tensors import is_volume, spread_index, stream
 from latentinv.data.copies import Copies
 from latentinv.data.mixed import central_crops
 from latentinv.data.splitting import FEWEST_IMAGES, repeat_number, split
 from latentinv.errors import InputError
+from latentinv.priors.denoising.slabs import CONTEXT, slab_at
 from latentinv.training.augmentation import turned
 from latentinv.training.settings import Settings
 
@@ -22,6 +23,10 @@ PATCH, SIGNAL_PATCH = 48, 512
 MOST_HELD_OUT = 16
 # Held-out images keep at most this many pixels along each axis, around their centre.
 HELD_OUT_SIDE, HELD_OUT_LENGTH = 128, 4096
+# The same for volumes, and how many slabs of them validate the network.
+HELD_OUT_VOLUME_SIDE, HELD_OUT_SLABS = 64, 64
+# A volume has many planes, so fewer volumes than images are enough.
+FEWEST_VOLUMES = 10
 
 
 class Patches(LightningDataModule):
@@ -29,15 +34,20 @@ class Patches(LightningDataModule):
 
     The network learns from patches of `training`. `held_out` (image, *shape) validates it and
     scales its variance. Nothing is fitted to `reserve`. Copies and near copies stay in one part.
+
+    If the images are volumes, the patches are slabs with so many planes of `context` on each side.
+    `validation` is then slabs of the held-out volumes, and otherwise the held-out images.
     """
 
     def __init__(self, images: Sequence[Tensor], settings: Settings) -> None:
         super().__init__()
-        self.signal, self.settings = all(own.shape[1] == 1 for own in images), settings
-        images = _enough(list(images))
+        self.signal, self.settings = all(own.shape[-2] == 1 for own in images), settings
+        self.context = CONTEXT if is_volume(images[0].shape) else 0
+        images = _enough(list(images), FEWEST_VOLUMES if self.context else FEWEST_IMAGES)
         side = HELD_OUT_LENGTH if self.signal else HELD_OUT_SIDE
-        crops = central_crops(images, side)
-        count, copies = min(max(len(images) // 20, 2), MOST_HELD_OUT), Copies.among(crops)
+        crops = central_crops(images, HELD_OUT_VOLUME_SIDE if self.context else side)
+        count = min(max(len(images) // 20, 2), MOST_HELD_OUT)
+        copies = Copies.among(crops.mean(2) if self.context else crops)
         order = torch.randperm(len(images), generator=stream(settings.seed, "split"))
         training, held_out, reserve = split(copies, order, [count, count])
         reserve = reserve[repeat_number(copies.scene[reserve]) == 0]
@@ -48,8 +58,9 @@ class Patches(LightningDataModule):
             )
         self.training = [images[index] for index in training.tolist()]
         self.held_out, self.reserve = crops[held_out[:MOST_HELD_OUT]], crops[reserve]
+        self.validation = _some_slabs(self.held_out) if self.context else self.held_out
         height, width = (
-            min(own, SIGNAL_PATCH if self.signal else PATCH) for own in crops.shape[2:]
+            min(own, SIGNAL_PATCH if self.signal else PATCH) for own in crops.shape[-2:]
         )
         if settings.rotations and not self.signal:
             height = width = min(height, width)
@@ -61,7 +72,7 @@ class Patches(LightningDataModule):
         return DataLoader(_Batches(self, share), batch_size=None, generator=torch.Generator())
 
     def val_dataloader(self) -> DataLoader[Tensor]:
-        batches: Any = self.held_out.split(4)
+        batches: Any = self.validation.split(4)
         return DataLoader(batches, batch_size=None, generator=torch.Generator())
 
 
@@ -70,6 +81,7 @@ class _Batches(IterableDataset[Tensor]):
 
     def __init__(self, data: Patches, size: int) -> None:
         self.images, self.patch, self.size = data.training, data.patch, size
+        self.context = data.context
         self.flips, self.rotations = (
             data.settings.flips,
             data.settings.rotations and not data.signal,
@@ -85,23 +97,32 @@ class _Batches(IterableDataset[Tensor]):
             patches = []
             for index, down, right in zip(picked, *lots[1:].tolist(), strict=True):
                 image = self.images[index]
-                top = int(down * (image.shape[1] - height + 1))
-                left = int(right * (image.shape[2] - width + 1))
-                patches.append(image[:, top : top + height, left : left + width])
+                top = int(down * (image.shape[-2] - height + 1))
+                left = int(right * (image.shape[-1] - width + 1))
+                patch = image[..., top : top + height, left : left + width]
+                if self.context:
+                    patch = slab_at(patch, int(torch.randint(patch.shape[1], ())), self.context)
+                patches.append(patch)
             yield turned(torch.stack(patches), self.flips, self.rotations)
 
 
-def _enough(images: list[Tensor]) -> list[Tensor]:
+def _some_slabs(volumes: Tensor) -> Tensor:
+    depth = volumes.shape[2]
+    places = (divmod(n, depth) for n in spread_index(len(volumes) * depth, HELD_OUT_SLABS).tolist())
+    return torch.stack([slab_at(volumes[number], plane, CONTEXT) for number, plane in places])
+
+
+def _enough(images: list[Tensor], fewest: int) -> list[Tensor]:
     """The images, with the largest halved again and again if they are too few to set any aside."""
     count = len(images)
-    while len(images) < FEWEST_IMAGES:
+    while len(images) < fewest:
         largest = images.pop(max(range(len(images)), key=lambda index: images[index].numel()))
         if max(largest.shape[1:]) < PATCH:
             raise InputError(
-                f"training needs at least {FEWEST_IMAGES} images, or as many pieces of about "
+                f"training needs at least {fewest} images, or as many pieces of about "
                 f"{PATCH // 2} pixels a side, and the {count} images are too few and too small"
             )
-        images += largest.tensor_split(2, 1 if largest.shape[1] > largest.shape[2] else 2)
+        images += largest.tensor_split(2, max(range(largest.ndim - 1, 0, -1), key=largest.size))
     return images
 
 

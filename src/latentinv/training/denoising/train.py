@@ -1,18 +1,20 @@
 """From example images of any sizes to a denoising prior."""
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from latentinv.arrays.padding import by_shape
-from latentinv.arrays.tensors import spread_index
+from latentinv.arrays.tensors import is_volume, spread_index
 from latentinv.data.mixed import Examples, central_crops, shapes_of
 from latentinv.data.streamed import outliers_in
 from latentinv.errors import InputError
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.priors.denoising.slabs import CONTEXT
 from latentinv.priors.vae import Affine
 from latentinv.training.denoising.calibration import measured_statistics, with_stable_tau
 from latentinv.training.denoising.module import DenoisingModule
@@ -29,17 +31,21 @@ EPOCH_STEPS = 500
 # Of a larger set, evenly spaced images with so many values in all are read.
 MOST_VALUES = 2**27
 # Scales are set by this many pixels a side of each image.
-SAMPLED_SIDE = 512
+SAMPLED_SIDE, SAMPLED_VOLUME_SIDE = 512, 128
+# Three in four pairs of neighbouring planes of a volume correlate by more than this.
+LEAST_CORRELATION = 0.3
 
 
 def fit_denoising(images: Examples, settings: Settings, means: Means) -> DenoisingPrior:
     """Train the network, and then measure what inference needs to know of its errors."""
     training_device(means)
-    examples, units, bounded = _in_units(_listed(images), settings.value_range)
+    examples, units, bounded = _in_units(_as_trained(_listed(images)), settings.value_range)
     data = Patches(examples, settings)
     with quiet_and_seeded(settings.seed):
         try:
-            denoiser = Denoiser(len(examples[0]), data.signal, **settings.options)
+            denoiser = Denoiser(
+                len(examples[0]), data.signal, **settings.options, context=data.context
+            )
         except TypeError:
             raise InputError(
                 f"the denoising model's options are widths and blocks, got {list(settings.options)}"
@@ -52,7 +58,7 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
         "validation_psnr": max(row["validation_psnr"] for row in module.history),
         "hash": settings.fingerprint(images),
     }
-    statistics = measured_statistics(denoiser, data.held_out, settings.seed)
+    statistics = measured_statistics(denoiser, data.validation, settings.seed)
     prior = DenoisingPrior(
         denoiser=denoiser.cpu(),
         statistics=statistics,
@@ -63,7 +69,7 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
         rotations=settings.rotations and not data.signal,
         report=report,
         reserve=data.reserve,
-        shape=(denoiser.channels, data.reserve.shape[2], data.reserve.shape[3]),
+        shape=tuple(data.reserve.shape[1:]),
     )
     return with_stable_tau(prior, data.held_out, means.accelerator)
 
@@ -74,6 +80,30 @@ def _listed(images: Examples) -> list[Tensor]:
     values = sum(map(math.prod, shapes_of(images)))
     index = spread_index(len(images), max(len(images) * MOST_VALUES // values, 1))
     return [images[n] for n in index.tolist()] if isinstance(images, Sequence) else [*images[index]]
+
+
+def _as_trained(images: list[Tensor]) -> list[Tensor]:
+    """The images or volumes themselves, or the planes of stacks that only collect images."""
+    if not is_volume(images[0].shape):
+        return images
+    if all(own.shape[1] > CONTEXT for own in images):
+        some = [images[n] for n in spread_index(len(images), 16).tolist()]
+        correlation = torch.cat([_neighbours_correlation(own) for own in some])
+        if not correlation.nanquantile(0.25) < LEAST_CORRELATION:
+            return images
+        warnings.warn(
+            "Neighbouring planes of the examples are unrelated, so they are taken as 2-D images.",
+            stacklevel=2,
+        )
+    return [plane for own in images for plane in own.unbind(1)]
+
+
+def _neighbours_correlation(volume: Tensor) -> Tensor:
+    """That (depth - 1,) of each plane with the next. Blocks of 2 x 2 average out some noise."""
+    planes = nn.functional.avg_pool2d(volume.float(), 2, ceil_mode=True).transpose(0, 1).flatten(1)
+    planes = planes - planes.mean(1, keepdim=True)
+    planes = planes / planes.norm(dim=1, keepdim=True)
+    return (planes[1:] * planes[:-1]).sum(1)
 
 
 def _in_units(
@@ -88,7 +118,8 @@ def _in_units(
             for number, image in zip(index.tolist(), outliers.removed(stack), strict=True):
                 cleaned[number] = image
     some = [cleaned[number] for number in spread_index(len(cleaned), 256).tolist()]
-    units, bounded = chosen_units(central_crops(some, SAMPLED_SIDE), value_range)
+    side = SAMPLED_VOLUME_SIDE if is_volume(some[0].shape) else SAMPLED_SIDE
+    units, bounded = chosen_units(central_crops(some, side), value_range)
     return [units.inverse(image).float() for image in cleaned], units, bounded
 
 
