@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from latentinv.inference.scoring import score as score
     from latentinv.inference.scoring import simulate as simulate
     from latentinv.noise import AdditiveNoise as AdditiveNoise
+    from latentinv.noise import CameraNoise as CameraNoise
     from latentinv.noise import GaussianNoise as GaussianNoise
     from latentinv.noise import LaplaceNoise as LaplaceNoise
     from latentinv.noise import Noise as Noise
     from latentinv.noise import PoissonNoise as PoissonNoise
+    from latentinv.noise.camera_calibration import estimate_camera as estimate_camera
     from latentinv.priors.density import DensityPrior as DensityPrior
     from latentinv.priors.prior import Prior as Prior
     from latentinv.priors.trained import load_prior as load_prior
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 _PACKAGES = ("baselines", "data", "operators", "samplers")
 _HOMES = {
     "AdditiveNoise": "noise",
+    "CameraNoise": "noise",
     "DensityPrior": "priors.density",
     "GaussianNoise": "noise",
     "InputError": "errors",
@@ -46,6 +49,7 @@ _HOMES = {
     "Prior": "priors.prior",
     "TrustWarning": "inference.invert",
     "calibrate": "inference.scoring",
+    "estimate_camera": "noise.camera_calibration",
     "estimate_noise": "inference.noise_level",
     "fit_prior": "training.decoder",
     "invert": "inference.invert",

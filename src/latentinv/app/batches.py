@@ -13,6 +13,7 @@ from latentinv.app.observations import Observations, order_of, read_observations
 from latentinv.app.pairing import require_plain_order
 from latentinv.app.schema import Config, Measured
 from latentinv.app.shapes import GIVE_SHAPE
+from latentinv.arrays.missing import filled
 from latentinv.arrays.padding import by_shape
 from latentinv.arrays.tensors import Shape, image_shape, stream
 from latentinv.errors import InputError
@@ -30,6 +31,12 @@ class Batch:
     noise: Noise
     observations: Observations
     first: int = 0
+
+    @property
+    def missing(self) -> int:
+        """How many values were not measured."""
+        y = self.observations.y
+        return int((y.isnan() & ~self.operator.padded_entries(len(y))).sum())
 
     def within(self, part: range) -> "Batch":
         """Those of its observations that are in `part`, counted from the start of that."""
@@ -66,7 +73,7 @@ def noise_of(
 ) -> Noise:
     """The noise of `count` observations, checked against the `measured` values if these are all."""
     shape = operator.output_shape
-    y = torch.zeros(()).expand(count, *shape) if measured is None else measured.nan_to_num(0)
+    y = torch.zeros(()).expand(count, *shape) if measured is None else filled(measured)
     context = {"shape": shape, "count": count, "flattened": order_of(operator), "names": names}
     noise = build(config.noise, "noise", **context)
     try:

@@ -13,6 +13,7 @@ from latentinv.arrays.tensors import finite_tensor
 from latentinv.data.arrays import read_batch
 from latentinv.errors import InputError
 from latentinv.operators import MRI, ForwardMap, Matrix, Subsampling
+from latentinv.problem.checks import check_values
 
 MOST_HOLES = 0.05
 
@@ -76,15 +77,17 @@ def read_observations(
         if drawn and (holes := float((y.nan_to_num(0) == 0).double().mean())) > MOST_HOLES:
             raise InputError(
                 f"{holes:.0%} of {settings.path} is zero or NaN, as if it was not measured; "
-                "give operator.mask, since a random mask would take holes for measurements"
+                "give operator.mask, since a random mask would take holes for measurements, or "
+                "operator=identity if the holes are NaN"
             )
         rows = picked[1].expand(len(y), -1)
         y = y.flatten(1).gather(1, rows.clamp_min(0)).view(len(y), *operator.output_shape)
     padding = operator.padded_entries(len(y))
-    for name, own in zip(names, y.masked_fill(padding, 0), strict=True):
-        finite_tensor(own, f"observations.path: {name}")
+    y = y.masked_fill(padding, math.nan)
+    for name, own in zip(names, y, strict=True):
+        check_values(own, f"observations.path: {name}")
     truth = _truth(settings, operator, names, mixed=bool(files))
-    return Observations(y.masked_fill(padding, math.nan), truth, tuple(names))
+    return Observations(y, truth, tuple(names))
 
 
 def _align_masks(operator: ForwardMap, names: list[str]) -> None:

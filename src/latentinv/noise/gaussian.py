@@ -81,6 +81,15 @@ class GaussianNoise(Noise):
             other.root = self.root[index]
         return other
 
+    def without(self, missing: Tensor) -> Self:
+        """The same noise for the other values, and independent of those that are `missing`."""
+        if not (self.full and missing.any()):
+            return self
+        other, seen = copy.copy(self), ~missing.flatten().to(self.root.device)
+        linked = (seen[:, None] & seen).fill_diagonal_(True)
+        other.root = torch.linalg.cholesky(self.root @ self.root.T * linked)
+        return other
+
     def stand_in(self, y: Tensor, clean: Tensor) -> tuple[Tensor, "GaussianNoise"]:
         return y, self
 

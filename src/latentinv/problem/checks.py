@@ -1,12 +1,11 @@
 """Refusing measurements, operators and priors that do not belong together."""
 
-from typing import cast
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import Array, as_tensor, finite_tensor
+from latentinv.arrays.missing import filled, with_missing
+from latentinv.arrays.tensors import Array
 from latentinv.errors import InputError
 from latentinv.limits import check_pixels
 from latentinv.noise import GaussianNoise, Noise
@@ -24,16 +23,17 @@ ANY_SIZE = "A prior that is trained with model=denoising serves images of any si
 def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
     """A user's measurements as a batch (observation, *output_shape) on the CPU.
 
-    Entries that only pad a shorter measurement come back as NaN.
+    Values that were not measured, and entries that only pad a shorter measurement, are NaN.
     """
     if not isinstance(operator, ForwardMap) or not isinstance(noise, Noise):
         raise InputError(
             "expected y, an operator and a noise model such as GaussianNoise(std), in that order"
         )
     verify(operator)
-    y = y if isinstance(y, Tensor) or not np.iscomplexobj(y) else torch.tensor(np.array(y, complex))
-    paired = isinstance(y, Tensor) and y.is_complex() and operator.output_shape[-1] == 2
-    y = as_tensor(torch.view_as_real(cast(Tensor, y)) if paired else y).detach().cpu()
+    is_complex = y.is_complex() if isinstance(y, Tensor) else np.iscomplexobj(y)
+    if is_complex and operator.output_shape[-1] != 2:
+        raise InputError("y has complex values, and the operator gives real ones")
+    y = with_missing(y).detach().cpu()
     channels, *rest = operator.output_shape
     if channels == 1 and rest and rest in (list(y.shape), list(y.shape[1:])):
         y = y.reshape(-1, 1, *rest)
@@ -49,10 +49,19 @@ def checked(y: Array, operator: ForwardMap, noise: Noise) -> Tensor:
     padding = operator.padded_entries(len(y))
     if padding.any() and isinstance(noise, GaussianNoise) and noise.full:
         raise InputError("correlated noise needs masks that keep equally many values")
-    y = finite_tensor(y.masked_fill(padding, 0), "y")
-    noise.check(y)
+    y = y.masked_fill(padding, torch.nan)
+    for number, own in enumerate(y):
+        check_values(own, f"y[{number}]")
+    noise.check(filled(y))
     check_own_noise(y, operator, noise)
-    return y.masked_fill(padding, torch.nan)
+    return y
+
+
+def check_values(measurement: Tensor, name: str) -> None:
+    if measurement.isinf().any():
+        raise InputError(f"{name} holds infinite values; make them NaN if they were not measured")
+    if measurement.isnan().all():
+        raise InputError(f"{name} has only NaN or masked values, so nothing was measured")
 
 
 def above_rounding(y: Tensor, noise: Noise) -> Noise:

@@ -8,6 +8,7 @@ another's settings in this way.
 import torch
 from torch import Tensor
 
+from latentinv.arrays.missing import filled
 from latentinv.errors import InputError, described, out_of_memory
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
@@ -33,10 +34,15 @@ def alike_groups(y: Tensor, operator: ForwardMap, noise: Noise) -> list[Tensor]:
 
 
 def equal_settings(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]:
-    """The indices of each set of observations with one noise level, and one mask in `rows`."""
-    labels = noise.levels(y)
+    """The indices of each set of observations with one noise level, one mask in `rows`, and the
+    same values missing."""
+    labels, missing = noise.levels(y), y.flatten(1).isnan()
     if rows is not None:
         labels = torch.cat([labels[:, None], rows], 1).unique(dim=0, return_inverse=True)[1]
+    if missing.any():
+        patterns: dict[bytes, int] = {}
+        own = [patterns.setdefault(row.numpy().tobytes(), len(patterns)) for row in missing.cpu()]
+        labels = (labels * len(patterns) + torch.tensor(own)).unique(return_inverse=True)[1]
     return list(labels.argsort(stable=True).split(labels.bincount().tolist()))
 
 
@@ -76,7 +82,7 @@ def check_own_noise(y: Tensor, operator: ForwardMap, noise: Noise) -> None:
     """Refuse noise under which one of `y` has another likelihood in its group than among all."""
     if type(noise) is GaussianNoise:
         return
-    name, y = type(noise).__name__, y.nan_to_num(0)
+    name, y = type(noise).__name__, filled(y)
     # Positive values near the data lie in the support of most noise models.
     clean = 1.01 * y.abs() + 0.01 * (float(y.abs().mean()) or 1)
     try:

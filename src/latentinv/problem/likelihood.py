@@ -46,8 +46,8 @@ class Likelihood:
     noise: Noise
     units: Affine
     padding: Tensor = field(default_factory=lambda: torch.tensor(False))
-    """The entries of a measurement that only make lengths equal. There, `y` and the clean values
-    both repeat the first measured value, which any noise model can evaluate."""
+    """The entries that were not measured, or only make lengths equal. There, `y` and the clean
+    values both repeat the first measured value, which any noise model can evaluate."""
 
     def subset(self, index: Tensor) -> "Likelihood":
         return replace(self, y=self.y[index])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from latentinv.arrays.missing import filled
 from latentinv.errors import InputError
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap, LinearOperator
@@ -23,7 +24,7 @@ MOST_LINEARISATION_ERROR = 0.5
 class Problem:
     """`y` (observation, *output_shape) is `operator(x)` with `noise`, in the user's units.
 
-    Entries that only pad a shorter measurement are NaN.
+    Values that were not measured, and entries that only pad a shorter measurement, are NaN.
     """
 
     y: Tensor
@@ -56,10 +57,9 @@ class Problem:
 
     def likelihood(self, units: Affine, device: torch.device) -> Likelihood:
         """The exact likelihood, for images on `device` that `units` turns into the user's."""
-        y = self.y.to(device, torch.float32)
-        first = y.flatten(1)[:, 0].view(-1, *[1] * (y.ndim - 1))
-        values = first.where(y.isnan(), y)
-        return Likelihood(values, self.operator, self.noise, units, self.y[0].isnan())
+        y, missing, noise = filled(self.y).to(device, torch.float32), self.y[0].isnan(), self.noise
+        noise = noise.without(missing) if isinstance(noise, GaussianNoise) else noise
+        return Likelihood(y, self.operator, noise, units, missing)
 
     def linearised(self, x: Tensor) -> "Problem":
         """A linear Gaussian problem that is like this one near the image `x` (*shape).

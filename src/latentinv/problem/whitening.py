@@ -16,13 +16,14 @@ class Whitening:
     """The map from flat measurements (batch, row) to ones whose noise is N(0, I).
 
     It serves observations that are alike, of which `y` (observation, *output_shape) are some. There
-    are two steps. The `weights` give each value unit variance, and are zero for entries that only
-    pad `y` and so are not `seen`. Then `decorrelated` divides by `root`, the Cholesky factor of the
+    are two steps. The `weights` give each value unit variance, and are zero where `y` is NaN,
+    which is not `seen`. Then `decorrelated` divides by `root`, the Cholesky factor of the
     noise's correlation, which is None for independent noise.
     """
 
     def __init__(self, y: Tensor, noise: GaussianNoise, device: torch.device) -> None:
-        self.seen, factor = ~y[0].flatten().isnan().to(device), noise.factor(y[:1].shape).to(device)
+        self.seen = ~y[0].flatten().isnan().to(device)
+        factor = noise.without(~self.seen).factor(y[:1].shape).to(device)
         self._std = factor.norm(dim=1) if noise.full else factor[0]
         self.weights = self.seen / self._std
         self.root = factor / self._std[:, None] if noise.full else None

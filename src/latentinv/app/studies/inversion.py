@@ -71,6 +71,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     _save(job, posterior, operators, truth)
     scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
+    metrics["missing_values"] = sum(batch.missing for batch in batches)
     metrics["notes"] = _notes(batches)
     if level:
         metrics["noise"] = {"std": level.std, "determined": level.determined}
@@ -94,7 +95,10 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
 def _notes(batches: list[Batch]) -> list[str]:
     """What was estimated or corrected on the way from the files to the problem."""
     parts = [part for own in batches for part in (own.observations, *own.operator.modules())]
-    return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
+    notes = list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
+    if missing := sum(batch.missing for batch in batches):
+        notes.append(f"{missing:,} values are NaN, and count as not measured.")
+    return notes
 
 
 def _checked_batches(job: Job) -> list[Batch]:
