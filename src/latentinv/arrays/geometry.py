@@ -1,16 +1,164 @@
 """Where an image's pixels lie in space, as its file states it."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MILLIMETRES = {"km": 1e6, "m": 1e3, "cm": 10.0, "mm": 1.0, "µm": 1e-3, "nm": 1e-6, "Å": 1e-7}
+MILLIMETRES |= {"pm": 1e-9, "inch": 25.4}
+SPELLINGS = dict.fromkeys(("um", "μm", "\\u00B5m", "micron", "microns", "micrometer"), "µm")
+SPELLINGS |= dict.fromkeys(("\N{ANGSTROM SIGN}", "\\u00C5", "A", "Angstrom", "angstrom"), "Å")
+SPELLINGS |= {"meter": "m", "in": "inch"}
+# Scanners round positions to about a hundredth of a millimetre, so slices count as evenly spaced
+# while each lies within this share of a step from its place.
+EVEN_WITHIN = 0.05
+# DICOM's axes point left and posterior, where ours point right and anterior.
+FLIP_DICOM = np.array([-1.0, -1.0, 1.0])
+
+Rows = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
 class Geometry:
     """The `spacing` between pixels along (depth, height, width), in `unit`, such as "mm" or "µm".
 
-    The depth's is None if the file does not state it. `affine` (4 x 4) maps an index (plane, row,
-    column, 1) to a point in the patient's right, anterior and superior directions, in that unit.
+    The depth's is None if the file does not state it, or if its planes are unevenly spaced. It is
+    measured at right angles to the planes.
+
+    `affine` (4 x 4) maps an index (plane, row, column, 1) to a point in the patient's right,
+    anterior and superior directions, in that unit. It is sheared where a CT gantry was tilted.
+    `space` says whose coordinates those are: one of NIfTI's names, such as "scanner" or "mni", or
+    "map" for the x, y and z of a density map. If the planes are unevenly spaced, `origins`
+    (plane, 3) has the first pixel of each, and `affine` holds only for plane 0.
+
+    `world` has the cards of a FITS file's world coordinate system.
     """
 
     spacing: tuple[float | None, float, float]
     unit: str
-    affine: tuple[tuple[float, ...], ...] | None = None
+    affine: Rows | None = None
+    space: str = "scanner"
+    origins: Rows = ()
+    world: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def stated(cls, spacing: Sequence[float | None], unit: str, **more: Any) -> "Geometry | None":
+        """None unless the pixels have a size. Files write 0 or NaN for one that is unknown."""
+        depth, height, width = (
+            float(own) if own is not None and 0 < own < np.inf else None for own in spacing
+        )
+        if height is None or width is None:
+            return None
+        return cls((depth, height, width), SPELLINGS.get(unit, unit), **more)
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the planes are known to be unevenly spaced."""
+        return bool(self.origins)
+
+    def with_origins(self, origins: np.ndarray) -> "Geometry":
+        """That of planes like these whose first pixels lie at `origins` (plane, 3)."""
+        affine, depth, listed = np.array(self.affine), self.spacing[0], ()
+        affine[:3, 3] = origins[0]
+        if len(origins) > 1:
+            normal = np.cross(affine[:3, 2], affine[:3, 1])
+            normal /= np.linalg.norm(normal)
+            step = (origins[-1] - origins[0]) / (len(origins) - 1)
+            errors = origins - origins[0] - np.arange(len(origins))[:, None] * step
+            depth = abs(float(step @ normal))
+            if np.linalg.norm(errors, axis=1).max() >= EVEN_WITHIN * depth:
+                step, depth, listed = normal, None, rows_of(origins)  # type: ignore[assignment]
+            affine[:3, 0] = step
+        spacing = (depth, *self.spacing[1:])
+        return replace(self, spacing=spacing, affine=rows_of(affine), origins=listed)
+
+    def of_planes(self, planes: Sequence[int]) -> "Geometry":
+        """That of the volume which is made of only these `planes`."""
+        if self.origins:
+            return self.with_origins(np.array(self.origins)[list(planes)])
+        if self.affine:
+            affine = np.array(self.affine)
+            return self.with_origins(affine[:3, 3] + np.outer(planes, affine[:3, 0]))
+        depth, step = self.spacing[0], even_step(planes)
+        world = dict(self.world if step == 1 else in_plane(self.world))
+        if "CRPIX3" in world:
+            world["CRPIX3"] -= planes[0]
+        spacing = (depth * step if depth and step else None, *self.spacing[1:])
+        return replace(self, spacing=spacing, world=tuple(world.items()))
+
+    def refined(self, factor: int, centred: bool) -> "Geometry":
+        """That of an image with `factor` times as many rows and columns.
+
+        Each pixel here is `centred` on a block of the image's, or else on that block's first pixel.
+        """
+        if factor == 1:
+            return self
+        shift = -(factor - 1) / (2 * factor) if centred else 0.0
+        depth, height, width = self.spacing
+        finer = replace(self, spacing=(depth, height / factor, width / factor))
+        if self.affine:
+            scaling = np.diag([1, 1 / factor, 1 / factor, 1])
+            scaling[1:3, 3] = shift
+            affine = np.array(self.affine) @ scaling
+            moved = affine[:3, 3] - np.array(self.affine)[:3, 3]
+            origins = rows_of(np.array(self.origins).reshape(-1, 3) + moved)
+            finer = replace(finer, affine=rows_of(affine), origins=origins)
+        return replace(finer, world=_refined_world(dict(self.world), factor, shift))
+
+    def in_unit(self, unit: str) -> "Geometry | None":
+        """The same in another unit of length, or None if its own is no length."""
+        if self.unit not in MILLIMETRES:
+            return None
+        scale, (depth, height, width) = MILLIMETRES[self.unit] / MILLIMETRES[unit], self.spacing
+        return replace(
+            self,
+            spacing=(depth and depth * scale, height * scale, width * scale),
+            unit=unit,
+            affine=self.affine and rows_of(np.diag([scale] * 3 + [1]) @ self.affine),
+            origins=rows_of(np.array(self.origins) * scale),
+        )
+
+
+class Place(NamedTuple):
+    """An image is these `planes` of a volume, whose `geometry` may be known.
+
+    Images from the same volume have the same `volume`, which is only ever compared.
+    """
+
+    volume: tuple[str, int]
+    planes: range
+    geometry: Geometry | None
+
+
+def rows_of(matrix: np.ndarray) -> Rows:
+    return tuple(map(tuple, matrix.tolist()))
+
+
+def even_step(planes: Sequence[int]) -> int | None:
+    """The step from each of these plane numbers to the next, if that is always the same."""
+    steps = set(np.diff(planes).tolist()) or {1}
+    return steps.pop() if len(steps) == 1 and min(steps) > 0 else None
+
+
+def in_plane(world: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
+    """The FITS cards that concern no axis beyond the second."""
+    beyond = r"WCSAXES|C[A-Z]{4}[3-9]|(CD|PC|PV|PS)[3-9]_\d+|(CD|PC)\d_[3-9]"
+    return tuple(card for card in world if not re.fullmatch(beyond, card[0]))
+
+
+def _refined_world(world: dict[str, Any], factor: int, shift: float) -> tuple[tuple[str, Any], ...]:
+    """Greisen and Calabretta (2002), equations 1 and 3, and for SIP, Shupe et al. (2005)."""
+    for key, value in world.items():
+        if key in ("CRPIX1", "CRPIX2"):
+            # FITS counts pixels from 1.
+            world[key] = (value - 1 - shift) * factor + 1
+        elif re.fullmatch(r"CDELT[12]|CD\d_[12]|PC[3-9]_[12]", key):
+            world[key] = value / factor
+        elif re.fullmatch(r"PC[12]_[3-9]", key):
+            world[key] = value * factor
+        elif powers := re.fullmatch(r"[AB]P?_(\d+)_(\d+)", key):
+            world[key] = value * float(factor) ** (1 - int(powers[1]) - int(powers[2]))
+    return tuple(world.items())

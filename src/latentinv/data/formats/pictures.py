@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image
 
 from latentinv.data.formats.stored import Stored
+from latentinv.data.formats.tiff_geometry import tiff_geometry
 from latentinv.errors import InputError
 
 GREY_OR_RGB = ("MINISWHITE", "MINISBLACK", "MASK", "CFA", "LINEAR_RAW", "RGB", "PALETTE")
@@ -58,7 +59,10 @@ def _without_alpha(path: Path, planes: np.ndarray) -> np.ndarray:
 
 
 def open_tiff(path: Path, key: str | None) -> Stored:
-    """Writers call any axis before the rows channels, so such a file is of the kind `planes`."""
+    """Writers call any axis before the rows channels, so such a file is of the kind `planes`.
+
+    Whatever order the file has, pages run through its Z axis first, so a volume's are consecutive.
+    """
     with _one_tiff(path) as file:
         series = [own for own in file.series if not own.keyframe.is_reduced]
         first, page, imagej = series[0], series[0].keyframe, file.imagej_metadata or {}
@@ -78,6 +82,7 @@ def open_tiff(path: Path, key: str | None) -> Stored:
         palette = page.colormap if model == "PALETTE" and not (imagej or file.is_ome) else None
         guessed = first.kind in ("shaped", "imagej", "ome") and first.axes[-1] != "S"
         alpha = bool(page.extrasamples) and page.extrasamples[-1] != 0
+        geometry = tiff_geometry(file, page, "Z" in first.axes or "T" not in first.axes)
     # The axis of the channels, counted from the end.
     labels = re.sub("(?<=Q)Q(?=YX)", "C", first.axes)
     axis = next((labels.index(label) - len(labels) for label in "SC" if label in labels), None)
@@ -86,11 +91,16 @@ def open_tiff(path: Path, key: str | None) -> Stored:
     doubt = guessed and channels > 1 and imagej.get("mode") not in ("composite", "color")
     alpha, line = alpha and not doubt, (imagej.get("c0", 0), imagej.get("c1", 1))
     dtype = np.dtype(np.uint8 if palette is not None else first.dtype if line == (0, 1) else float)
+    depth = first.shape[labels.index("Z")] if "Z" in labels else None
+    # These axes go just before the rows and columns.
+    moved = [labels.index("Z") - len(labels)] if depth else []
+    moved += [axis] if axis else []
 
     def fetch(index: Any) -> np.ndarray:
         with _one_tiff(path) as file:
             values = np.stack([own.asarray() for own in file.series if not own.keyframe.is_reduced])
-        planes = (np.moveaxis(values, axis, -3) if axis else values).reshape(*shape, height, width)
+        values = np.moveaxis(values, moved, range(-2 - len(moved), -2))
+        planes = values.reshape(*shape, height, width)
         planes = _without_alpha(path, planes) if alpha else planes
         if palette is not None:
             colours = palette >> 8 if palette.max() > 255 else palette
@@ -98,7 +108,8 @@ def open_tiff(path: Path, key: str | None) -> Stored:
         return (planes if line == (0, 1) else line[0] + line[1] * planes.astype(dtype))[index]
 
     sides = (shape[0], channels - alpha if palette is None else 3, height, width)
-    return Stored(path, sides, dtype, fetch, "planes" if doubt else "picture", lossy=lossy)
+    kind = "planes" if doubt else "picture"
+    return Stored(path, sides, dtype, fetch, kind, lossy=lossy, depth=depth, geometry=geometry)
 
 
 def _require_all_pages(path: Path, file: tifffile.TiffFile) -> None:

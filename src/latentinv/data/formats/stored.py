@@ -1,7 +1,9 @@
 """An array in a file, known by its header until it is read."""
 
+import logging
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,7 +20,9 @@ MOST_VALUES = 2**29
 MOST_ITEMS = 2**24
 # How the libraries say that a file ends too early.
 TRUNCATED = re.compile(
-    r"truncated|greater than file size|(could not|failed to) read \d* ?bytes", re.I
+    r"truncated|greater than file size|(could not|failed to) read \d* ?bytes"
+    r"|less than expected|Expected \d+ bytes|buffer is too small",
+    re.I,
 )
 
 
@@ -32,6 +36,10 @@ class Stored:
     A table may have `names` for its rows, and several `readings`, each under the advice that
     selects it. Where a file labels its pages as planes in depth, each `depth` consecutive pages are
     one volume. Its `geometry` is there if it states one.
+
+    The items of a file are called after it, or after `label` where its name must not be repeated.
+    `numbers` are their places in the whole file, if `key` chose a block. A series has the `files`
+    that its pages are from. `notes` say what the reader did, as sentences that the run reports.
     """
 
     path: Path
@@ -45,6 +53,10 @@ class Stored:
     readings: dict[str, "Stored"] = field(default_factory=dict)
     depth: int | None = None
     geometry: Geometry | None = None
+    label: str | None = None
+    numbers: tuple[int, ...] = ()
+    files: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biufc":
@@ -64,6 +76,14 @@ class Stored:
     def is_picture(self) -> bool:
         return self.kind in ("picture", "planes")
 
+    def item_names(self, count: int) -> list[str]:
+        """A name for each of the `count` items that the file was found to hold."""
+        name, numbered = self.label or self.path.name, len(self.numbers) == count
+        if count == 1 and not numbered and not self.files:
+            return [name]
+        names = [f"{name}[{number}]" for number in (self.numbers if numbered else range(count))]
+        return list(map(SliceName, names, self.files)) if len(self.files) == count else names
+
     def read(self, index: Any = ..., sparse: bool = False) -> Any:
         """The values. A sparse matrix is made dense, unless `sparse` allows it."""
         kept = sparse and isinstance(self.fetch, _Held)
@@ -72,6 +92,50 @@ class Stored:
         with reading(self.path):
             values = self.fetch(index)
         return values.toarray() if hasattr(values, "toarray") and not sparse else values
+
+
+class SliceName(str):
+    """The name of a slice in a series, which pairs with other files by that of its own `file`.
+
+    Scanners put patients' names and UIDs into file names, so results never show those.
+    """
+
+    file: str
+
+    def __new__(cls, name: str, file: str = "") -> "SliceName":
+        made = super().__new__(cls, name)
+        made.file = file
+        return made
+
+
+def by_page(count: int, read: Callable[[list[int]], np.ndarray]) -> Callable[[Any], np.ndarray]:
+    """A `fetch` that asks `read` only for the pages that it needs, of `count` on the first axis."""
+
+    def fetch(index: Any) -> np.ndarray:
+        pages, *others = (slice(None),) if index is ... else np.index_exp[index]
+        wanted = np.arange(count)[pages]
+        values = read(np.atleast_1d(wanted).tolist())
+        return values[(slice(None) if wanted.ndim else 0, *others)]
+
+    return fetch
+
+
+def native(values: np.ndarray) -> np.ndarray:
+    """A copy in this machine's byte order, which is the only one that torch takes."""
+    return np.array(values, dtype=values.dtype.newbyteorder("="), order="C")
+
+
+@contextmanager
+def silenced(library: str) -> Iterator[None]:
+    """Hold back a library's remarks on a header. They quote its values, which may be private."""
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL + 1)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 @dataclass(frozen=True)
@@ -118,7 +182,7 @@ def chosen(path: Path, shapes: dict[str, tuple[int, ...]], key: str | None) -> s
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Name the file in whatever a library raises on it. Each has its own errors for damage."""
     try:
         yield
@@ -129,5 +193,7 @@ def reading(path: Path) -> Iterator[None]:
             raise InputError(f"{path}: {error.strerror}") from None
         reason = " ".join(str(error).split()) or type(error).__name__
         short = isinstance(error, EOFError) or TRUNCATED.search(reason)
-        fault = "is cut short" if short else f"cannot be read as a {path.suffix} file of numbers"
+        suffix = path.suffix if isinstance(path, Path) else ""
+        kind = suffix if re.fullmatch(r"\.[A-Za-z]\w*", suffix) else "DICOM"
+        fault = "is cut short" if short else f"cannot be read as a {kind} file of numbers"
         raise InputError(f"{path} {fault}: {reason}") from None
