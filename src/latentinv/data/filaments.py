@@ -1,6 +1,7 @@
 """Generated volumes of fluorescent filaments and spots, like a cytoskeleton with its vesicles."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from latentinv.data.base import DataSet
 from latentinv.data.streamed import Streamed
 from latentinv.errors import require_positive
 from latentinv.limits import MOST_MEASUREMENTS, check_pixels
+from latentinv.priors.prior import checked_range
 
 # A filament's length, and the steps in which it is drawn, in voxels.
 LENGTH, STEP = 64, 0.5
@@ -27,23 +29,30 @@ HELD_OUT = 16
 
 
 class Filaments(DataSet):
-    """`count` training volumes (1, `depth`, `size`, `size`), with values in [0, 1].
+    """`count` training volumes (1, `depth`, `size`, `size`), whose values fill the `value_range`.
 
     Filaments are worm-like chains that run in any direction. Objects add up where they cross.
     """
 
-    value_range = (0.0, 1.0)
-
-    def __init__(self, size: int = 48, depth: int = 32, count: int = 100) -> None:
+    def __init__(
+        self,
+        size: int = 48,
+        depth: int = 32,
+        count: int = 100,
+        value_range: Sequence[float] = (0.0, 1.0),
+    ) -> None:
+        self.value_range = checked_range(value_range)
         require_positive(size=size, depth=depth, count=count)
         self.sides, self.count = (depth, size, size), count
         check_pixels((1, *self.sides), MOST_MEASUREMENTS)
 
     def images(self, split: str) -> Streamed:
+        low, high = self.value_range or (0.0, 1.0)
+
         def take(index: Tensor) -> Tensor:
             seeds = (stream(0, "filaments", split, n).initial_seed() for n in index.tolist())
             volumes = [self._draw(np.random.default_rng(seed)) for seed in seeds]
-            return torch.from_numpy(np.stack(volumes)).float()[:, None]
+            return torch.from_numpy(low + (high - low) * np.stack(volumes)).float()[:, None]
 
         count = self.count if split == "train" else HELD_OUT
         return Streamed(take, torch.arange(count), f"filaments {self.sides} {split} {count}")

@@ -220,7 +220,7 @@ def _folds(
 
 def held_out(prior: AnyPrior, count: int) -> Tensor:
     """The last `count` of the prior's examples."""
-    if isinstance(prior, DenoisingPrior) and is_volume(prior.shape) and not prior.denoiser.context:
+    if isinstance(prior, DenoisingPrior) and is_volume(prior.shape) and prior.reserve.ndim == 4:
         raise InputError("the prior was trained on 2-D images, so it has no held-out volumes")
     examples = prior.examples
     if not 0 < count <= len(examples):

@@ -8,17 +8,13 @@ CURVES = {"elbo": "ELBO (nats an image)", "kl": "KL (nats an image)"}
 DENOISING_CURVES = {"loss": "Loss", "psnr": "Denoising PSNR (dB)"}
 # Each draw from a denoising prior takes dozens of passes of its network, so they are few and small.
 SAMPLE_SIDE, SAMPLE_LENGTH = 64, 256
-SAMPLE_VOLUME = 12, 32, 32
 
 
 def write_prior_figures(prior: TrainedPrior | DenoisingPrior, album: Album) -> None:
     """The training curves, if latentinv trained the networks, and images drawn from the prior."""
     if isinstance(prior, DenoisingPrior):
         sides = (1, SAMPLE_LENGTH) if prior.denoiser.signal else (SAMPLE_SIDE, SAMPLE_SIDE)
-        shape, count = (prior.shape[0], *sides), 8
-        if prior.denoiser.context:
-            shape, count = (prior.shape[0], *SAMPLE_VOLUME), 4
-        curves, images = DENOISING_CURVES, prior.at(shape).sample(count)[None]
+        curves, images = DENOISING_CURVES, prior.at((prior.shape[0], *sides)).sample(8)[None]
     else:
         curves, images = CURVES, prior.sample(24).unflatten(0, (3, 8))
 

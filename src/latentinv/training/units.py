@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from latentinv.arrays.outliers import Outliers
+from latentinv.arrays.tensors import is_volume
 from latentinv.data.streamed import Images, chunks, label_of, sample_of
 from latentinv.errors import InputError
 from latentinv.limits import is_large
@@ -32,7 +33,11 @@ def chosen_units(
             low = _background(sample, low) if is_large(images.shape[1:]) else low
             return Affine(low, high - low), True
     spread, mean = torch.std_mean(sample)
-    return Affine(float(mean), 4 * float(spread) or 1.0), False
+    scale = 4 * float(spread)
+    if is_volume(images.shape[1:]):
+        # A volume is mostly empty, and its objects stand far higher than its spread.
+        scale = max(scale, float(sample.flatten(1).amax(1).median() - mean))
+    return Affine(float(mean), scale or 1.0), False
 
 
 def check_within(images: Images, value_range: tuple[float, float] | None) -> None:

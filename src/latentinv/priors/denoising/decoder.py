@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from latentinv.priors.denoising.bands import unmixed
 from latentinv.priors.denoising.network import Decoded
-from latentinv.priors.denoising.slabs import slabs_of
 from latentinv.system.devices import fast_bfloat16
 
 if TYPE_CHECKING:
@@ -28,14 +27,14 @@ MARGIN = 5
 # The noise hides fine grain, and the network takes a flat region to have as little as its examples.
 # So this share of each pixel's variance is the average over all pixels.
 HEDGE = 0.08
-# The network has seen no image that is narrower, so thinner stacks are not viewed from the side.
+# A side view of fewer planes would not fill one period of the network's grid.
 FEWEST_PLANES = 8
 
 
 class TiledDecoder:
-    """p(x | z) for latents (batch, channel, height, width) of any size, in the internal unit.
+    """p(x | z) for latents (batch, channel, height, width) of any size, or for volumes.
 
-    Volumes are decoded plane by plane.
+    Both are in the internal unit.
     """
 
     def __init__(self, prior: "DenoisingPrior", device: torch.device) -> None:
@@ -55,30 +54,30 @@ class TiledDecoder:
         Each `view` moves the image against the network's grid, and mirrors or turns it if training
         did. The network errs differently in each, so an average over views is sharper.
         """
-        if z.ndim == 4:
-            return self._planes(z, tau, view)
-        context = self.network.context
-        # A network for images would leave the planes independent, so it takes the three
-        # orientations in turn (Lee et al., arXiv 2303.08440, take two).
-        axes = [2] if context else [axis for axis in (2, 3, 4) if _has_planes(z, axis)]
-        axis = axes[view % len(axes)]
-        planes = slabs_of(z, context) if context else z.movedim(axis, 1)
-        found = zip(*(self._planes(own, tau, view) for own in planes), strict=True)
-        return Decoded(*(torch.stack([own.movedim(0, axis - 5) for own in part]) for part in found))
-
-    def _planes(self, z: Tensor, tau: float, view: int) -> Decoded:
-        """Decode images, or the middle planes of slabs."""
+        if z.ndim == 5:
+            return self._by_planes(z, tau, view)
         flip = self.prior.flips and view % VIEWS >= 4
         turns = view % 4 if self.prior.rotations else 0
         seen = (z.flip(-1) if flip else z).rot90(turns, (-2, -1))
         offset = 3 * view % self.network.period[0], (5 * view + view // 8) % self.network.period[1]
-        count = max(self._room * BATCH_PIXELS // z.shape[-2:].numel(), 1)
+        count = max(self._room * BATCH_PIXELS // z[0, 0].numel(), 1)
         found = zip(*(self._tiled(own, tau, offset) for own in seen.split(count)), strict=True)
         turned = (torch.cat(parts).rot90(-turns, (-2, -1)) for parts in found)
         mean, variance, bands = (part.flip(-1) if flip else part for part in turned)
         variance, bands = self._calibrated(variance, tau), unmixed(bands)
         bands = bands * (variance / bands.sum(1))[:, None]
         return Decoded(mean.clamp(self.low, self.high), variance, bands)
+
+    def _by_planes(self, z: Tensor, tau: float, view: int) -> Decoded:
+        """Decode volumes, with the views taking the three orientations of planes in turn.
+
+        One orientation alone would leave the planes independent, and so lose 5 dB in deconvolving
+        filaments. Lee et al. (arXiv 2303.08440) alternate between two for the same reason.
+        """
+        axes = plane_axes(z.shape)
+        planes = z.movedim(axis := axes[view % len(axes)], 1)
+        found = self(planes.flatten(0, 1), tau, view)
+        return Decoded(*(part.unflatten(0, planes.shape[:2]).movedim(1, axis) for part in found))
 
     def _calibrated(self, variance: Tensor, tau: float) -> Tensor:
         statistics = self.prior.statistics
@@ -90,27 +89,27 @@ class TiledDecoder:
 
     def _tiled(self, z: Tensor, tau: float, offset: tuple[int, int]) -> Decoded:
         """Tiles lie on the grid of the whole image and overlap, so they leave no seam."""
-        level, period = z.new_full((len(z), 1, 1, 1), tau), self.network.period
+        level, period = torch.full_like(z[:, :1, :1, :1], tau), self.network.period
         pixels = self._room * TILE_PIXELS
-        if z.shape[-2:].numel() <= pixels:
+        if z[0, 0].numel() <= pixels:
             return self.network(z, level, offset)
         side = pixels if self.network.signal else math.isqrt(pixels)
         whole: list[Tensor] = []
-        spans = (_spans(z.shape[axis - 2], side, MARGIN * period[axis]) for axis in (0, 1))
+        spans = (_spans(z.shape[2 + axis], side, MARGIN * period[axis]) for axis in (0, 1))
         for (rows, wide_rows), (columns, wide_columns) in product(*spans):
             top, left = wide_rows.start, wide_columns.start
             own = (offset[0] + top) % period[0], (offset[1] + left) % period[1]
             parts = self.network(z[..., wide_rows, wide_columns], level, own)
-            whole = whole or [part.new_empty(*part.shape[:-2], *z.shape[-2:]) for part in parts]
+            whole = whole or [part.new_empty(*part.shape[:-2], *z.shape[2:]) for part in parts]
             for target, part in zip(whole, parts, strict=True):
                 inner = part[..., rows.start - top : rows.stop - top, :]
                 target[..., rows, columns] = inner[..., columns.start - left : columns.stop - left]
         return Decoded(*whole)
 
 
-def _has_planes(z: Tensor, axis: int) -> bool:
-    """Whether the planes across this `axis` of volumes are wide enough for the network."""
-    return axis == 2 or z.shape[2] >= FEWEST_PLANES
+def plane_axes(shape: Sequence[int]) -> tuple[int, ...]:
+    """The axes, counted from the end, across which volumes of this `shape` are cut into planes."""
+    return (-3, -2, -1) if shape[-3] >= FEWEST_PLANES else (-3,)
 
 
 def _spans(length: int, most: int, margin: int) -> Iterator[tuple[slice, slice]]:

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from latentinv.errors import InputError
 from latentinv.priors.denoising.bands import BANDS
-from latentinv.priors.denoising.slabs import middle
 
 # The range of τ that the network is trained on, and the middle of that range.
 LEAST_NOISE, USUAL_NOISE, MOST_NOISE = 0.004, 0.06, 0.8
@@ -56,25 +55,17 @@ class Denoiser(nn.Module):
     """A U-Net on cells of 2 x 2 pixels, or of two values if the images are a `signal` of one row.
 
     `widths` are the numbers of features on each grid, finest first, and each grid has so many
-    residual `blocks` on the way down and again on the way up. With a `context`, it takes slabs of so
-    many further planes on each side, and denoises the middle one.
+    residual `blocks` on the way down and again on the way up.
     """
 
     def __init__(
-        self,
-        channels: int,
-        signal: bool,
-        widths: Sequence[int] = (48, 64, 96),
-        blocks: int = 2,
-        *,
-        context: int = 0,
+        self, channels: int, signal: bool, widths: Sequence[int] = (48, 64, 96), blocks: int = 2
     ) -> None:
         super().__init__()
         if min(widths, default=0) < 1 or blocks < 1:
             raise InputError(f"widths and blocks must be positive, got {list(widths)} and {blocks}")
-        self.channels, self.signal, self.context = channels, signal, context
+        self.channels, self.signal = channels, signal
         self.options = {"widths": list(widths), "blocks": blocks}
-        self.options |= {"context": context} if context else {}
         self.cell, kernel = ((1, 2), (1, 5)) if signal else ((2, 2), (3, 3))
         self.period = tuple(side ** len(widths) for side in self.cell)
         """The network treats images alike if they are moved by multiples of these pixels."""
@@ -84,8 +75,7 @@ class Denoiser(nn.Module):
             return nn.ModuleList(_Stage(width, kernel, blocks) for width in sizes)
 
         self.level = nn.Sequential(nn.Linear(1, EMBEDDING), nn.SiLU())
-        inputs = (2 * context + 2) * channels + 1
-        self.entry = nn.Conv2d(area * inputs, widths[0], kernel, padding="same")
+        self.entry = nn.Conv2d(area * (2 * channels + 1), widths[0], kernel, padding="same")
         self.descent, self.ascent = stages(widths), stages(widths[:-1])
         self.coarser, self.finer = nn.ModuleList(), nn.ModuleList()
         for fine, coarse in pairwise(widths):
@@ -101,14 +91,11 @@ class Denoiser(nn.Module):
         2206.00364), with the local mean as the centre in place of zero.
         """
         (height, width), (top, left) = z.shape[-2:], offset
-        planes, z = z.flatten(1, -3).unflatten(1, (self.channels, -1)), middle(z)
         local = _local_mean(z)
         spread = (tau.square() + DETAIL**2).sqrt()
         usual_error = tau * DETAIL / spread
-        details = (planes - local[:, :, None]).flatten(1, 2) / spread
-        details = details.nan_to_num(0) if self.context else details
         # The third input tells the image from the margin that fills up the grid.
-        inputs = torch.cat([details, 2 * local - 1, torch.ones_like(z[:, :1])], 1)
+        inputs = torch.cat([(z - local) / spread, 2 * local - 1, torch.ones_like(z[:, :1])], 1)
         bottom, right = -(top + height) % self.period[0], -(left + width) % self.period[1]
         inputs = nn.functional.pad(inputs, (left, right, top, bottom))
         outputs = self._unet(self._to_cells(inputs), (tau.flatten(1) / USUAL_NOISE).log() / 2)

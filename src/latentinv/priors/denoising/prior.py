@@ -22,7 +22,9 @@ from latentinv.system.checkpointing import save_plain
 SAMPLING_STEPS = 32
 # The draws that stand in for examples.
 DRAWN_IMAGES, DRAWN_SIDE = 8, 64
-DRAWN_VOLUMES, DRAWN_VOLUME_SIDE = 2, 32
+# Volumes are mostly empty, so their examples suggest a small τ, at which the chains hardly move
+# along the depth. This level was chosen on generated validation volumes.
+LEAST_VOLUME_TAU = 0.025
 # The fields that a checkpoint holds as they are.
 PLAIN_FIELDS = ("value_range", "bounded", "flips", "rotations", "report", "shape")
 
@@ -52,8 +54,7 @@ class DenoisingPrior:
     """A VAE with the fixed encoder q(z|x) = N(x, τ² I), and a `denoiser` as its decoder.
 
     It serves images of any height and width: `invert` takes their shape from the operator. Its own
-    `shape` is that of its examples, or the one that `at` gave it. It serves volumes too, and one
-    that was trained on volumes serves only those.
+    `shape` is that of its examples, or the one that `at` gave it. It serves volumes plane by plane.
     """
 
     denoiser: Denoiser
@@ -69,7 +70,7 @@ class DenoisingPrior:
     report: dict[str, Any]
     shape: Shape
     reserve: Tensor = field(default_factory=lambda: torch.empty(0))
-    """Centres (image, channel, height, width) of images that nothing was fitted to."""
+    """Centres (image, channel, height, width) of images, or of volumes, that nothing was fitted to."""
 
     def __repr__(self) -> str:
         return f"DenoisingPrior(channels={self.shape[0]}, value_range={self.value_range})"
@@ -87,12 +88,8 @@ class DenoisingPrior:
                 f"the operator is for images {shape}, and the prior for {kind} with {channels} "
                 f"channel{'s' * (channels > 1)}"
             )
-        if self.denoiser.context and not is_volume(shape):
-            raise InputError(
-                f"the operator is for images {shape}, and the prior was trained on volumes, which "
-                "need dataset.spatial_dims=3"
-            )
-        return replace(self, shape=shape)
+        tau = max(self.statistics.tau, LEAST_VOLUME_TAU if is_volume(shape) else 0)
+        return replace(self, shape=shape, statistics=self.statistics._replace(tau=tau))
 
     def in_range(self, low: float, high: float) -> Self:
         """The same prior for images in another unit, whose values run from `low` to `high`."""
@@ -117,11 +114,8 @@ class DenoisingPrior:
         if len(self.reserve):
             return self.examples
         most = DRAWN_SIDE**2 if self.denoiser.signal else DRAWN_SIDE
-        sides, count = self.shape[-2:], DRAWN_IMAGES
-        if self.denoiser.context:
-            sides, count, most = self.shape[1:], DRAWN_VOLUMES, DRAWN_VOLUME_SIDE
-        small = self.at((self.shape[0], *(min(side, most) for side in sides)))
-        return _mirrored_to(small.sample(count), self.shape)
+        small = self.at((self.shape[0], *(min(side, most) for side in self.shape[-2:])))
+        return _mirrored_to(small.sample(DRAWN_IMAGES), self.shape)
 
     @property
     def grey_level(self) -> float:
@@ -196,8 +190,10 @@ def _mirrored_to(images: Tensor, shape: Shape) -> Tensor:
     """The centres of `images` (image, *any shape), or those with mirrored copies beside them.
 
     An image becomes a volume by moving it one pixel down and across from each plane to the next,
-    so that sections in all three orientations look like it.
+    so that sections in all three orientations look like it. A volume's image is its middle plane.
     """
+    if not is_volume(shape) and images.ndim == 5:
+        images = images[:, :, images.shape[2] // 2]
     if is_volume(shape) and images.ndim == 4:
         channels, depth, height, width = shape
         wide = _mirrored_to(images, (channels, height + depth, width + depth))

@@ -15,7 +15,6 @@ from latentinv.operators import Subsampling
 from latentinv.priors.denoising.bands import split_into_bands
 from latentinv.priors.denoising.network import MOST_NOISE, USUAL_NOISE, Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
-from latentinv.priors.denoising.slabs import middle, noised
 from latentinv.samplers import Langevin
 
 # The first τ to try was best on validation photographs. Much smoother images start lower, where the
@@ -28,17 +27,16 @@ TRIAL_IMAGES, TRIAL_SIDE = 4, 40
 
 
 def measured_statistics(denoiser: Denoiser, held_out: Tensor, seed: int) -> Statistics:
-    """The errors on `held_out` images, or slabs, on the device of the `denoiser`."""
+    """The errors on `held_out` images (image, *shape), on the device of the `denoiser`."""
     x = held_out.to(denoiser.exit.weight.device)
     generator, levels = stream(seed, "statistics", device=x.device), Statistics.levels()
 
     def decoded(level: float) -> tuple[Tensor, Tensor, Tensor]:
         """The mean's error, the variance, and each image's surprise as inference measures it."""
-        tau = x.new_full((len(x), 1, 1, 1), level)
-        z = noised(x, tau, normal(x, generator))
+        tau = torch.full_like(x[:, :1, :1, :1], level)
+        z = x + tau * normal(x, generator)
         mean, variance, _ = denoiser(z, tau)
-        surprise = ((middle(z) - mean).square() + variance).mean((1, 2, 3)) / level**2
-        return mean - middle(x), variance, surprise
+        return mean - x, variance, ((z - mean).square() + variance).mean((1, 2, 3)) / level**2
 
     errors, variances, surprises = zip(*map(decoded, levels.tolist()), strict=True)
     error = torch.stack([own.square().mean() for own in errors]).cpu()

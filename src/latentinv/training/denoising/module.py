@@ -13,7 +13,6 @@ from latentinv.priors.denoising.network import (
     Decoded,
     Denoiser,
 )
-from latentinv.priors.denoising.slabs import middle, noised
 from latentinv.training.denoising.muon import Muon
 from latentinv.training.fitting import TrackedModule
 from latentinv.training.settings import Settings
@@ -44,19 +43,17 @@ class DenoisingModule(TrackedModule):
         shares = (torch.randperm(len(x)) + torch.rand(len(x))) / len(x)
         tau = (USUAL_NOISE * torch.special.ndtri(shares).exp()).clamp(LEAST_NOISE, MOST_NOISE)
         tau = tau.view(-1, 1, 1, 1).to(x)
-        loss = _loss(
-            self.denoiser(noised(x, tau, torch.randn_like(x)), tau, offset), middle(x), tau
-        )
+        loss = _loss(self.denoiser(x + tau * torch.randn_like(x), tau, offset), x, tau)
         self._add("training", loss, torch.ones_like(loss))
         return loss
 
     def validation_step(self, x: Tensor, batch_idx: int) -> None:
         generator = stream(self.settings.seed, "validation", batch_idx, device=self.device)
         for level in VALIDATION_NOISE:
-            tau = x.new_full((len(x), 1, 1, 1), level)
-            decoded = self.denoiser(noised(x, tau, normal(x, generator)), tau)
-            loss = _loss(decoded, middle(x), tau)
-            psnr = -10 * (decoded.mean - middle(x)).square().mean((1, 2, 3)).log10().mean()
+            tau = torch.full_like(x[:, :1, :1, :1], level)
+            decoded = self.denoiser(x + tau * normal(x, generator), tau)
+            loss = _loss(decoded, x, tau)
+            psnr = -10 * (decoded.mean - x).square().mean((1, 2, 3)).log10().mean()
             self._add("validation", loss * len(x), torch.full_like(loss, len(x)), psnr * len(x))
 
     def _add(self, stage: str, *values: Tensor) -> None:
@@ -109,7 +106,7 @@ def _off_the_grid(x: Tensor, period: tuple[int, ...]) -> tuple[Tensor, tuple[int
     """Trim the patches and pick an offset, so that the network learns images of every size."""
     trims = [
         int(torch.randint(min(own, (side + 1) // 2), ()))
-        for own, side in zip(period, x.shape[-2:], strict=True)
+        for own, side in zip(period, x.shape[2:], strict=True)
     ]
     top, left = (int(torch.randint(own, ())) for own in period)
     return x[..., trims[0] :, trims[1] :], (top, left)

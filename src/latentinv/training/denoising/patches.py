@@ -14,7 +14,7 @@ from latentinv.data.copies import Copies
 from latentinv.data.mixed import central_crops
 from latentinv.data.splitting import FEWEST_IMAGES, repeat_number, split
 from latentinv.errors import InputError
-from latentinv.priors.denoising.slabs import CONTEXT, slab_at
+from latentinv.priors.denoising.decoder import plane_axes
 from latentinv.training.augmentation import turned
 from latentinv.training.settings import Settings
 
@@ -23,8 +23,8 @@ PATCH, SIGNAL_PATCH = 48, 512
 MOST_HELD_OUT = 16
 # Held-out images keep at most this many pixels along each axis, around their centre.
 HELD_OUT_SIDE, HELD_OUT_LENGTH = 128, 4096
-# The same for volumes, and how many slabs of them validate the network.
-HELD_OUT_VOLUME_SIDE, HELD_OUT_SLABS = 64, 64
+# The same for volumes, and how many of their planes validate the network.
+HELD_OUT_VOLUME_SIDE, HELD_OUT_PLANES = 64, 48
 # A volume has many planes, so fewer volumes than images are enough.
 FEWEST_VOLUMES = 10
 
@@ -35,19 +35,18 @@ class Patches(LightningDataModule):
     The network learns from patches of `training`. `held_out` (image, *shape) validates it and
     scales its variance. Nothing is fitted to `reserve`. Copies and near copies stay in one part.
 
-    If the images are volumes, the patches are slabs with so many planes of `context` on each side.
-    `validation` is then slabs of the held-out volumes, and otherwise the held-out images.
+    The images may be volumes. Then the patches and `held_out` are planes, and `reserve` is volumes.
     """
 
     def __init__(self, images: Sequence[Tensor], settings: Settings) -> None:
         super().__init__()
         self.signal, self.settings = all(own.shape[-2] == 1 for own in images), settings
-        self.context = CONTEXT if is_volume(images[0].shape) else 0
-        images = _enough(list(images), FEWEST_VOLUMES if self.context else FEWEST_IMAGES)
+        volumes = is_volume(images[0].shape)
+        images = _enough(list(images), FEWEST_VOLUMES if volumes else FEWEST_IMAGES)
         side = HELD_OUT_LENGTH if self.signal else HELD_OUT_SIDE
-        crops = central_crops(images, HELD_OUT_VOLUME_SIDE if self.context else side)
+        crops = central_crops(images, HELD_OUT_VOLUME_SIDE if volumes else side)
         count = min(max(len(images) // 20, 2), MOST_HELD_OUT)
-        copies = Copies.among(crops.mean(2) if self.context else crops)
+        copies = Copies.among(crops.mean(2) if volumes else crops)
         order = torch.randperm(len(images), generator=stream(settings.seed, "split"))
         training, held_out, reserve = split(copies, order, [count, count])
         reserve = reserve[repeat_number(copies.scene[reserve]) == 0]
@@ -58,13 +57,19 @@ class Patches(LightningDataModule):
             )
         self.training = [images[index] for index in training.tolist()]
         self.held_out, self.reserve = crops[held_out[:MOST_HELD_OUT]], crops[reserve]
-        self.validation = _some_slabs(self.held_out) if self.context else self.held_out
-        height, width = (
-            min(own, SIGNAL_PATCH if self.signal else PATCH) for own in crops.shape[-2:]
-        )
-        if settings.rotations and not self.signal:
-            height = width = min(height, width)
-        self.patch = height, width
+        self.patch = self._patch_in(crops.shape[-2:])
+        self.sections: dict[int, tuple[int, int]] = {}
+        """For volumes, the size of the patches in the planes across each axis."""
+        if volumes:
+            planes = self.held_out.transpose(1, 2).flatten(0, 1)
+            self.held_out = planes[spread_index(len(planes), HELD_OUT_PLANES)]
+            for axis in plane_axes(crops.shape):
+                self.sections[axis] = self._patch_in(crops.select(axis, 0).shape[-2:])
+
+    def _patch_in(self, sides: Sequence[int]) -> tuple[int, int]:
+        height, width = (min(own, SIGNAL_PATCH if self.signal else PATCH) for own in sides)
+        square = self.settings.rotations and not self.signal
+        return (min(height, width),) * 2 if square else (height, width)
 
     def train_dataloader(self) -> DataLoader[Tensor]:
         """Devices share each batch, so the recipe does not depend on their number."""
@@ -72,7 +77,7 @@ class Patches(LightningDataModule):
         return DataLoader(_Batches(self, share), batch_size=None, generator=torch.Generator())
 
     def val_dataloader(self) -> DataLoader[Tensor]:
-        batches: Any = self.validation.split(4)
+        batches: Any = self.held_out.split(4)
         return DataLoader(batches, batch_size=None, generator=torch.Generator())
 
 
@@ -81,7 +86,7 @@ class _Batches(IterableDataset[Tensor]):
 
     def __init__(self, data: Patches, size: int) -> None:
         self.images, self.patch, self.size = data.training, data.patch, size
-        self.context = data.context
+        self.sections = list(data.sections.items())
         self.flips, self.rotations = (
             data.settings.flips,
             data.settings.rotations and not data.signal,
@@ -89,27 +94,22 @@ class _Batches(IterableDataset[Tensor]):
         self.areas = torch.tensor([own[0].numel() for own in self.images]).double().cumsum(0)
 
     def __iter__(self) -> Iterator[Tensor]:
-        height, width = self.patch
+        axis, (height, width) = None, self.patch
         while True:
+            if self.sections:
+                axis, (height, width) = self.sections[int(torch.randint(len(self.sections), ()))]
             lots = torch.rand(3, self.size, dtype=torch.float64)
             # Every pixel is about as likely as any other, whatever the size of its image.
             picked = torch.searchsorted(self.areas, lots[0] * self.areas[-1]).tolist()
             patches = []
             for index, down, right in zip(picked, *lots[1:].tolist(), strict=True):
                 image = self.images[index]
-                top = int(down * (image.shape[-2] - height + 1))
-                left = int(right * (image.shape[-1] - width + 1))
-                patch = image[..., top : top + height, left : left + width]
-                if self.context:
-                    patch = slab_at(patch, int(torch.randint(patch.shape[1], ())), self.context)
-                patches.append(patch)
+                if axis is not None:
+                    image = image.select(axis, int(torch.randint(image.shape[axis], ())))
+                top = int(down * (image.shape[1] - height + 1))
+                left = int(right * (image.shape[2] - width + 1))
+                patches.append(image[:, top : top + height, left : left + width])
             yield turned(torch.stack(patches), self.flips, self.rotations)
-
-
-def _some_slabs(volumes: Tensor) -> Tensor:
-    depth = volumes.shape[2]
-    places = (divmod(n, depth) for n in spread_index(len(volumes) * depth, HELD_OUT_SLABS).tolist())
-    return torch.stack([slab_at(volumes[number], plane, CONTEXT) for number, plane in places])
 
 
 def _enough(images: list[Tensor], fewest: int) -> list[Tensor]:

@@ -12,9 +12,9 @@ from latentinv.arrays.tensors import is_volume, spread_index
 from latentinv.data.mixed import Examples, central_crops, shapes_of
 from latentinv.data.streamed import outliers_in
 from latentinv.errors import InputError
+from latentinv.priors.denoising.decoder import FEWEST_PLANES
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior
-from latentinv.priors.denoising.slabs import CONTEXT
 from latentinv.priors.vae import Affine
 from latentinv.training.denoising.calibration import measured_statistics, with_stable_tau
 from latentinv.training.denoising.module import DenoisingModule
@@ -43,9 +43,7 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
     data = Patches(examples, settings)
     with quiet_and_seeded(settings.seed):
         try:
-            denoiser = Denoiser(
-                len(examples[0]), data.signal, **settings.options, context=data.context
-            )
+            denoiser = Denoiser(len(examples[0]), data.signal, **settings.options)
         except TypeError:
             raise InputError(
                 f"the denoising model's options are widths and blocks, got {list(settings.options)}"
@@ -58,7 +56,7 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
         "validation_psnr": max(row["validation_psnr"] for row in module.history),
         "hash": settings.fingerprint(images),
     }
-    statistics = measured_statistics(denoiser, data.validation, settings.seed)
+    statistics = measured_statistics(denoiser, data.held_out, settings.seed)
     prior = DenoisingPrior(
         denoiser=denoiser.cpu(),
         statistics=statistics,
@@ -83,10 +81,10 @@ def _listed(images: Examples) -> list[Tensor]:
 
 
 def _as_trained(images: list[Tensor]) -> list[Tensor]:
-    """The images or volumes themselves, or the planes of stacks that only collect images."""
+    """The images or volumes themselves, or the planes of stacks with no useful side view."""
     if not is_volume(images[0].shape):
         return images
-    if all(own.shape[1] > CONTEXT for own in images):
+    if all(own.shape[1] >= FEWEST_PLANES for own in images):
         some = [images[n] for n in spread_index(len(images), 16).tolist()]
         correlation = torch.cat([_neighbours_correlation(own) for own in some])
         if not correlation.nanquantile(0.25) < LEAST_CORRELATION:
