@@ -1,6 +1,7 @@
 """Where an image's pixels lie in space, as its file states it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -61,7 +62,7 @@ class Geometry:
 
     def with_origins(self, origins: np.ndarray) -> "Geometry":
         """That of planes like these whose first pixels lie at `origins` (plane, 3)."""
-        affine, depth, listed = np.array(self.affine), self.spacing[0], ()
+        affine, depth, uneven = np.array(self.affine), self.spacing[0], False
         affine[:3, 3] = origins[0]
         if len(origins) > 1:
             normal = np.cross(affine[:3, 2], affine[:3, 1])
@@ -69,10 +70,10 @@ class Geometry:
             step = (origins[-1] - origins[0]) / (len(origins) - 1)
             errors = origins - origins[0] - np.arange(len(origins))[:, None] * step
             depth = abs(float(step @ normal))
-            if np.linalg.norm(errors, axis=1).max() >= EVEN_WITHIN * depth:
-                step, depth, listed = normal, None, rows_of(origins)  # type: ignore[assignment]
-            affine[:3, 0] = step
-        spacing = (depth, *self.spacing[1:])
+            uneven = np.linalg.norm(errors, axis=1).max() >= EVEN_WITHIN * depth
+            affine[:3, 0] = normal if uneven else step
+        spacing = (None if uneven else depth, *self.spacing[1:])
+        listed = rows_of(origins) if uneven else ()
         return replace(self, spacing=spacing, affine=rows_of(affine), origins=listed)
 
     def of_planes(self, planes: Sequence[int]) -> "Geometry":
@@ -89,24 +90,24 @@ class Geometry:
         spacing = (depth * step if depth and step else None, *self.spacing[1:])
         return replace(self, spacing=spacing, world=tuple(world.items()))
 
-    def refined(self, factor: int, centred: bool) -> "Geometry":
-        """That of an image with `factor` times as many rows and columns.
+    def refined(self, factors: Sequence[int]) -> "Geometry | None":
+        """That of an image with `factors` times as many pixels along (depth, height, width).
 
-        Each pixel here is `centred` on a block of the image's, or else on that block's first pixel.
+        Each pixel here covers a block of the image's, and positions are those of pixels' centres.
         """
-        if factor == 1:
-            return self
-        shift = -(factor - 1) / (2 * factor) if centred else 0.0
+        if self.uneven and factors[0] > 1:
+            return None
         depth, height, width = self.spacing
-        finer = replace(self, spacing=(depth, height / factor, width / factor))
-        if self.affine:
-            scaling = np.diag([1, 1 / factor, 1 / factor, 1])
-            scaling[1:3, 3] = shift
-            affine = np.array(self.affine) @ scaling
-            moved = affine[:3, 3] - np.array(self.affine)[:3, 3]
-            origins = rows_of(np.array(self.origins).reshape(-1, 3) + moved)
-            finer = replace(finer, affine=rows_of(affine), origins=origins)
-        return replace(finer, world=_refined_world(dict(self.world), factor, shift))
+        spacing = depth and depth / factors[0], height / factors[1], width / factors[2]
+        world = _refined_world(dict(self.world), factors[::-1])
+        if not self.affine:
+            return replace(self, spacing=spacing, world=world)
+        scaling = np.diag([*(1 / own for own in factors), 1])
+        scaling[:3, 3] = [(1 / own - 1) / 2 for own in factors]
+        affine = np.array(self.affine) @ scaling
+        moved = affine[:3, 3] - np.array(self.affine)[:3, 3]
+        origins = rows_of(np.reshape(self.origins, (-1, 3)) + moved)
+        return replace(self, spacing=spacing, affine=rows_of(affine), origins=origins)
 
     def in_unit(self, unit: str) -> "Geometry | None":
         """The same in another unit of length, or None if its own is no length."""
@@ -149,16 +150,21 @@ def in_plane(world: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
     return tuple(card for card in world if not re.fullmatch(beyond, card[0]))
 
 
-def _refined_world(world: dict[str, Any], factor: int, shift: float) -> tuple[tuple[str, Any], ...]:
-    """Greisen and Calabretta (2002), equations 1 and 3, and for SIP, Shupe et al. (2005)."""
+def _refined_world(world: dict[str, Any], factors: Sequence[int]) -> tuple[tuple[str, Any], ...]:
+    """FITS cards for `factors` times as many pixels along FITS's axes 1, 2 and 3.
+
+    The cards are those of Greisen and Calabretta (2002), and SIP's of Shupe et al. (2005).
+    """
+    along = defaultdict(lambda: 1.0, zip("123", map(float, factors), strict=True))
     for key, value in world.items():
-        if key in ("CRPIX1", "CRPIX2"):
-            # FITS counts pixels from 1.
-            world[key] = (value - 1 - shift) * factor + 1
-        elif re.fullmatch(r"CDELT[12]|CD\d_[12]|PC[3-9]_[12]", key):
-            world[key] = value / factor
-        elif re.fullmatch(r"PC[12]_[3-9]", key):
-            world[key] = value * factor
-        elif powers := re.fullmatch(r"[AB]P?_(\d+)_(\d+)", key):
-            world[key] = value * float(factor) ** (1 - int(powers[1]) - int(powers[2]))
+        if key.startswith("CRPIX"):
+            # FITS counts pixels from 1, so the image's edge is at a half.
+            world[key] = (value - 0.5) * along[key[-1]] + 0.5
+        elif key.startswith("CD"):
+            world[key] = value / along[key[-1]]
+        elif key.startswith("PC"):
+            world[key] = value * along[key[2]] / along[key[-1]]
+        elif term := re.fullmatch(r"([AB])P?_(\d+)_(\d+)", key):
+            scale = along["1" if term[1] == "A" else "2"]
+            world[key] = value * scale / along["1"] ** int(term[2]) / along["2"] ** int(term[3])
     return tuple(world.items())

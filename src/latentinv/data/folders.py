@@ -5,11 +5,10 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from latentinv.data.formats import READERS
+from latentinv.data.formats import DICOM, PICTURES, READERS, reader_of, suffix_of
+from latentinv.data.formats.visible import visible_files
 from latentinv.errors import InputError
-from latentinv.system.walking import files_under
 
-HIDDEN = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|thumbs\.db|desktop\.ini", re.IGNORECASE)
 DOCUMENT = re.compile(
     r"(readme|licen[cs]e)(\.txt)?|.*\.(md|rst|pdf|html|json|ya?ml|toml|xml|ini|log|py|ipynb|m|sh)",
     re.IGNORECASE,
@@ -21,24 +20,31 @@ def listed(folder: Path, nested: bool) -> list[Path]:
 
     They must be of one kind. Any other file that is not hidden is named: in a line on standard
     error if it only describes the data, and otherwise in a refusal.
+
+    DICOM files are only read together, so the folder stands for them. If `nested`, each subfolder
+    that has any stands for its own.
     """
+    paths = visible_files(folder)
+    # A scanner's disc has a viewer and its files beside the images.
+    if any(path.name.upper() == "DICOMDIR" and path.parent == folder for path in paths):
+        return [folder]
     kinds: dict[str, list[Path]] = defaultdict(list)
     left_out = []
-    for path in files_under(folder):
-        place, suffix = path.relative_to(folder), path.suffix.lower()
-        if any(HIDDEN.fullmatch(part) for part in place.parts):
-            continue
+    for path in paths:
+        place = path.relative_to(folder)
         if DOCUMENT.fullmatch(path.name):
             left_out.append(path)
+        elif (reader := reader_of(path)) == DICOM:
+            kinds[DICOM].append(path)
         elif len(place.parts) > 1 and not nested:
             raise InputError(f"the folder {folder} has {place} in a subfolder; move it up or out")
-        elif suffix not in READERS:
+        elif reader is None:
             raise InputError(
                 f"the folder {folder} has {place}, whose format is not read; move it out, or "
                 f"convert it to one of {', '.join(READERS)}"
             )
         else:
-            kinds["pictures" if READERS[suffix].startswith("pictures") else suffix].append(path)
+            kinds[_kind(reader, path)].append(path)
     if not kinds:
         raise InputError(
             f"the folder {folder} has no file that ends in one of {', '.join(READERS)}"
@@ -46,15 +52,28 @@ def listed(folder: Path, nested: bool) -> list[Path]:
     data = [files for kind, files in kinds.items() if not _only_describes(kind, kinds)]
     files, *others = data or kinds.values()
     if clash := (files[0], others[0][0]) if others else _preview_of_tiff(files):
+        # The names of DICOM files may be those of patients.
+        one, other = ("*.dcm" if own in kinds.get(DICOM, ()) else own.name for own in clash)
         raise InputError(
-            f"the folder {folder} mixes files like {clash[0].name} and {clash[1].name}; "
-            "keep only the data in it"
+            f"the folder {folder} mixes files like {one} and {other}; keep only the data in it"
         )
     if left_out := left_out + [path for own in kinds.values() if own is not files for path in own]:
         names = ", ".join(path.name for path in left_out[:5])
         more = f" and {len(left_out) - 5} more" if len(left_out) > 5 else ""
+        if DICOM in kinds:
+            names, more = f"the files that are not DICOM ({len(left_out)})", ""
         print(f"{folder}: leaving out {names}{more}", file=sys.stderr)
-    return files
+    if files is not kinds.get(DICOM):
+        return files
+    from latentinv.data.formats.dicom import separate_parts
+
+    return separate_parts(files) if nested else [folder]
+
+
+def _kind(reader: str, path: Path) -> str:
+    """Files of one kind may be read together. A format has one kind, compressed or not."""
+    module = reader.partition(".")[0]
+    return module if module in PICTURES else suffix_of(path.name)
 
 
 def _only_describes(kind: str, kinds: dict[str, list[Path]]) -> bool:
@@ -66,7 +85,7 @@ def _only_describes(kind: str, kinds: dict[str, list[Path]]) -> bool:
         return False
     if kind == "pictures":
         return not any(map(_is_tiff, files))
-    return READERS[kind].startswith("text") and all(map(_is_in_words, files))
+    return READERS.get(kind, "").startswith("text") and all(map(_is_in_words, files))
 
 
 def _is_in_words(path: Path) -> bool:

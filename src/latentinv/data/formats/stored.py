@@ -39,7 +39,7 @@ class Stored:
 
     The items of a file are called after it, or after `label` where its name must not be repeated.
     `numbers` are their places in the whole file, if `key` chose a block. A series has the `files`
-    that its pages are from. `notes` say what the reader did, as sentences that the run reports.
+    that its pages are from.
     """
 
     path: Path
@@ -56,7 +56,6 @@ class Stored:
     label: str | None = None
     numbers: tuple[int, ...] = ()
     files: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biufc":
@@ -79,10 +78,20 @@ class Stored:
     def item_names(self, count: int) -> list[str]:
         """A name for each of the `count` items that the file was found to hold."""
         name, numbered = self.label or self.path.name, len(self.numbers) == count
-        if count == 1 and not numbered and not self.files:
-            return [name]
         names = [f"{name}[{number}]" for number in (self.numbers if numbered else range(count))]
+        names = names if numbered or count > 1 else [name]
         return list(map(SliceName, names, self.files)) if len(self.files) == count else names
+
+    def require_even_planes(self) -> None:
+        """Operators on a volume take its planes to be evenly spaced."""
+        if not (self.geometry and self.geometry.uneven):
+            return
+        count = len(self.geometry.origins)
+        end = next(n for n in range(2, count + 1) if self.geometry.of_planes(range(n)).uneven) - 1
+        raise InputError(
+            f"{self.path} has unevenly spaced slices, which are no volume; read them as images, or "
+            f"give an even block, such as its first {end} slices, as in key=0:{end}"
+        )
 
     def read(self, index: Any = ..., sparse: bool = False) -> Any:
         """The values. A sparse matrix is made dense, unless `sparse` allows it."""
