@@ -82,6 +82,7 @@ def test_a_finer_image_has_smaller_pixels():
     assert_placed("finer/nifti/series2_5_mean.nii.gz", [6.5, 4.5, 0], position(12.5, 2, 3))
 
 
+@pytest.mark.slow
 def test_a_sinogram_lends_no_geometry_but_its_truth_does():
     sinogram = li.operators.Tomography((1, 16, 16), angles=16, detectors=16)
     assert sinogram.output_shape[-2:] == (16, 16)

@@ -3,6 +3,7 @@
 import imagecodecs
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
@@ -12,6 +13,7 @@ from series import DETAILS, ct_slice, position, save, write_series
 import latentinv as li
 from latentinv.app.pairing import paired
 from latentinv.data.arrays import read_batch
+from latentinv.data.examples import source
 from latentinv.data.files import all_images
 from latentinv.data.formats import open_array
 
@@ -147,6 +149,7 @@ def test_examples_may_be_many_series_or_lone_images_of_any_size(tmp_path):
     write_series(tmp_path / "a", STORED[:4])
     write_series(tmp_path / "b", STORED[4:], SeriesInstanceUID="1.5")
     assert_array_equal(all_images(tmp_path, None), UNITS)
+    assert_array_equal(source(tmp_path, None, None)(torch.tensor([9, 1, 5])), UNITS[[9, 1, 5]])
     for n in 1, 2:
         save(ct_slice(STORED[n, n:], SeriesInstanceUID=f"1.{n}"), tmp_path / "c" / f"{n}.dcm")
     assert [own.shape for own in all_images(tmp_path / "c", None)] == [(1, 4, 7), (1, 3, 7)]

@@ -82,12 +82,12 @@ def _measured(settings: Measured, operator: Choice, shape: tuple[int, ...]) -> d
     if not factors.all():
         return {}
     coarse = (shape[0], *(-(-np.array(shape[1:]) // factors)).tolist())
-    places, factors = _named(settings.path, settings.key, coarse), (1, *factors.tolist())[-3:]
+    places, along = _named(settings.path, settings.key, coarse), (1, *factors.tolist())[-3:]
     return {
         name: Place(
             own.volume,
             range(shape[1]) if len(shape) == 4 else own.planes,
-            own.geometry and own.geometry.refined(factors),
+            own.geometry and own.geometry.refined(along),
         )
         for name, own in places.items()
     }

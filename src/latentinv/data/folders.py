@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from latentinv.data.formats import DICOM, PICTURES, READERS, reader_of, suffix_of
-from latentinv.data.formats.visible import visible_files
+from latentinv.data.formats.visible import COUNTER, visible_files
 from latentinv.errors import InputError
 
 DOCUMENT = re.compile(
@@ -52,8 +52,10 @@ def listed(folder: Path, nested: bool) -> list[Path]:
     data = [files for kind, files in kinds.items() if not _only_describes(kind, kinds)]
     files, *others = data or kinds.values()
     if clash := (files[0], others[0][0]) if others else _preview_of_tiff(files):
-        # The names of DICOM files may be those of patients.
-        one, other = ("*.dcm" if own in kinds.get(DICOM, ()) else own.name for own in clash)
+        one, other = (
+            own.name if DICOM not in kinds or COUNTER.fullmatch(own.name) else f"*{_ending(own)}"
+            for own in clash
+        )
         raise InputError(
             f"the folder {folder} mixes files like {one} and {other}; keep only the data in it"
         )
@@ -74,6 +76,10 @@ def _kind(reader: str, path: Path) -> str:
     """Files of one kind may be read together. A format has one kind, compressed or not."""
     module = reader.partition(".")[0]
     return module if module in PICTURES else suffix_of(path.name)
+
+
+def _ending(path: Path) -> str:
+    return suffix_of(path.name) or " (DICOM)"
 
 
 def _only_describes(kind: str, kinds: dict[str, list[Path]]) -> bool:

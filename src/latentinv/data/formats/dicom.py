@@ -60,15 +60,16 @@ def separate_parts(files: list[Path]) -> list[Path]:
 
     Where a folder's files are series in themselves, and make no one stack, those files are listed.
     """
-    folders, parts = {path.parent for path in files}, []
-    for folder in sorted(own for own in folders if folders.isdisjoint(own.parents)):
-        within = [path for path in files if folder in path.parents]
+    folders, outermost, parts = {path.parent for path in files}, defaultdict(list), []
+    for path in files:
+        outermost[next(own for own in reversed(path.parents) if own in folders)].append(path)
+    for folder, within in outermost.items():
         frames = [frame for path in within for frame in frames_in(path, folder)]
         images = sorted({own.file for own in frames if not own.localiser})
         separate = len({own.series for own in frames}) == len({own.file for own in frames})
         if images:
             parts += images if separate and len(_series(frames)) > 1 else [folder]
-    return parts or sorted(folders)
+    return parts or list(outermost)
 
 
 @cache

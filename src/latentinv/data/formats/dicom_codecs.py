@@ -9,8 +9,8 @@ from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import DecodeRunner
 
-SYNTAXES = (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
-SYNTAXES += tuple(uid.JPEGLSTransferSyntaxes)
+SYNTAXES = [uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1]
+SYNTAXES += uid.JPEGLSTransferSyntaxes
 
 
 def is_available(syntax: str) -> bool:

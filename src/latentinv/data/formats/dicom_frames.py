@@ -3,7 +3,6 @@
 Section numbers are those of the DICOM standard, part 3.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,13 +18,12 @@ from scipy import ndimage
 
 from latentinv.data.formats import dicom_codecs
 from latentinv.data.formats.stored import check_count, reading, silenced
+from latentinv.data.formats.visible import COUNTER
 
 dicom_codecs.register()
 
 # In Hounsfield units: air, and the lowest value of the usual 12-bit scale, which noise reaches.
 AIR, LOWEST_CT = -1000, -1024
-# A file name that is only a counter reveals nothing, and may be shown in a message.
-COUNTER = re.compile(r"(i|im|img|image|slice|ct|mr)?[-_]?\d{1,6}(\.[a-z]+)?|.\.dcm", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Frame:
 
 
 def frames_in(file: Path, folder: Path | None) -> tuple[Frame, ...]:
-    """None for a file that is no image, such as a report. `folder` is that of its series."""
+    """A file that is no image, such as a report, has none. `folder` is that of its series."""
     with _reading(file, folder):
         status = file.stat()
         return _frames(file, status.st_size, status.st_mtime_ns)
@@ -138,8 +136,10 @@ def _frame(file: Path, header: pydicom.Dataset, index: int) -> Frame:
     kinds = np.atleast_1d(header.get("ImageType") or "").tolist()
     position = stated("PlanePositionSequence", "ImagePositionPatient")
     orientation = stated("PlaneOrientationSequence", "ImageOrientationPatient")
-    # The position of a Siemens mosaic is not that of any of its tiles.
-    if len(position or ()) != 3 or len(orientation or ()) != 6 or "MOSAIC" in kinds:
+    # One position for a Siemens mosaic, or for many frames, is not that of each tile or frame.
+    each = "PerFrameFunctionalGroupsSequence" in header or "GridFrameOffsetVector" in header
+    vague = "MOSAIC" in kinds or ((number("", "NumberOfFrames") or 1) > 1 and not each)
+    if len(position or ()) != 3 or len(orientation or ()) != 6 or vague:
         position = orientation = None
     if position and orientation and (offsets := stated("", "GridFrameOffsetVector")):
         normal = np.cross(orientation[:3], orientation[3:])

@@ -1,10 +1,11 @@
 """NIfTI-1 and NIfTI-2 files, with their scaling applied and their axes as they are stored."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import nibabel
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from latentinv.arrays.geometry import Geometry, rows_of
@@ -21,10 +22,8 @@ def open_nifti(path: Path, key: str | None) -> Stored:
         image: Any = nibabel.load(path, mmap=False)
     if not isinstance(image, nibabel.Nifti1Image) or len(image.shape) > 5:
         raise InputError(f"{path} holds no image or volume; its axes are {image.shape}")
-    sides, proxy = (
-        (*image.shape, 1, 1, 1, 1)[:5],
-        image.dataobj.reshape((*image.shape, 1, 1, 1, 1)[:5]),
-    )
+    sides = (*image.shape, 1, 1, 1, 1)[:5]
+    proxy = cast(ArrayProxy, image.dataobj).reshape(sides)
     width, height, depth, times, channels = map(int, sides)
     dtype = proxy.dtype.newbyteorder("=")
     if colours := dtype.names:

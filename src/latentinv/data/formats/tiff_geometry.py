@@ -21,9 +21,10 @@ def tiff_geometry(
         # The images of one file are read as one stack, so they have to agree.
         each = ElementTree.fromstring(file.ome_metadata or "").iterfind(".//{*}Pixels")
         found = {tuple(_ome_size(own, axis) for axis in "ZYX") for own in each}
-        sizes = list(found.pop()) if len(found) == 1 else [(None, "")] * 3
-        if sizes[2][0] is not None or found:
-            return _in_one_unit(sizes, has_depth)
+        if len(found) > 1:
+            return None
+        if found and (geometry := _in_one_unit(list(found.pop()), has_depth)):
+            return geometry
     if unit := imagej.get("unit"):
         units = [str(imagej.get(key, unit)) for key in ("zunit", "yunit", "unit")]
         return _in_one_unit(

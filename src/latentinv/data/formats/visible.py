@@ -1,4 +1,4 @@
-"""The files of a folder that its owner sees."""
+"""The files of a folder that its owner sees, and the names that are safe to repeat."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 from latentinv.system.walking import files_under
 
 HIDDEN = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|thumbs\.db|desktop\.ini", re.IGNORECASE)
+# A scanner may name a file after its patient, so messages show only names like these.
+COUNTER = re.compile(r"([a-z]|im|img|image|slice|ct|mr)?[-_]?\d{0,6}(\.[a-z]+)?", re.IGNORECASE)
 
 
 def visible_files(folder: Path) -> list[Path]:

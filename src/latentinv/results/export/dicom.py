@@ -43,7 +43,8 @@ class Study:
         geometry = geometry and geometry.in_unit("mm")
         for number, plane in enumerate(planes):
             file = Dataset()
-            file.update(dict.fromkeys(EMPTY, ""))
+            for keyword in EMPTY:
+                setattr(file, keyword, "")
             file.SOPClassUID, file.SOPInstanceUID = SecondaryCaptureImageStorage, generate_uid(None)
             file.StudyInstanceUID, file.SeriesInstanceUID = self.uid, series
             file.SeriesNumber, file.InstanceNumber = self.count, number + 1
