@@ -79,6 +79,12 @@ def test_the_picture_of_a_bead_gives_the_clean_kernel(sides, widths, offset):
     assert f"moved by {tuple(-own for own in offset)}" in operator.notes[1]
 
 
+def test_noise_that_was_cut_off_at_zero_is_no_part_of_the_psf():
+    bead = spot((64, 64), 1.5)
+    counts = RANDOM.normal(2000 * bead / bead.max(), 10).clip(0)
+    assert difference(MeasuredBlur(IMAGE, counts), bead) < 0.03
+
+
 def kernels_as_meant():
     streak, shake, shift = np.zeros((3, 15, 15))
     streak[7, 7:14], shift[5, 9] = 1 / 7, 1

@@ -61,7 +61,8 @@ def checked_images(images: Sequence[Array]) -> list[Tensor]:
     if len({(len(own), own.shape[-2] == 1, own.ndim) for own in found}) > 1:
         raise InputError(
             "the images must have equally many channels, on their first axis, and be all signals "
-            f"or all pictures or all volumes; got the shapes {sorted({tuple(own.shape) for own in found})[:4]}"
+            "or all pictures or all volumes; got the shapes "
+            f"{sorted({tuple(own.shape) for own in found})[:4]}"
         )
     return found
 

@@ -25,15 +25,15 @@ class Volumes:
 
     @classmethod
     def of(cls, stored: Stored, batch_axis: str | None = None) -> "Volumes":
-        """`batch_axis` is `first` or `last` if the file holds several, and `none` if it does not."""
+        """`batch_axis` is `first` or `last` if the file holds several, and `none` for one."""
         if stored.is_picture:
             pages, channels, *plane = stored.shape
             # Writers call the first axis of a plain stack its channels, unless they are told.
-            if stored.kind == "planes" and not stored.depth:
-                if pages == 1 or channels > MOST_CHANNELS:
-                    if 1 < pages <= MOST_CHANNELS and batch_axis is None:
-                        raise _doubt(stored.path, stored.shape)
-                    return cls(stored, "CDHW" if batch_axis == "none" else "NDHW", stored.shape)
+            unlabelled = stored.kind == "planes" and not stored.depth
+            if unlabelled and (pages == 1 or channels > MOST_CHANNELS):
+                if 1 < pages <= MOST_CHANNELS and batch_axis is None:
+                    raise _doubt(stored.path, stored.shape)
+                return cls(stored, "CDHW" if batch_axis == "none" else "NDHW", stored.shape)
             depth = stored.depth or pages
             return cls(stored, "NDCHW", (pages // depth, depth, channels, *plane))
         sides = tuple(side for side in stored.shape if side > 1)

@@ -70,7 +70,7 @@ class DenoisingPrior:
     report: dict[str, Any]
     shape: Shape
     reserve: Tensor = field(default_factory=lambda: torch.empty(0))
-    """Centres (image, channel, height, width) of images, or of volumes, that nothing was fitted to."""
+    """Centres (image, *any shape) of images, or of volumes, that nothing was fitted to."""
 
     def __repr__(self) -> str:
         return f"DenoisingPrior(channels={self.shape[0]}, value_range={self.value_range})"
