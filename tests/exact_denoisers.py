@@ -50,11 +50,11 @@ class Mixture(nn.Module):
     def draw(self, mode=0):
         return self.means[mode] + self.filtered(torch.randn(1, *SHAPE), self.power.sqrt())
 
-    def prior(self):
+    def prior(self, tau=TAU):
         levels = Statistics.levels()
         errors = [self(self.draw(), tau.view(1)).bands.sum(1).mean() for tau in levels]
         statistics = Statistics(
-            torch.stack(errors), torch.ones_like(levels), torch.ones(4, 1, 1), TAU, scatter=0.0
+            torch.stack(errors), torch.ones_like(levels), torch.ones(4, 1, 1), tau, scatter=0.0
         )
         unit = Affine(0.0, 1.0)
         return DenoisingPrior(self, statistics, unit, None, False, False, False, {}, SHAPE)
@@ -79,12 +79,12 @@ class Mixture(nn.Module):
         return mean, (within + shares @ (each - mean) ** 2).sqrt(), shares
 
 
-def errors(field, operator, noise, tolerance=0.03, max_draws=2048):
+def errors(field, operator, noise, tolerance=0.03, max_draws=2048, tau=TAU):
     """The posterior, the RMS errors of its mean and `std` in true standard deviations."""
     torch.manual_seed(0)
     y = li.simulate(field.draw(), operator, noise)
     sampler = li.samplers.Langevin(tolerance=tolerance, max_draws=max_draws)
-    post = li.invert(y, operator, noise, field.prior(), sampler)
+    post = li.invert(y, operator, noise, field.prior(tau), sampler)
     mean, std, _ = field.posterior(y, operator, noise)
     gaps = (post.mean.flatten() - mean) / std, post.std.flatten() / std - 1
     return post, *(float(gap.square().mean().sqrt()) for gap in gaps)

@@ -73,6 +73,7 @@ def test_train_then_invert_from_the_checkpoint(home):
         metrics(home / "trained/1")["prior"]["hash"] != metrics(home / "trained/0")["prior"]["hash"]
     )
     options = ["checkpoint=trained/0/prior.ckpt", "logger=none", "sampler.max_draws=4"]
+    options += ["sampler.tolerance=0.02"]
     done = command(home, *options, *TINY[:1], "calibration_examples=3", "hydra.run.dir=short")
     found = metrics(home / "short")
     assert found["converged"] is False

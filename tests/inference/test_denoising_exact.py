@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from exact_denoisers import SHAPE, SIDE, Mixture, approximate_cases, errors, two_modes
+from exact_denoisers import SHAPE, SIDE, TAU, Mixture, approximate_cases, errors, two_modes
 
 import latentinv as li
 from latentinv.diagnostics.accuracy import explores
@@ -30,7 +30,8 @@ UNEVEN = li.GaussianNoise(torch.linspace(0.15, 0.4, SIDE**2))
     ids=str,
 )
 def test_the_chains_are_exact_where_the_latent_is_no_noisier_than_the_data(operator, noise):
-    post, bias, spread = errors(FIELD, operator, noise, max_draws=600)
+    # An inversion may double the prior's τ, and that must still lie below the noise.
+    post, bias, spread = errors(FIELD, operator, noise, max_draws=600, tau=TAU / 2)
     # The errors of neighbouring pixels go together, so their RMS is uncertain by about a third.
     assert bias < 2 * float(post.mc_error) < 0.1
     assert spread < 0.04
@@ -43,7 +44,13 @@ def test_white_noise_needs_no_sampling():
     assert post.made == 0 == post.mc_error
 
 
-@pytest.mark.parametrize("name", approximate_cases())
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name == "Tomography"))
+        for name in approximate_cases()
+    ],
+)
 def test_the_approximation_for_precise_data_stays_small(name):
     _, bias, spread = errors(*approximate_cases()[name], max_draws=128)
     assert bias < 0.2

@@ -1,7 +1,7 @@
 """A job's observations as batches, each with one image size, one operator and its noise."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -41,13 +41,13 @@ class Batch:
     def within(self, part: range) -> "Batch":
         """Those of its observations that are in `part`, counted from the start of that."""
         rows = ((self.index >= part.start) & (self.index < part.stop)).nonzero()[:, 0]
-        return Batch(
-            self.index[rows] - part.start,
-            self.operator.of(rows),
-            self.noise.of(self.observations.y, rows),
-            self.observations.of(rows),
-            self.first + int((self.index < part.start).sum()),
-        )
+        return replace(self.of(rows), index=self.index[rows] - part.start)
+
+    def of(self, rows: Tensor) -> "Batch":
+        """Some of its observations, which follow each other."""
+        y, first = self.observations.y, self.first + int(rows[0])
+        parts = self.operator.of(rows), self.noise.of(y, rows), self.observations.of(rows)
+        return Batch(self.index[rows], *parts, first)
 
 
 def simulated_operator(

@@ -22,6 +22,7 @@ from latentinv.app.building import build, trusted
 from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.family import check_family, is_denoising
 from latentinv.app.folder import UNFINISHED
+from latentinv.app.instruments.camera import calibrated
 from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
 from latentinv.app.observations import Observations
 from latentinv.app.schema import Config, Leaves, Measured, Simulated
@@ -144,6 +145,9 @@ class Job:
     @cached_property
     def batches(self) -> list[Batch]:
         """All observations, size by size: those past `count` in a file, and other shards', too."""
+        return calibrated(self.config, self._stated_batches())
+
+    def _stated_batches(self) -> list[Batch]:
         config, wanted = self.config, self.config.observations
         if not isinstance(wanted, Measured):
             return simulated_batches(config, self._truths)

@@ -17,7 +17,7 @@ from latentinv.system.walking import files_under
 
 PACKAGES = ("latentinv", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy", "wandb")
 HASHED_BYTES = 2**28
-FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask")
+FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask", "repeats")
 # These change where a job runs or what is done with its result, and not the result.
 INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "trainer.devices")
 # With these values a job is the same as one from a release that lacked the setting.

@@ -193,6 +193,18 @@ class PoissonNoise(Choice, targets="noise.PoissonNoise"):
     background: Positive
 
 
+class Camera(Choice, targets="app.instruments.camera.camera_noise"):
+    gain: Positive | Literal["auto"] | None
+    read_std: Annotated[float, Field(ge=0)] | Literal["auto"] | None
+    correlation: float | list[float] | list[list[float]] | Literal["auto"] | None
+    offset: float | None
+    ceiling: float | None
+    repeats: Place | None
+    key: Key
+    simulated_gain: Positive
+    simulated_read_std: Annotated[float, Field(ge=0)]
+
+
 class DiagonalNoise(Choice, targets="app.factories.diagonal_noise"):
     std: Positive | list[Positive] | None
     per: Literal["observation", "value"] | None = None
@@ -305,6 +317,12 @@ class Measured(Observations):
     shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = None
     count: Count | None
     default_level: None
+    dark: str | None = None
+
+    def file_of(self, setting: str) -> tuple[str, str | None]:
+        """The path and the key of a `setting` that names a file, or a key in the measurement's."""
+        value = getattr(self, setting)
+        return (value, None) if Path(value).expanduser().exists() else (self.path, value)
 
 
 class Trainer(Section):

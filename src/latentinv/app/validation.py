@@ -78,7 +78,7 @@ def validate(values: dict[str, Any]) -> Config:
             )
     config = _checked(Config, values | sections)
     special = config.study.target in Choice.known and "inversion" not in config.study.target
-    if special and (config.simulation or values["noise"].get("std") == "auto"):
+    if special and (config.simulation or "auto" in values["noise"].values()):
         raise InputError("an experiment takes neither simulation nor noise.std=auto")
     if config.simulation and isinstance(config.observations, Measured):
         raise InputError("simulation is for observations=simulated; a file is measured already")

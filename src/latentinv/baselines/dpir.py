@@ -28,7 +28,7 @@ def dpir(problem: Problem, prior: DenoisingPrior, weight: float | str = "validat
     """
     if weight == "morozov":
         raise InputError("dpir's weight must be validation or a number")
-    prior = prior.at(problem.shape)
+    problem, prior = problem.stabilised, prior.at(problem.shape)
     decode, units = TiledDecoder(prior, torch.device("cpu")), prior.units
 
     def families(system: System) -> dict[str, Family]:

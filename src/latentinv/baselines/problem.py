@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import Array, finite_tensor
+from latentinv.baselines.camera import weighted
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
 from latentinv.limits import fits
-from latentinv.noise import GaussianNoise, Noise
-from latentinv.operators import ForwardMap, LinearOperator
+from latentinv.noise import CameraNoise, GaussianNoise, Noise
+from latentinv.noise.stabilising import Stabiliser, plausible_range
+from latentinv.operators import ForwardMap, Identity, LinearOperator
 from latentinv.priors.prior import checked_range
 from latentinv.priors.vae import Affine
 from latentinv.problem.checks import checked
@@ -66,8 +68,14 @@ class Problem:
         most_steps: int | None = None,
     ) -> None:
         self.y = checked(y, operator, noise)
+        self._camera = (self.y, noise) if isinstance(noise, CameraNoise) else None
+        self._restored: Callable[[Tensor], Tensor] = lambda x: x
+        if self._camera:
+            self.y, noise = weighted(*self._camera)
         if not isinstance(operator, LinearOperator) or not isinstance(noise, GaussianNoise):
-            raise NotApplicable("baselines need a linear operator and Gaussian noise")
+            raise NotApplicable(
+                "baselines need a linear operator, and Gaussian noise or a camera's"
+            )
         self.operator, self.noise, self.shape, self.seed = operator, noise, operator.shape, seed
         self.value_range = checked_range(value_range)
         self.examples = torch.empty(0, *self.shape)
@@ -82,6 +90,25 @@ class Problem:
         self.most_steps = most_steps
         self._kept: dict[int, System] = {}
         self.groups = alike_groups(self.y, operator, noise)
+
+    @cached_property
+    def stabilised(self) -> "Problem":
+        """A camera's denoising after the generalised Anscombe transform; any other problem itself.
+
+        It suits methods that have learned nothing of the images' contrast. Its `images` are
+        transformed back.
+        """
+        if self._camera is None or type(self.operator) is not Identity:
+            return self
+        y, noise = self._camera
+        ends = self.value_range or plausible_range(y, noise)
+        stabiliser = Stabiliser(noise, *ends, ends)
+        low, high = stabiliser.expected(torch.tensor(ends, dtype=torch.float64)).tolist()
+        gaussian = GaussianNoise(stabiliser.std * noise.correlation.peak**0.5)
+        rest = stabiliser(self.examples + noise.offset), (low, high), self.seed, self.matrix_free
+        other = Problem(stabiliser(y), self.operator, gaussian, *rest, self.most_steps)
+        other._restored = stabiliser.restored
+        return other
 
     @cached_property
     def _measurements(self) -> Measurements:
@@ -116,4 +143,4 @@ class Problem:
 
     def images(self, flat: Tensor) -> Tensor:
         """(observation, pixel) as images within the value range."""
-        return self.clip(flat).to(self.y.dtype).reshape(-1, *self.shape)
+        return self._restored(self.clip(flat)).to(self.y.dtype).reshape(-1, *self.shape)

@@ -36,7 +36,7 @@ def tsvd(problem: Problem, cutoff: float | str = "validation") -> Estimate:
 
     `cutoff` is a number, `validation` or `morozov`.
     """
-    return regularised(problem, cutoff, _family)
+    return regularised(problem.stabilised, cutoff, _family)
 
 
 def minimum_norm(problem: Problem) -> Estimate:

@@ -25,6 +25,7 @@ def tikhonov(
     `weight` is a number, `validation` or `morozov`. The `penalty` L is `identity` or `gradient`.
     With None, validation picks the better one, and the other rules take the identity.
     """
+    problem = problem.stabilised
     # The gradient leaves a constant image free, and a tiny penalty on it stands in for none.
     least = 1e-3 / max(problem.shape) ** 2
     spreads: dict[str, Product] = {

@@ -20,7 +20,7 @@ def tv(problem: Problem, weight: float | str = "validation") -> Estimate:
 
     TV is isotropic, and joint over channels. `weight` is a number, `validation` or `morozov`.
     """
-    settled: list[bool] = []
+    problem, settled = problem.stabilised, list[bool]()
     estimate = regularised(problem, weight, lambda system: {"": _family(problem, system, settled)})
     if not all(settled):
         estimate.warnings.append(f"Total variation had not settled after {MOST_STEPS} steps.")

@@ -81,8 +81,8 @@ class CameraNoise(Noise):
     def log_kernel(self, y: Tensor, clean: Tensor) -> Tensor:
         """Minus half the deviance of the saddlepoint approximation (Daniels, 1954).
 
-        That is exact for pure counts and for pure read noise, and takes values of any sign and any
-        fraction. Correlated noise counts as independent, at the level of its strongest frequency.
+        That is exact for pure counts and for pure read noise, and within a few percent between.
+        It takes any real value. Correlated noise counts as white, at its strongest frequency.
         """
         values, level = y.double() - self.offset, clean.double()
         rate, read = self.photons(level).clamp_min(1e-12), self.dark_variance / self.gain**2

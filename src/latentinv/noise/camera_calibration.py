@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from scipy.fft import dct, dctn
 from scipy.optimize import least_squares
+from torch import Tensor
 
 from latentinv.arrays.missing import with_missing
 from latentinv.arrays.tensors import Array, spread_index
@@ -26,9 +27,9 @@ FEWEST_BLOCKS, MOST_BLOCKS = 24, 2**15
 # In shares of the highest frequency: waves above the first show noise, and those between the two
 # show whether a block has texture.
 FINE, COARSE = 0.62, 0.3
-# A block has texture if those waves are too strong by so many standard deviations. The smoothest
-# blocks are kept in any case.
-TEXTURE_SCORE, KEPT_SHARE = 2.0, 0.2
+# A block has texture if those waves are too strong by so many standard deviations. The fine waves
+# need a wider margin, since they give the estimate. The smoothest blocks are kept in any case.
+TEXTURE_SCORE, EDGE_SCORE, KEPT_SHARE = 2.0, 4.0, 0.2
 LEVEL_BINS = 16
 # No real curve is a line to better than a few percent, so a bin counts for at most so many blocks.
 # Otherwise a dark background alone would set the gain.
@@ -36,8 +37,12 @@ BIN_WEIGHT = 20
 # Clipping lowers the variance of a bin in which over this share of the values is clipped.
 MOST_CLIPPED = 0.02
 LAGS = 2
+HOT_SCORE = 5.0
 # What is left of an image in the fine waves can pass for so much correlation.
 LEAST_CORRELATION = 0.03
+# With more correlation than this both ways, the finest waves have so little noise that rounding and
+# clipping show there, as a white floor.
+STRONG_CORRELATION = 0.25
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,8 @@ def estimate_camera(
         blocks = _blocks(each, None if repeats is None else _values(repeats), floor, ceiling)
         # The variance is known at the offset only if both are.
         anchor = None if offset is None or read_std is None else (offset, read_std**2)
-        gain, (level, variance), lags = _fitted_curve(blocks, gain, anchor)
+        fitted, point, lags = _fitted_curve(blocks, gain, anchor)
+        gain, (level, variance) = gain or fitted, anchor or point
         correlation = lags if correlation is None else correlation
     else:
         level, variance = offset, read_std**2
@@ -96,6 +102,21 @@ def estimate_camera(
         ceiling=ceiling,
         correlation=correlation,
     )
+
+
+def dark_pattern(dark: Tensor) -> Tensor:
+    """How far each pixel's offset is from the mean one, from `dark` frames (frame, ...).
+
+    Their mean is noisy too, so it is shrunk by the share of its variance that is noise. A pixel
+    that stands out from that noise, as a hot one does, keeps its whole offset.
+    """
+    gaps = dark.nanmean(0).nan_to_num(float(dark.nanmean())) - dark.nanmean()
+    if len(dark) < 2:
+        return 0 * gaps
+    noise = dark.var(0).nanmean() / len(dark)
+    hot = gaps.abs() > HOT_SCORE * noise.sqrt()
+    share = (1 - noise / gaps[~hot].square().mean()).nan_to_num(0).clamp_min(0)
+    return gaps.where(hot, share * gaps)
 
 
 def _values(given: Array) -> np.ndarray:
@@ -187,14 +208,19 @@ def _fitted_curve(
         curve.fit(bins, kept)
         if blocks.pure:
             break
-        texture = (blocks.power / curve.powers(blocks.level))[:, coarse].mean(1)
-        limit = 1 + TEXTURE_SCORE * math.sqrt(2 / coarse.sum())
-        kept = usable & (texture <= max(limit, np.quantile(texture[usable], KEPT_SHARE)))
+        excess = blocks.power / curve.powers(blocks.level) - 1
+        texture, edges = (
+            excess[:, own].mean(1) * math.sqrt(own.sum() / 2) for own in (coarse, fine)
+        )
+        scores = np.maximum(texture / TEXTURE_SCORE, edges / EDGE_SCORE)
+        kept = usable & (scores <= max(1, np.quantile(scores[usable], KEPT_SHARE)))
     # This is the standard error of a correlation from so many values, about doubled by the fit.
     significant = max(LEAST_CORRELATION, 6 / math.sqrt(kept.sum() * fine.sum()))
     curve.free_lags = np.abs(curve.lags) > significant
     curve.fit(bins, kept)
-    return curve.gain, (curve.darkest, curve.variance), curve.lags.round(3).tolist()
+    total = 1 + curve.white
+    lags = (curve.lags / total).round(3) * (np.abs(curve.lags) > significant)
+    return total * curve.gain, (curve.darkest, total * curve.variance), lags.tolist()
 
 
 def _level_bins(blocks: _Blocks) -> np.ndarray:
@@ -238,6 +264,8 @@ class _Curve:
         )
         self._slope = self._unit / max(float(blocks.level.mean()) - self.darkest, self._unit**0.5)
         self.gain, self.lags = gain or self._slope, np.zeros((2, LAGS))
+        self.white = 0.0
+        """The white floor, as a share of the variance."""
         self._free_line = np.array([gain is None, anchor is None])
         self.free_lags = np.array([[side > 1] * LAGS for side in blocks.power.shape[1:]])
 
@@ -245,7 +273,8 @@ class _Curve:
         """The power (level, down, across) that the curve gives each wave."""
         variances = self.variance + self.gain * np.maximum(levels - self.darkest, 0)
         down, across = map(_wave_powers, self.blocks.power.shape[1:], self.lags)
-        return np.maximum(variances, 1e-6 * self._unit)[:, None, None] * np.outer(down, across)
+        shape = np.outer(down, across) + self.white
+        return np.maximum(variances, 1e-6 * self._unit)[:, None, None] * shape
 
     def fit(self, bins: np.ndarray, kept: np.ndarray) -> None:
         """Whittle's likelihood of the `kept` blocks, as least squares in its deviance residuals."""
@@ -253,21 +282,21 @@ class _Curve:
         levels = np.array([self.blocks.level[own].clip(self.darkest).mean() for own in members])
         found = np.array([self.blocks.power[own][:, self.fine].mean(0) for own in members])
         weights = np.array([1 / (1 / own.sum() + 1 / BIN_WEIGHT) for own in members])[:, None]
-        line, count = np.array([self.gain, self.variance]), self._free_line.sum()
-        scales = np.array([self._slope, self._unit])[self._free_line]
+        strong = np.abs(self.lags * self.free_lags)[:, 0].min() > STRONG_CORRELATION
+        # The gain, the variance and the floor are fitted as logarithms, around a rough size.
+        free = np.array([*self._free_line, strong, *self.free_lags.ravel()])
+        sizes = np.array([self._slope, self._unit, 0.01])
+        now = np.log(np.maximum([self.gain, self.variance, self.white or 0.01] / sizes, 1e-300))
+        values = np.concatenate([now, self.lags.ravel() * self.free_lags.ravel()])
+        limits = np.array([10, 10, 4, *[0.8] * self.lags.size])[free]
 
-        def residuals(values: np.ndarray) -> np.ndarray:
-            line[self._free_line] = scales * np.exp(values[:count])
-            self.gain, self.variance = map(float, line)
-            self.lags = np.zeros_like(self.lags)
-            self.lags[self.free_lags] = values[count:]
+        def residuals(trial: np.ndarray) -> np.ndarray:
+            values[free] = trial
+            self.gain, self.variance, white = map(float, sizes * np.exp(values[:3]))
+            self.white, self.lags = white * strong, values[3:].reshape(2, LAGS).copy()
             ratio = np.maximum(found / self.powers(levels)[:, self.fine], 1e-3)
             deviance = np.maximum(2 * (ratio - 1 - np.log(ratio)), 0)
             return (np.sign(ratio - 1) * np.sqrt(weights * deviance)).ravel()
 
-        start = np.concatenate([np.log(line[self._free_line] / scales), self.lags[self.free_lags]])
-        limits = np.where(np.arange(len(start)) < count, 10, 0.8)
-        start = start.clip(-0.99 * limits, 0.99 * limits)
-        residuals(
-            least_squares(residuals, start, bounds=(-limits, limits)).x if len(start) else start
-        )
+        best = values[free].clip(-0.99 * limits, 0.99 * limits)
+        residuals(least_squares(residuals, best, bounds=(-limits, limits)).x if len(best) else best)

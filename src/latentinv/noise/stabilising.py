@@ -18,6 +18,15 @@ TABLE_LENGTH = 1024
 # The mean is summed over so many photon counts, which span 8 standard deviations each way, and
 # over so many quantiles of the read noise.
 COUNTS, QUANTILES = 65, 16
+# No clean value is further from its measurement than so many standard deviations.
+REACH = 6
+
+
+def plausible_range(y: Tensor, noise: CameraNoise) -> tuple[float, float]:
+    """The least and the greatest clean value that could lie behind the measurements `y`."""
+    values = y[~y.isnan()].double() - noise.offset
+    reach = REACH * noise.variance(values).sqrt()
+    return float((values - reach).min()), float((values + reach).max())
 
 
 class Stabiliser:

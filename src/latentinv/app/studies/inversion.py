@@ -22,7 +22,7 @@ from latentinv.inference.plan import ESTIMATE_BYTES
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
 from latentinv.limits import DENSE_PIXELS
-from latentinv.noise import GaussianNoise
+from latentinv.noise import CameraNoise, GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
@@ -73,6 +73,8 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
     metrics["missing_values"] = sum(batch.missing for batch in batches)
     metrics["notes"] = _notes(batches)
+    if cameras := [own.noise for own in batches if isinstance(own.noise, CameraNoise)]:
+        metrics["cameras"] = [own.settings() for own in dict.fromkeys(cameras)]
     if level:
         metrics["noise"] = {"std": level.std, "determined": level.determined}
         metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
@@ -135,7 +137,7 @@ def _require_storage(job: Job, batches: list[Batch], size: int) -> None:
 def _inverted(job: Job, batch: Batch) -> Posterior:
     own, resume = batch.observations, job.unfinished
     if len(job.batches) > 1:
-        resume /= "x".join(map(str, batch.operator.shape))
+        resume /= f"from-{batch.first}"
     given = own.y, batch.operator, batch.noise, job.prior
     posterior = invert(*given, first=batch.first, resume=resume, **job.options)
     return dataclasses.replace(posterior, names=own.names)

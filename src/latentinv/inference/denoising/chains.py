@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
@@ -40,18 +40,22 @@ class Decoder(Protocol):
 
 
 class Annealer:
-    """Runs the `dynamics` for images of this `shape`, from noise around the grey `level`."""
+    """Runs the `dynamics` for images of this `shape`, from noise around the grey `level`.
+
+    `score` maps images x to A'(y - A x).
+    """
 
     def __init__(
         self,
         decode: Decoder,
         dynamics: LatentLangevin,
+        score: Callable[[Tensor], Tensor],
         shape: Shape,
         level: float,
         generator: torch.Generator,
     ) -> None:
         self.decode, self.dynamics, self.generator = decode, dynamics, generator
-        self.shape, self.level, self._views = shape, level, itertools.count()
+        self.score, self.shape, self.level, self._views = score, shape, level, itertools.count()
 
     def add_round(self, tally: Tally, most_draws: int) -> None:
         """Add the draws of one fresh chain for each group.
@@ -76,8 +80,8 @@ class Annealer:
 
     def _estimate(self, state: State, tau: float) -> Estimate:
         decoded = self.decode(state.z, tau, next(self._views))
-        residual = BandResidual(decoded.bands, self.decode.mixing)
-        return self.dynamics.estimate(state.z, decoded.mean, residual, tau)
+        residual, score = BandResidual(decoded.bands, self.decode.mixing), self.score(decoded.mean)
+        return self.dynamics.estimate(state.z, decoded.mean, residual, score, tau)
 
     def _draws(self, chains: int, count: int) -> Iterator[tuple[State, Estimate]]:
         state, tau = self._cooled(chains), self.dynamics.tau

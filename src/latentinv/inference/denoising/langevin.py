@@ -13,7 +13,6 @@ Gaussian instead. Images are (chain, channel, height, width), in the prior's int
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -22,7 +21,7 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal
 from latentinv.linalg.krylov import conjugate_gradients
 from latentinv.linalg.spectrum import Spectrum, Terms
-from latentinv.priors.denoising.bands import BandResidual, band_shares
+from latentinv.priors.denoising.bands import BandResidual, band_power, band_shares
 
 # The share of its velocity that a chain keeps at each step.
 MEMORY = math.exp(-0.3)
@@ -53,20 +52,20 @@ class Estimate(NamedTuple):
 class LatentLangevin:
     """The dynamics for the `spectrum` of A'A, at the final noise level `tau`.
 
-    `score` maps images x to A'(y - A x), and `probe` (1, *shape) is white noise. While the chains
-    cool, their τ is larger and the measurement's noise counts as larger by the same factor, which
-    leaves K as it is.
+    `probe` (1, *shape) is white noise. While the chains cool, their τ is larger and the
+    measurement's noise counts as larger by the same factor, which leaves K as it is. If all t ≥ 1,
+    z can be made `independent` of x given y, with m = 1 / t exactly.
     """
 
     def __init__(
-        self, spectrum: Spectrum, score: Callable[[Tensor], Tensor], tau: float, probe: Tensor
+        self, spectrum: Spectrum, tau: float, probe: Tensor, independent: bool = False
     ) -> None:
         spectrum.resolve(tau**-2)
-        self.spectrum, self.score, self.tau = spectrum, score, tau
+        self.spectrum, self.tau = spectrum, tau
         self.t = t = tau**2 * spectrum.nodes
         largest = max(tau**2 * spectrum.most, 1)
         # A smooth form of min(1, 1 / t), which polynomials can follow. It is exact at both ends.
-        self.m = (1 + (1 - largest**-2) * t.square()).rsqrt()
+        self.m = 1 / t if independent else (1 + (1 - largest**-2) * t.square()).rsqrt()
         self.q = (1 - self.m.square() * t).clamp_min(1e-6)
         self.hidden = t * (1 - self.m).square() / self.q
         """τ² times the precision of the measurement that z lacks."""
@@ -75,10 +74,17 @@ class LatentLangevin:
         self._band_shares = band_shares(
             spectrum.apply([(self.hidden.sqrt() / (1 + self.hidden), probe)])
         )
+        # Independent draws lean on the update over all frequencies, so there C keeps its spectrum.
+        self._waves: Tensor | None = None
+        if independent:
+            power = band_power(probe.shape[-2], probe.shape[-1], probe)[:, 0]
+            self._waves = power.movedim(0, -1) / torch.fft.irfft2(power, probe.shape[-2:])[:, 0, 0]
 
-    def estimate(self, z: Tensor, mean: Tensor, residual: BandResidual, tau: float) -> Estimate:
-        """Join the decoder's output at `z` and the level `tau` with the measurement."""
-        pull, share = self.tau**2 * self.score(mean), (1 - self.m) / self.q
+    def estimate(
+        self, z: Tensor, mean: Tensor, residual: BandResidual, score: Tensor, tau: float
+    ) -> Estimate:
+        """Join the decoder's output at `z` and the level `tau` with the `score` A'(y - A μ)."""
+        pull, share = self.tau**2 * score, (1 - self.m) / self.q
         gradient = [(share, pull), (-share * self.m * self.t, z - mean)]
         return Estimate(mean, residual, pull, mean + self._update(gradient, residual, tau))
 
@@ -134,6 +140,7 @@ class LatentLangevin:
             ).x
             change = spread(weights)
             gradient = [*gradient, (-hidden, change), (-root, weights)]
-        level = float(variances.mean((0, 2, 3, 4)) @ self._band_shares)
+        each = variances.mean((0, 2, 3, 4))
+        level = each @ self._band_shares if self._waves is None else self._waves @ each
         gain = level / (1 + level * hidden)
         return change + apply([(gain * values, x) for values, x in gradient])

@@ -10,19 +10,24 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal, spread_index, stream
 from latentinv.diagnostics.accuracy import Failure, explores
 from latentinv.diagnostics.convergence import GROUPS
+from latentinv.inference.denoising.camera import restored, stabiliser_for, widened
 from latentinv.inference.denoising.chains import Annealer
+from latentinv.inference.denoising.direct import stationary_denoising, white_denoising
 from latentinv.inference.denoising.langevin import LatentLangevin
 from latentinv.inference.denoising.noise_level import noise_level
 from latentinv.inference.denoising.stand_in import linearised
-from latentinv.inference.denoising.summary import Tally, chains_of, gaussian_summary, traced_pixels
+from latentinv.inference.denoising.summary import Found, Tally, chains_of, clipped
+from latentinv.inference.fit.p_values import FitTests
 from latentinv.inference.fit.predictive import mean_misfit, predictive_tests
 from latentinv.inference.plan import Plan
-from latentinv.inference.results import Chains, Evidence, Results, Verdict
+from latentinv.inference.results import Evidence, Results, Verdict
 from latentinv.inference.solver import Block, Solver
-from latentinv.inference.summary import image_accuracy, user_images
-from latentinv.linalg.spectrum import Spectrum, spectrum_of
-from latentinv.priors.denoising.bands import BandResidual
-from latentinv.priors.denoising.decoder import VIEWS, TiledDecoder
+from latentinv.inference.summary import image_accuracy, summarise, user_images
+from latentinv.linalg.spectrum import Diagonal, Spectrum, spectrum_of
+from latentinv.noise import GaussianNoise
+from latentinv.noise.stabilising import Stabiliser
+from latentinv.priors.denoising.decoder import TiledDecoder
+from latentinv.priors.denoising.network import LEAST_NOISE
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.problem.problem import MOST_LINEARISATION_ERROR, Problem
 from latentinv.problem.whitening import WeightedOperator
@@ -46,22 +51,6 @@ class Setting:
         """Whether this is white-noise denoising, where the measurement is the latent."""
         ends = self.spectrum.least, self.spectrum.most
         return all(math.isclose(self.tau**2 * end, 1, rel_tol=1e-3) for end in ends)
-
-
-@dataclass(frozen=True)
-class Found:
-    """One observation's flat images in the internal unit, and what its chains say of themselves.
-
-    `surprise` is the mean of (z - x)² / τ² under the decoder.
-    """
-
-    mean: Tensor
-    variance: Tensor
-    mode: Tensor
-    draws: Tensor
-    surprise: float
-    chains: Chains
-    verdict: Verdict
 
 
 class DenoisingSolver(Solver[Setting | Problem]):
@@ -89,20 +78,24 @@ class DenoisingSolver(Solver[Setting | Problem]):
     def solve(self, shared: Setting | Problem, block: Block) -> Results:
         generator = block.generator
         if isinstance(shared, Setting):
-            return self._results(replace(shared, y=shared.y[block.rows]), generator)
+            return self._linear(replace(shared, y=shared.y[block.rows]), generator)
 
         def estimate(linear: Problem) -> Tensor:
             annealer = self._annealer(self._setting(linear), generator)
             return user_images(self.prior, annealer.quick_mean().flatten())
 
         problem = shared.subset(block.rows)
-        with self.timed("setup"):
-            stand_in, centre = linearised(problem, self.prior, estimate, self.device)
-            setting = self._setting(stand_in)
-        results = self._results(setting, generator)
-        error = problem.linearisation_error(centre, results.images.draws[0])
-        fine = torch.tensor([error <= MOST_LINEARISATION_ERROR])
-        return replace(results, verdict=replace(results.verdict, stand_in_holds=fine))
+        if stabiliser := stabiliser_for(problem, self.prior):
+            results, holds = self._camera(problem, stabiliser, block), True
+        else:
+            with self.timed("setup"):
+                stand_in, centre = linearised(problem, self.prior, estimate, self.device)
+                setting = self._setting(stand_in)
+            results = self._linear(setting, generator)
+            error = problem.linearisation_error(centre, results.images.draws[0])
+            holds = error <= MOST_LINEARISATION_ERROR
+        verdict = replace(results.verdict, stand_in_holds=torch.tensor([holds]))
+        return replace(results, verdict=verdict)
 
     def _setting(self, problem: Problem) -> Setting:
         operator = WeightedOperator(*problem.linear_parts, self.prior.units, self.device)
@@ -116,45 +109,49 @@ class DenoisingSolver(Solver[Setting | Problem]):
         tau = noise_level(self.prior.statistics.tau, spectrum, times, probe)
         return Setting(problem.y, operator, spectrum, tau)
 
-    def _results(self, setting: Setting, generator: torch.Generator) -> Results:
-        prior, operator = self.prior, setting.operator
+    def _linear(self, setting: Setting, generator: torch.Generator) -> Results:
+        prior, operator, tau = self.prior, setting.operator, setting.tau
         with self.timed("sampling"):
-            found = (self._denoised if setting.direct else self._sampled)(setting, generator)
-        with self.timed("fit_check"):
-            data = operator.white_data(setting.y).float()
-            some = found.draws[spread_index(len(found.draws), GROUPS)]
-            given = found.mean, some, found.surprise, prior.statistics.scatter
-            fit = predictive_tests(operator, data, *given)
+            if setting.direct:
+                z = tau**2 * operator.white_adjoint(operator.white_data(setting.y).float())
+                given = z.view(1, *prior.shape), tau, self.plan.image_draws
+                found = white_denoising(self.decode, *given, generator)
+            else:
+                found = self._sampled(setting, generator)
+        fit = self._fit(operator, setting.y, found)
         with self.timed("summaries"):
-            moments = found.mean, found.variance
-            images, kept = gaussian_summary(prior, self.plan, *moments, found.mode, found.draws)
-        rest = Evidence.unknown(1), found.verdict, fit
-        return Results(
-            images, found.chains, *rest, kept_draws=kept, tau=torch.tensor([setting.tau])
-        )
+            return self._results(*clipped(found, prior), fit, tau)
 
-    def _denoised(self, setting: Setting, generator: torch.Generator) -> Found:
-        """The decoder's Gaussian at z = y is the posterior, so there is no Monte Carlo error."""
-        tau, shape, operator = setting.tau, self.prior.shape, setting.operator
-        z = tau**2 * operator.white_adjoint(operator.white_data(setting.y).float()).view(1, *shape)
-        sums = [part / VIEWS for part in self.decode(z, tau, 0)]
-        for view in range(1, VIEWS):
-            for total, part in zip(sums, self.decode(z, tau, view), strict=True):
-                total.add_(part, alpha=1 / VIEWS)
-        mean, variance, bands = sums
-        residual = BandResidual(bands, self.decode.mixing)
-        draws = z.new_empty(self.plan.image_draws, *shape)
-        for part in draws.split(max(2**16 // z.numel(), 1)):
-            torch.add(mean, residual.sample(len(part), generator), out=part)
-        return Found(
-            mean=mean.flatten(),
-            variance=variance.flatten(),
-            mode=mean.flatten(),
-            draws=draws.flatten(1),
-            surprise=float(((z - mean).square() + variance).mean()) / tau**2,
-            chains=chains_of(z.flatten()[traced_pixels(shape)].expand(GROUPS, 1, -1), made=0),
-            verdict=Verdict(torch.tensor([Failure.NONE]), torch.zeros(1)),
-        )
+    def _camera(self, problem: Problem, stabiliser: Stabiliser, block: Block) -> Results:
+        prior, y, count = self.prior, stabiliser(problem.y), self.plan.image_draws
+        correlation, std = stabiliser.noise.correlation, stabiliser.std / prior.units.scale
+        tau = max(std * correlation.peak**0.5, LEAST_NOISE)
+        image = prior.units.inverse(y).to(self.decode.mixing)
+        with self.timed("sampling"):
+            if tau == std and not y.isnan().any():
+                found = white_denoising(self.decode, image, tau, count, block.generator)
+            else:
+                power = correlation.power(*prior.shape[-2:]).to(image)
+                spectrum = Diagonal(1 / (std**2 * power), fourier=True)
+                given = image, spectrum, tau, self.sampler, count, block.generator
+                found = stationary_denoising(self.decode, *given)
+        stable = Problem(y, problem.operator, GaussianNoise(stabiliser.std))
+        fit = self._fit(WeightedOperator(*stable.linear_parts, prior.units, self.device), y, found)
+        with self.timed("summaries"):
+            found = widened(found, y, stabiliser, prior)
+            return self._results(*restored(found, stabiliser, prior), fit, tau)
+
+    def _fit(self, operator: WeightedOperator, y: Tensor, found: Found) -> FitTests:
+        with self.timed("fit_check"):
+            some = found.draws[spread_index(len(found.draws), GROUPS)]
+            given = found.mean, some, found.surprise, self.prior.statistics.scatter
+            return predictive_tests(operator, operator.white_data(y).float(), *given)
+
+    def _results(self, found: Found, bounds: Tensor, fit: FitTests, tau: float) -> Results:
+        given = found.draws, found.mode, (found.mean, found.variance), bounds
+        images, kept = summarise(self.prior, self.plan, *given)
+        rest = Evidence.unknown(1), found.verdict, fit
+        return Results(images, found.chains, *rest, kept_draws=kept, tau=torch.tensor([tau]))
 
     def _sampled(self, setting: Setting, generator: torch.Generator) -> Found:
         """Rounds of fresh chains, until the images are accurate enough or the budget is spent."""
@@ -191,5 +188,5 @@ class DenoisingSolver(Solver[Setting | Problem]):
             return operator.white_adjoint(data - operator.white_forward(x.flatten(1))).view_as(x)
 
         probe = normal(data, generator, 1, *prior.shape)
-        dynamics = LatentLangevin(setting.spectrum, score, setting.tau, probe)
-        return Annealer(self.decode, dynamics, prior.shape, prior.grey_level, generator)
+        dynamics = LatentLangevin(setting.spectrum, setting.tau, probe)
+        return Annealer(self.decode, dynamics, score, prior.shape, prior.grey_level, generator)

@@ -1,6 +1,8 @@
 """From the chains of one observation to its images, without keeping every draw."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,9 +13,8 @@ from latentinv.diagnostics.accuracy import Moments
 from latentinv.diagnostics.convergence import effective_size, rhat
 from latentinv.inference.clipping import clipped_moments
 from latentinv.inference.denoising.langevin import Estimate, LatentLangevin
-from latentinv.inference.plan import Plan
-from latentinv.inference.results import Chains, Images, KeptDraws
-from latentinv.inference.summary import LEVELS, summarise
+from latentinv.inference.results import Chains, Verdict
+from latentinv.inference.summary import LEVELS
 from latentinv.priors.denoising.prior import DenoisingPrior
 
 # So many pixels of the latent are followed, for the traces and their diagnostics.
@@ -23,7 +24,23 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 RESIDUAL_DRAWS = 32
 
 
-def traced_pixels(shape: Shape) -> Tensor:
+@dataclass(frozen=True)
+class Found:
+    """One observation's flat images in the internal unit, and what its chains say of themselves.
+
+    `surprise` is the mean of (z - x)² / τ² under the decoder.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    mode: Tensor
+    draws: Tensor
+    surprise: float
+    chains: Chains
+    verdict: Verdict
+
+
+def traced_pixels(shape: Sequence[int]) -> Tensor:
     """Flat indices, spread evenly over the image."""
     return (torch.arange(TRACED) * GOLDEN % 1 * math.prod(shape)).long()
 
@@ -100,19 +117,20 @@ class Tally:
         return draws.flatten(1)
 
 
-def gaussian_summary(
-    prior: DenoisingPrior, plan: Plan, mean: Tensor, variance: Tensor, mode: Tensor, draws: Tensor
-) -> tuple[Images, KeptDraws | None]:
-    """Each pixel is a Gaussian of this `mean` and `variance`, clipped to the value range.
-
-    That gives steadier intervals than the few `draws` (draw, pixel) would.
-    """
+def gaussian_bounds(mean: Tensor, variance: Tensor) -> Tensor:
+    """The central intervals (level, 2, pixel). They are steadier than those of a few draws."""
     half = ndtri((1 + mean.new_tensor(LEVELS)) / 2)[:, None] * mean.new_tensor([-1, 1])
-    bounds = mean + half[..., None] * variance.sqrt()
+    return mean + half[..., None] * variance.sqrt()
+
+
+def clipped(found: Found, prior: DenoisingPrior) -> tuple[Found, Tensor]:
+    """What was `found`, with each pixel's Gaussian clipped to the value range, and its bounds."""
+    mean, variance = found.mean, found.variance
+    bounds = gaussian_bounds(mean, variance)
     if prior.value_range:
         ends = prior.units.inverse(torch.tensor(prior.value_range, dtype=torch.float64)).tolist()
         mean, variance = clipped_moments(mean, variance, *ends)
-    return summarise(prior, plan, draws, mode, (mean, variance), bounds)
+    return replace(found, mean=mean, variance=variance), bounds
 
 
 def chains_of(traces: Tensor, made: int) -> Chains:
