@@ -30,6 +30,7 @@ nav:
       - tutorials/operator.md
   - Guides:
       - own-data.md
+      - formats.md
       - python.md
       - sweeps.md
       - diagnostics.md

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from latentinv import data as data
     from latentinv import operators as operators
     from latentinv import samplers as samplers
+    from latentinv.data.places import read_images as read_images
     from latentinv.errors import InputError as InputError
     from latentinv.inference.invert import TrustWarning as TrustWarning
     from latentinv.inference.invert import invert as invert
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from latentinv.priors.density import DensityPrior as DensityPrior
     from latentinv.priors.prior import Prior as Prior
     from latentinv.priors.trained import load_prior as load_prior
+    from latentinv.results.export import export as export
     from latentinv.results.posterior import load_posterior as load_posterior
     from latentinv.results.posterior import save_posterior as save_posterior
     from latentinv.training.decoder import fit_prior as fit_prior
@@ -51,10 +53,12 @@ _HOMES = {
     "calibrate": "inference.scoring",
     "estimate_camera": "noise.camera_calibration",
     "estimate_noise": "inference.noise_level",
+    "export": "results.export",
     "fit_prior": "training.decoder",
     "invert": "inference.invert",
     "load_posterior": "results.posterior",
     "load_prior": "priors.trained",
+    "read_images": "data.places",
     "save_posterior": "results.posterior",
     "score": "inference.scoring",
     "simulate": "inference.scoring",

@@ -42,6 +42,7 @@ from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.problem.checks import ANY_SIZE
 from latentinv.reporting.canvas import Album
 from latentinv.reporting.tracking import Tracker
+from latentinv.results.export import check_formats
 from latentinv.system.devices import inference_device
 from latentinv.training.family import Family
 
@@ -69,6 +70,7 @@ class Job:
         self.config, self.folder, self.tracker, self.reason = config, folder, tracker, reason
         self.denoising = is_denoising(config)
         check_family(config, self.denoising)
+        check_formats(config.export)
         self.figures = Album(folder / "figures", "pdf" in config.export)
         self.unfinished = folder / UNFINISHED
         self._prior: TrainedPrior | DenoisingPrior | None = None

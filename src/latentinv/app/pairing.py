@@ -4,13 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from latentinv.data.formats import READERS
+from latentinv.data.formats import stem_of
 from latentinv.errors import InputError
 
 
@@ -19,8 +20,14 @@ def paired(measured: Sequence[str], others: Sequence[str], what: str) -> Tensor:
 
     A name is a file's, with `[n]` after it for one of several in a file. Names pair without their
     extensions, or else without the start and the end that all on their side share. Only where one
-    side is a single array, whose items have no names, do they pair in order.
+    side is a single array, whose items have no names, do they pair in order. So does a DICOM
+    series, unless the other side is named after its files.
     """
+    files = [[getattr(name, "file", str(name)) for name in side] for side in (measured, others)]
+    series = [own != list(side) for own, side in zip(files, (measured, others), strict=True)]
+    if sum(series) == 1:
+        with suppress(InputError):
+            return paired(files[0], files[1], what)
     wanted, offered = [*map(_split, measured)], [*map(_split, others)]
     if (places := _places(wanted, offered)) is not None:
         return places
@@ -60,8 +67,7 @@ def _split(name: str) -> tuple[str, str]:
     """A name without its folder and extension, and its `[n]` if it has one."""
     name = unicodedata.normalize("NFKC", name).replace("\\", "/")
     file, item = re.split(r"(?=\[\d+\]$)|$", name, maxsplit=1)
-    path = Path(file)
-    return path.stem if path.suffix.lower() in READERS else path.name, item
+    return stem_of(Path(file).name), item
 
 
 def _places(wanted: list[tuple[str, str]], offered: list[tuple[str, str]]) -> Tensor | None:

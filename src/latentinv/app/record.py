@@ -24,6 +24,7 @@ INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "
 UNSET = (
     ("algebra", "auto"),
     ("baseline.dpir.weight", "validation"),
+    ("dataset.test_key", None),
     ("observations.shape", None),
     ("sampler.cooling", 8),
     ("sampler.tolerance", 0.1),
@@ -76,7 +77,7 @@ def inputs(values: dict[str, Any]) -> dict[str, str]:
             path = Path(value).expanduser()
             # Any setting of a user's own component may name a file.
             if last in FILE_KEYS or (package != "latentinv" and os.path.isfile(path)):  # noqa: PTH113
-                found[key] = _content(path, nested=group in ("dataset", ""))
+                found[key] = _content(path, nested=group in ("dataset", "observations", ""))
     return found
 
 

@@ -75,6 +75,7 @@ class Idx(Choice, targets="data.MNIST data.FashionMNIST"):
 class Files(Choice, targets="data.Files"):
     path: Place
     test_path: Place | None
+    test_key: Key = None
     key: Key
     batch_axis: Literal["first", "last", "none"] | None
     value_range: Literal["auto"] | Range | None
@@ -369,7 +370,7 @@ class Config(Section):
     noise: Choice
     observations: Simulated | Measured
     simulation: Choice | None = None
-    export: list[Literal["tiff", "mat", "pdf"]]
+    export: list[Literal["tiff", "nifti", "mrc", "fits", "dicom", "mat", "pdf"]]
     sampler: Choice
     trainer: Trainer
     logger: Logger

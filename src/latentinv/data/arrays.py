@@ -102,7 +102,7 @@ def read_batch(
         parts.append(part := batch_of(stored, shapes, batch_axis, order))
         shapes = [part.shape[1:]]
         check_size(path, (len(names) + len(part), *shapes[0]))
-        names += [file.name] if len(part) == 1 else [f"{file.name}[{n}]" for n in range(len(part))]
+        names += stored.item_names(len(part))
     return torch.cat(parts), names
 
 

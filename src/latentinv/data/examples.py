@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -194,23 +195,25 @@ class _Files(Source):
 
     def __call__(self, index: Tensor) -> Tensor:
         wanted, order = index.unique(return_inverse=True)
-        images, last, pages = [], None, torch.empty(0)
-        for path, page in (self.pages[number] for number in wanted.tolist()):
-            if path != last:
-                last, pages = path, self._read(path)
-            images.append(central_crop(pages[page], *self.shape[1:]))
-        return torch.stack(images)[order]
+        images = []
+        for path, group in groupby((self.pages[n] for n in wanted.tolist()), lambda own: own[0]):
+            pages = self._read(path, [page for _, page in group])
+            images.append(central_crop(pages, *self.shape[1:]))
+        return torch.cat(images)[order]
 
     def whole(self, number: int) -> Tensor:
         path, page = self.pages[number]
-        return self._read(path)[page]
+        return self._read(path, [page])[0]
 
-    def _read(self, path: Path) -> Tensor:
+    def _read(self, path: Path, wanted: list[int]) -> Tensor:
         """A file's images (page, channel, height, width), with the channels of the whole set."""
         stored, channels = open_array(path, self.key), self.shape[0]
-        values = real(stored.read(), path)
+        # A series may be far larger than the few slices that a batch needs of it.
+        partly = stored.kind == "picture" and stored.shape[0] > len(wanted)
+        values = real(stored.read(np.array(wanted) if partly else ...), path)
         if stored.is_picture:
             pages = values.reshape(-1, *_pages(stored, self.batch_axis)[1])
+            pages = pages if partly else pages[wanted]
             return pages[:, :channels].expand(-1, channels, -1, -1)
         shape, channels_last = _image_axes(path, stored.shape, True)
         return (values.movedim(-1, 0) if channels_last else values).reshape(1, *shape)

@@ -28,7 +28,8 @@ class Files(DataSet):
     `auto` for that of the file's type if it is unsigned with 8 or 16 bits, and otherwise none.
 
     Copies and near copies stay in one split, and examples that repeat an image of `test_path` are
-    left out. The first few validation or test images come from all over `path`.
+    left out. The first few validation or test images come from all over `path`. `test_key`
+    names the test images apart from `key`, such as another block of the same slices.
 
     The files of a folder may differ in size, and those of `test_path` from the examples.
     """
@@ -40,6 +41,7 @@ class Files(DataSet):
         key: str | None = None,
         batch_axis: str | None = None,
         value_range: Sequence[float] | str | None = "auto",
+        test_key: str | None = None,
     ) -> None:
         examples = source(path, key, batch_axis)
         if isinstance(value_range, str):
@@ -49,8 +51,8 @@ class Files(DataSet):
         self._sources = dict.fromkeys(("train", "validation", "test"), examples)
         read = _loaded(examples)
         usable = Streamed(read, torch.arange(examples.count))
-        if test_path:
-            test = self._sources["test"] = source(test_path, key, batch_axis)
+        if test_path := test_path or (path if test_key else None):
+            test = self._sources["test"] = source(test_path, test_key or key, batch_axis)
             units = [TYPE_RANGES.get(own.dtype.name) for own in (examples, test)]
             kinds = [(own.shape[0], own.shape[1] == 1) for own in (examples, test)]
             if kinds[0] != kinds[1] or units[0] != units[1]:

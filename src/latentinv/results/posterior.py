@@ -62,7 +62,7 @@ def save_posterior(
         "plan": posterior.plan and vars(posterior.plan),
         "adjusted": posterior.adjusted,
         "seed": posterior.seed,
-        "names": list(posterior.names),
+        "names": list(map(str, posterior.names)),
         "seconds": posterior.seconds,
     }
     if measurements is not None:

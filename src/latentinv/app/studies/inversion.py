@@ -13,6 +13,7 @@ from latentinv.app.batches import Batch
 from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
+from latentinv.app.placing import places_of
 from latentinv.app.planning import check_plan
 from latentinv.arrays.padding import merged
 from latentinv.errors import InputError
@@ -159,7 +160,7 @@ def _save(job: Job, posterior: Posterior, operators: Operators, truth: Tensor | 
     extras = {"pictures": shown} | ({"picture_shapes": shapes} if posterior.unpadded else {})
     extras |= {} if truth is None else {"truth": truth}
     save_posterior(posterior, job.folder, examples=False, **extras)
-    export(posterior, job.config.export, job.folder)
+    export(posterior, job.config.export, job.folder, places_of(job, posterior))
 
 
 def _compare(
