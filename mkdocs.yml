@@ -25,6 +25,7 @@ validation:
 nav:
   - Overview: index.md
   - Tutorials:
+      - tutorials/microscope.md
       - tutorials/colour.md
       - tutorials/matlab.md
       - tutorials/operator.md
@@ -38,6 +39,8 @@ nav:
       - large-images.md
       - likelihoods.md
       - extending.md
+  - Instruments:
+      - cameras.md
   - Method and results:
       - method.md
       - baselines.md

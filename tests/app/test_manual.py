@@ -135,6 +135,9 @@ def folder(tmp_path_factory):
     for side in 12, 17:
         scene = li.data.Leaves(side, value_range=(0, 255)).images("test")[:1]
         tifffile.imwrite(home / f"set12/{side}.tif", scene[0, 0].byte().numpy())
+    (home / "frames").mkdir()
+    light = np.add.outer(np.arange(48.0), np.arange(48.0))
+    tifffile.imwrite(home / "frames/a.tif", 2 * np.random.default_rng(0).poisson(light).astype("u2"))
     np.save(home / "first200.npy", images[:200] / 255)
     disc = li.data.Discs().images("test")[0]
     (scans := home / "FOLDER").mkdir()

@@ -41,6 +41,14 @@ def test_colour_images(tmp_path):
         np.testing.assert_array_equal(saved, file["mean"][3].transpose(1, 2, 0))
 
 
+def test_a_microscope(tmp_path):
+    found = follow("microscope", tmp_path)
+    (camera,) = found["cameras"]
+    settings = camera["gain"], camera["read_std"], camera["offset"]
+    assert settings == pytest.approx((4, 3, 100), rel=0.1)
+    assert found["missing_values"] == 192
+
+
 def test_matlab_signals(tmp_path):
     follow("matlab", tmp_path)
     result, truth = (
