@@ -22,6 +22,7 @@ from latentinv.app.building import build, trusted
 from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.family import check_family, is_denoising
 from latentinv.app.folder import UNFINISHED
+from latentinv.app.instruments.camera import calibrated
 from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
 from latentinv.app.observations import Observations
 from latentinv.app.schema import Config, Leaves, Measured, Simulated
@@ -41,6 +42,7 @@ from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.problem.checks import ANY_SIZE
 from latentinv.reporting.canvas import Album
 from latentinv.reporting.tracking import Tracker
+from latentinv.results.export import check_formats
 from latentinv.system.devices import inference_device
 from latentinv.training.family import Family
 
@@ -68,6 +70,7 @@ class Job:
         self.config, self.folder, self.tracker, self.reason = config, folder, tracker, reason
         self.denoising = is_denoising(config)
         check_family(config, self.denoising)
+        check_formats(config.export)
         self.figures = Album(folder / "figures", "pdf" in config.export)
         self.unfinished = folder / UNFINISHED
         self._prior: TrainedPrior | DenoisingPrior | None = None
@@ -144,6 +147,9 @@ class Job:
     @cached_property
     def batches(self) -> list[Batch]:
         """All observations, size by size: those past `count` in a file, and other shards', too."""
+        return calibrated(self.config, self._stated_batches())
+
+    def _stated_batches(self) -> list[Batch]:
         config, wanted = self.config, self.config.observations
         if not isinstance(wanted, Measured):
             return simulated_batches(config, self._truths)

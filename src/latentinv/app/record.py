@@ -17,13 +17,14 @@ from latentinv.system.walking import files_under
 
 PACKAGES = ("latentinv", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy", "wandb")
 HASHED_BYTES = 2**28
-FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask")
+FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask", "repeats")
 # These change where a job runs or what is done with its result, and not the result.
 INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "trainer.devices")
 # With these values a job is the same as one from a release that lacked the setting.
 UNSET = (
     ("algebra", "auto"),
     ("baseline.dpir.weight", "validation"),
+    ("dataset.test_key", None),
     ("observations.shape", None),
     ("sampler.cooling", 8),
     ("sampler.tolerance", 0.1),
@@ -76,7 +77,7 @@ def inputs(values: dict[str, Any]) -> dict[str, str]:
             path = Path(value).expanduser()
             # Any setting of a user's own component may name a file.
             if last in FILE_KEYS or (package != "latentinv" and os.path.isfile(path)):  # noqa: PTH113
-                found[key] = _content(path, nested=group in ("dataset", ""))
+                found[key] = _content(path, nested=group in ("dataset", "observations", ""))
     return found
 
 
