@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from scipy import ndimage, stats
-from scipy.interpolate import PchipInterpolator
+from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from latentinv.arrays.tensors import Array, finite_tensor, grid_shape, per_axis
@@ -23,6 +23,8 @@ FEWEST_TAPS = 7
 LEAST_BACKGROUND, LEAST_CONTRAST = 0.01, 10.0
 # The PSF's own tail falls outwards. A background is level to within this share.
 FLATNESS = 0.05
+# Between these shares of zeros, a rim holds noise that was cut off at zero.
+CUT_OFF = 0.25, 0.75
 # The PSF reaches as far as its copy, smoothed over so many pixels, is so many standard deviations
 # of the rim's values above the background.
 SMOOTHING, SIGNIFICANCE = 1.5, 3.0
@@ -111,12 +113,14 @@ def corrected(
         channels.append(own if level is None else _above(own, level))
         notes += [] if level is None else [f"A background of {level:.4g} was taken off the PSF."]
     taps, offset = np.stack(channels), offset_of(np.sum(channels, 0))
+    taps = _trimmed(taps) if notes else taps
     if np.abs(offset).max() >= (0.5 if recentre is True else LEAST_OFFSET):
         place = f"lies {_listed(offset.round(1))} pixels from its middle"
         if recentre is True or (recentre == "auto" and is_spot(taps.sum(0))):
             # Halves are rounded towards zero.
             steps = (np.sign(offset) * np.ceil(np.abs(offset).round(2) - 0.5)).astype(int)
-            taps = np.pad(taps, [(0, 0), *((max(-2 * n, 0), max(2 * n, 0)) for n in steps)])
+            margins = [(max(-2 * step, 0), max(2 * step, 0)) for step in steps]
+            taps = _trimmed(np.pad(taps, [(0, 0), *margins]))
             notes.append(
                 f"The PSF's centre {place}, so it was moved by {_listed(-steps)}. "
                 "With recentre=false it stays where it is."
@@ -129,7 +133,6 @@ def corrected(
     if not np.allclose(zoom, 1, rtol=SAME_SIZE):
         taps = _resampled(_trimmed(taps), zoom)
         notes.append(f"The PSF was resampled, since its voxels are {_listed(zoom)} of the image's.")
-    taps = _trimmed(taps) if notes else taps
     return Kernel(torch.from_numpy(taps if psf.ndim > dims else taps[0]), tuple(notes))
 
 
@@ -162,11 +165,14 @@ def background_of(psf: np.ndarray) -> float | None:
     if max(psf.shape[-2:]) < FEWEST_TAPS:
         return None
     rim, inner = _shell(psf, 0), _shell(psf, 1)
-    level, spread = float(np.median(rim)), _spread(rim)
-    noise = _spread(np.diff(rim, 2)) / np.sqrt(6) if len(rim) > 2 else 0.0
+    # Noise that was cut off at zero, after a background was subtracted, is a background again.
+    cut_off = CUT_OFF[0] < np.mean(rim == 0) < CUT_OFF[1]
+    centre_of, spread_of = (np.mean, np.std) if cut_off else (np.median, _spread)
+    level, spread = float(centre_of(rim)), spread_of(rim)
+    noise = spread_of(np.diff(rim, 2)) / np.sqrt(6) if len(rim) > 2 else 0.0
     # The standard error of a difference of two medians is 1.8 times that of one mean.
     chance = SIGNIFICANCE * 1.8 * noise / np.sqrt(len(rim))
-    flat = abs(np.median(inner) - level) <= FLATNESS * level + chance
+    flat = abs(centre_of(inner) - level) <= FLATNESS * level + chance
     even = spread <= FLATNESS * level + 1.5 * noise
     matters = level > chance and level * psf.size > LEAST_BACKGROUND * psf.sum()
     peaked = psf.max() - level > LEAST_CONTRAST * max(spread, level - psf.min() - 5 * spread)
@@ -194,12 +200,17 @@ def _moments(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.average(places, axis=1, weights=masses), np.atleast_2d(covariance)
 
 
+def is_light(psf: np.ndarray) -> bool:
+    """Whether it could be a picture of light: any negative values are no more than noise."""
+    return bool(psf.max() > 0 and psf.min() >= -CORE * psf.max())
+
+
 def offset_of(psf: np.ndarray) -> np.ndarray:
     """How far (axis,) the centroid of the brighter half of the peak lies from the kernel's middle.
 
     A kernel with large negative taps, such as a derivative, has no centre, and gets zeros.
     """
-    if not psf.max() > 0 or psf.min() < -CORE * psf.max():
+    if not is_light(psf):
         return np.zeros(psf.ndim)
     return _moments((psf - psf.max() / 2).clip(0))[0] - np.array(psf.shape) // 2
 
@@ -233,13 +244,14 @@ def _trimmed(taps: np.ndarray) -> np.ndarray:
 def _resampled(taps: np.ndarray, zoom: Sequence[float] | np.ndarray) -> np.ndarray:
     """Kernels (channel, ...) on a grid that is finer by `zoom`, with the same sum and middle.
 
-    Each new voxel gets the light that falls within it, from a monotone interpolation of the
-    cumulative sum (Fritsch and Butland, 1984). So no tap turns negative, and none is skipped.
+    Each new voxel gets the light that falls within it, from a cubic spline through the cumulative
+    sum, so that a coarser grid skips no tap.
     """
     if not all(1 / MOST_ZOOM <= factor <= MOST_ZOOM for factor in zoom):
         raise InputError(
             f"the PSF's voxels would be {_listed(zoom)} of the image's; give both in one unit"
         )
+    signed = taps.min() < 0
     for axis, factor in enumerate(zoom, 1):
         side = taps.shape[axis]
         if side == 1 or abs(factor - 1) <= SAME_SIZE:
@@ -247,5 +259,5 @@ def _resampled(taps: np.ndarray, zoom: Sequence[float] | np.ndarray) -> np.ndarr
         edges, reach = np.arange(side + 1) - side // 2 - 0.5, int((side // 2 + 0.5) * factor + 0.5)
         new_edges = ((np.arange(2 * reach + 2) - reach - 0.5) / factor).clip(edges[0], edges[-1])
         light = np.insert(taps.cumsum(axis), 0, 0, axis)
-        taps = np.diff(PchipInterpolator(edges, light, axis)(new_edges), axis=axis)
-    return taps
+        taps = np.diff(CubicSpline(edges, light, axis)(new_edges), axis=axis)
+    return taps if signed else taps.clip(0)

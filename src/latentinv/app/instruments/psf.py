@@ -12,7 +12,7 @@ from latentinv.data.arrays import files_at, real, tensor_of
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.volumes import Volumes
 from latentinv.errors import InputError
-from latentinv.operators.psf import Kernel, background_of, corrected, normalised
+from latentinv.operators.psf import Kernel, background_of, corrected, is_light, normalised
 
 # A kernel that sums to more is in a camera's counts.
 CAMERA_COUNTS = 100
@@ -53,7 +53,7 @@ def kernel_from(
     if normalise is None:
         # The grey levels of a picture, and a camera's counts, have no unit.
         whole = stored.is_picture and stored.dtype.kind != "f"
-        normalise = whole or raw or (is_volume(shape) and bool((taps >= 0).all()))
+        normalise = whole or raw or (is_volume(shape) and is_light(planes))
         if not normalise and stored.is_picture and total > CAMERA_COUNTS:
             raise InputError(
                 f"{path} sums to {total:.4g}, as a picture in camera counts would; "
