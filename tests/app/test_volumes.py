@@ -113,6 +113,30 @@ def test_files_give_their_volumes(tmp_path):
 
 
 @pytest.mark.slow
+def test_shards_of_a_simulation_open_as_one_with_every_baseline(inside):
+    job = ["checkpoint=first/prior.ckpt", "dataset=filaments", "dataset.size=10", "dataset.depth=8"]
+    job += [*BRIEF[:2], "operator=composed", "operator.second.factor=[2,1,1]", "noise.std=0.05"]
+    job += ["observations.count=2", "observations.shards=2", "operator.first.sigma=[1,0.5,0.5]"]
+    job += ["baselines=[tikhonov,tv,dpir,fbp]", "export=[tiff]"]
+    job += [f"baseline.{name}.weight=1" for name in ("tikhonov", "tv", "dpir")]
+    shards = [run_job(f"sweep/{n}", *job, f"observations.shard={n}") for n in range(2)]
+    assert list(metrics(shards[0])["baselines"]) == ["tikhonov", "tv", "dpir"]
+    whole = li.load_posterior("sweep")
+    assert whole.mean.shape == (2, 1, 8, 10, 10)
+    np.testing.assert_array_equal(tifffile.imread("sweep/1/tiff/0_mean.tif"), whole.mean[1, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [li.operators.Identity, li.operators.Subsampling])
+def test_a_prior_for_images_serves_a_cameras_stack(inside, kind):
+    prior = li.load_prior("first/prior.ckpt").without_examples()
+    operator, noise = kind(VOLUMES.shape[1:]), li.CameraNoise(0.02, 0.0, 0.1)
+    y = li.simulate(VOLUMES[0], operator, noise)
+    post = li.invert(y, operator, noise, prior, li.samplers.Langevin(max_draws=4))
+    assert (operator(post.mean) - operator(VOLUMES[0])).norm() < (y - operator(VOLUMES[0])).norm()
+
+
+@pytest.mark.slow
 def test_the_manuals_command_runs(inside):
     manual = (Path(__file__).parents[2] / "docs/volumes.md").read_text("utf-8")
     line = manual.split("```bash\nlatentinv")[1].split("```")[0].replace("\\\n", "").split()

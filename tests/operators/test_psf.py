@@ -73,6 +73,8 @@ def test_operators_for_images_refuse_volumes(name):
 def test_the_picture_of_a_bead_gives_the_clean_kernel(sides, widths, offset):
     bead = spot(sides, widths, offset)
     counts = RANDOM.normal(8000 * bead / bead.max() + 140, 10).round()
+    # A camera's outermost columns are often brighter.
+    counts[..., [0, -1]] += 20
     operator = MeasuredBlur((1, *[24] * len(sides)), counts)
     assert difference(operator, spot(sides, widths)) < 0.02
     assert "background" in operator.notes[0]

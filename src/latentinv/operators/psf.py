@@ -18,6 +18,8 @@ from latentinv.operators.blur import Blur
 
 # A narrower kernel has no rim that could show a background.
 FEWEST_TAPS = 7
+# The rim is one of so many bands across a plane, since a camera's outermost pixels are often off.
+BANDS = 16
 # A background is removed if it holds this share of the light, and the peak stands so many times
 # higher above it than its noise.
 LEAST_BACKGROUND, LEAST_CONTRAST = 0.01, 10.0
@@ -141,7 +143,7 @@ def _listed(values: Sequence[float] | np.ndarray) -> str:
 
 
 def _shell(psf: np.ndarray, depth: int) -> np.ndarray:
-    """The values that lie `depth` pixels in from the nearest edge of their plane.
+    """The values in the band that lies `depth` bands in from the edges of their plane.
 
     A volume's first and last planes are no edges, since light that is out of focus fills them.
     """
@@ -149,7 +151,7 @@ def _shell(psf: np.ndarray, depth: int) -> np.ndarray:
     for place, side in zip(np.indices(sides, sparse=True), sides, strict=True):
         if side >= FEWEST_TAPS:
             distance = np.minimum(distance, np.minimum(place, side - 1 - place))
-    return psf[distance == depth]
+    return psf[distance // max(min(s for s in sides if s >= FEWEST_TAPS) // BANDS, 1) == depth]
 
 
 def _spread(values: np.ndarray) -> float:
@@ -176,7 +178,10 @@ def background_of(psf: np.ndarray) -> float | None:
     even = spread <= FLATNESS * level + 1.5 * noise
     matters = level > chance and level * psf.size > LEAST_BACKGROUND * psf.sum()
     peaked = psf.max() - level > LEAST_CONTRAST * max(spread, level - psf.min() - 5 * spread)
-    return level if flat and even and matters and peaked else None
+    # A floor that holds most of the light, far below the peak, is a background even if it slopes.
+    floor = np.quantile(rim, 0.05)
+    dominant = floor * psf.size > psf.sum() / 2 and psf.max() > LEAST_CONTRAST * level
+    return level if dominant or (flat and even and matters and peaked) else None
 
 
 def _above(psf: np.ndarray, level: float) -> np.ndarray:
