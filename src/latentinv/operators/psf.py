@@ -148,7 +148,8 @@ def _shell(psf: np.ndarray, depth: int) -> np.ndarray:
     A volume's first and last planes are no edges, since light that is out of focus fills them.
     """
     distance, sides = np.full(psf.shape, max(psf.shape)), psf.shape[-2:]
-    for place, side in zip(np.indices(sides, sparse=True), sides, strict=True):
+    for axis, side in enumerate(sides):
+        place = np.indices(sides)[axis]
         if side >= FEWEST_TAPS:
             distance = np.minimum(distance, np.minimum(place, side - 1 - place))
     return psf[distance // max(min(s for s in sides if s >= FEWEST_TAPS) // BANDS, 1) == depth]

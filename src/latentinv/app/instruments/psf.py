@@ -105,8 +105,8 @@ def _zoom(
     given = {"kernel_voxel_size": own, "voxel_size": image}
     for number, (name, size) in enumerate(given.items()):
         sizes[number] = sizes[number] if size is None else np.array(per_axis(size, dims, name))
-    for name, size in zip(given, sizes, strict=True):
-        if (own, image) != (None, None) and np.isnan(size).any():
+    for name, found in zip(given, sizes, strict=True):
+        if (own, image) != (None, None) and np.isnan(found).any():
             raise InputError(f"no file states operator.{name}; give that too, in µm")
     return np.nan_to_num(sizes[0] / sizes[1], nan=1.0)
 
