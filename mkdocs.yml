@@ -41,6 +41,7 @@ nav:
       - extending.md
   - Instruments:
       - cameras.md
+      - volumes.md
   - Method and results:
       - method.md
       - baselines.md

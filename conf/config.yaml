@@ -22,7 +22,7 @@ algebra: auto
 cache: outputs/priors
 objective: psnr
 calibration_examples: 0
-baselines: ${by_family:[minimum_norm,tsvd,tikhonov,fbp,gaussian],[tikhonov,fbp]}
+baselines: ${by_dims:${oc.select:dataset.spatial_dims,2},${by_family:[minimum_norm,tsvd,tikhonov,fbp,gaussian],[tikhonov,fbp]},[richardson_lucy]}
 baseline:
   tsvd:
     cutoff: validation
@@ -33,6 +33,8 @@ baseline:
     weight: validation
   dpir:
     weight: validation
+  richardson_lucy:
+    iterations: validation
   fbp:
     filter: validation
   gaussian:

@@ -51,6 +51,8 @@ def described(kind):
 def shown(value):
     if value == "???":
         return "required"
+    if dims := re.fullmatch(r"\$\{by_dims:\$\{.*?\},(.*),(\[.*?\])\}", str(value)):
+        return f"{shown(dims[1])}; volumes: {shown(dims[2])}"
     if paired := re.fullmatch(r"\$\{by_family:(\$\{.*?\}|\[.*?\]|.*?),(.*)\}", str(value)):
         return f"{shown(paired[1])}; denoising: {shown(paired[2])}"
     if sized := re.fullmatch(r"\$\{by_size:(\[.*?\]|.*?),(.*)\}", str(value)):

@@ -25,6 +25,8 @@ from latentinv.data.idx import TEST, TRAIN
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Its command needs stacks, and test_volumes.py runs it.
+PAGES.remove(ROOT / "docs/volumes.md")
 SMALL = {
     **{"model.latent_dim": 2, "trainer.max_epochs": 1, "trainer.residual_steps": 2},
     **{"sampler.chains": 4, "sampler.max_draws": 4, "sampler.cooling": 1, "logger": "none"},

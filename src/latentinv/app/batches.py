@@ -15,7 +15,7 @@ from latentinv.app.schema import Config, Measured
 from latentinv.app.shapes import GIVE_SHAPE
 from latentinv.arrays.missing import filled
 from latentinv.arrays.padding import by_shape
-from latentinv.arrays.tensors import Shape, image_shape, stream
+from latentinv.arrays.tensors import Shape, grid_shape, stream
 from latentinv.errors import InputError
 from latentinv.inference.scoring import simulate
 from latentinv.noise import Noise
@@ -101,7 +101,7 @@ def simulated_batches(config: Config, truths: Sequence[Tensor]) -> list[Batch]:
     groups, batches, first = by_shape([own.shape for own in truths]), [], 0
     for index in groups:
         truth = torch.stack([truths[number] for number in index.tolist()])
-        given = image_shape(truth.shape[1:]), len(truth), len(groups) > 1
+        given = grid_shape(truth.shape[1:]), len(truth), len(groups) > 1
         operator = actual = simulated_operator(config, "operator", *given)
         if config.simulation is not None:
             actual = simulated_operator(config, "simulation", *given)

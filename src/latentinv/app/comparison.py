@@ -12,7 +12,7 @@ from latentinv import baselines
 from latentinv.app.batches import Batch
 from latentinv.app.job import Job
 from latentinv.arrays.padding import merged
-from latentinv.arrays.tensors import Shape, image_shape
+from latentinv.arrays.tensors import Shape, image_shape, is_volume
 from latentinv.baselines import Estimate, NotApplicable, Problem
 from latentinv.data.arrays import flattening, in_c_order, read_batch
 from latentinv.data.formats import open_array
@@ -56,6 +56,9 @@ class Comparison:
         given = batch.observations.y, batch.operator, batch.noise
         if not isinstance(prior, DenoisingPrior):
             return Problem(*given, self.job.tuning_images, prior.value_range, seed)
+        if is_volume(shape):
+            some = prior.at(shape).examples_or_draws()[: max(TUNING_VALUES // math.prod(shape), 1)]
+            return Problem(*given, some, prior.value_range, seed, True, MOST_STEPS)
         if not is_large(shape):
             return Problem(*given, prior.at(shape).examples_or_draws(), prior.value_range, seed)
         # The examples are small, and several of them side by side are more typical than one.

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from latentinv.app.building import build
+from latentinv.app.instruments.psf import VoxelSize, kernel_from
 from latentinv.app.pairing import paired, require_plain_order
 from latentinv.app.schema import Choice, Measured
 from latentinv.app.validation import checked_choice
-from latentinv.arrays.tensors import Shape, finite_tensor
+from latentinv.arrays.tensors import Shape, finite_tensor, is_volume
 from latentinv.data.arrays import batch_of, flattening, in_c_order, read_batch, real, tensor_of
 from latentinv.data.formats import Stored, open_array
 from latentinv.errors import InputError
@@ -20,8 +21,6 @@ from latentinv.noise import GaussianNoise
 from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
 from latentinv.operators.matrix import flat_order
-
-CAMERA_COUNTS = 100
 
 
 def operator_of(
@@ -41,56 +40,41 @@ def operator_of(
     return operator
 
 
-def composed(shape: Shape, **parts: dict[str, Any]) -> ForwardMap:
+def composed(shape: Shape, measured: Measured | None = None, **parts: dict[str, Any]) -> ForwardMap:
     built: list[ForwardMap] = []
     for name, section in parts.items():
         own: Any = built[-1].output_shape if built else shape
-        if len(own) != 3:
+        if len(own) != len(shape):
             raise InputError(f"{name} needs an image, and the part before it gives {own}")
-        built.append(operator_of(checked_choice(section, name), name, own))
+        built.append(operator_of(checked_choice(section, name), name, own, measured=measured))
     return compose(*built)
 
 
-def stacked(shape: Shape, **parts: dict[str, Any]) -> ForwardMap:
-    return stack(
-        *(operator_of(checked_choice(own, name), name, shape) for name, own in parts.items())
-    )
+def stacked(shape: Shape, measured: Measured | None = None, **parts: dict[str, Any]) -> ForwardMap:
+    choices = {name: checked_choice(own, name) for name, own in parts.items()}
+    return stack(*(operator_of(own, name, shape, False, measured) for name, own in choices.items()))
 
 
 def blur(
     shape: Shape,
-    sigma: float | None,
+    sigma: float | list[float] | None,
     kernel: str | None,
     boundary: str,
     key: str | None = None,
     normalise: bool | None = None,
+    background: float | str = "auto",
+    recentre: bool | str = "auto",
+    voxel_size: VoxelSize = None,
+    kernel_voxel_size: VoxelSize = None,
+    measured: Measured | None = None,
 ) -> Blur:
-    """A kernel from a picture is scaled to sum to one, since its grey levels have no unit."""
     if kernel is None:
         return Blur(shape, sigma=sigma, boundary=boundary)
-    # A signal's kernel is one row or column, but an image's may have any size.
-    stored = open_array(kernel, key, lambda own: shape[1] > 1 or 1 in own.shape)
-    taps = tensor_of(stored)
-    if shape[1] == 1 and taps.numel() == max(taps.shape, default=1):
-        taps = taps.view(1, -1)
-    elif shape[1] == 1:
-        raise InputError(
-            f"{kernel} has shape {tuple(taps.shape)}, and a signal needs one row or column; "
-            "operator.key picks a column"
-        )
-    if taps.ndim == 3 and stored.kind != "picture" and len(taps) != shape[0] == taps.shape[2]:
-        taps = taps.movedim(2, 0)
-    if normalise is None and stored.is_picture:
-        normalise = stored.dtype.kind != "f"
-        if not normalise and taps.sum() > CAMERA_COUNTS:
-            raise InputError(
-                f"{kernel} sums to {float(taps.sum()):.4g}, as a picture in camera counts would; "
-                "give operator.normalise=true to scale it to one, or false to use it as it is"
-            )
-    if normalise:
-        taps = torch.atleast_2d(taps).double()
-        taps = finite_tensor(taps / taps.sum((-2, -1), keepdim=True), f"{kernel}, normalised,")
-    return Blur(shape, kernel=taps, boundary=boundary)
+    sizes = kernel_voxel_size, voxel_size
+    taps, notes = kernel_from(kernel, key, shape, normalise, background, recentre, sizes, measured)
+    operator = Blur(shape, kernel=taps, boundary=boundary)
+    operator.notes = notes
+    return operator
 
 
 def _as_mask(stored: Stored) -> Stored:
@@ -118,7 +102,8 @@ def subsampling(
     key: str | None = None,
     mixed_sizes: bool = False,
 ) -> Subsampling:
-    masks, names = _masks(mask, key, [shape[1:]], mixed_sizes) if mask else (None, [])
+    grid = (1, *shape[1:]) if is_volume(shape) else shape[1:]
+    masks, names = _masks(mask, key, [grid], mixed_sizes) if mask else (None, [])
     operator = Subsampling(shape, keep, masks, seed)
     operator.mask_names = names
     return operator

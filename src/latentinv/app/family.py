@@ -59,5 +59,7 @@ def check_family(config: Config, denoising: bool) -> None:
             f"{setting} needs a VAE for one image size, such as model=conv trains, and this job's "
             "prior is the denoising VAE"
         )
+    if not denoising and config.volumes:
+        raise InputError("volumes need model=denoising, and this job's prior is for one image size")
     if not denoising and isinstance(config.dataset, Leaves) and not config.checkpoint:
         raise InputError("dataset=leaves trains only model=denoising, which model=auto picks")

@@ -94,6 +94,9 @@ class Job:
 
     @cached_property
     def _kind(self) -> Kind:
+        return self._examples_kind()._replace(volume=self.config.volumes)
+
+    def _examples_kind(self) -> Kind:
         if self.config.checkpoint:
             return Kind.of(self.prior.shape)
         if isinstance(self.config.dataset, Leaves):
@@ -112,7 +115,7 @@ class Job:
         if not isinstance(leaves := config.dataset, Leaves):
             return self.dataset.images(split)
         if leaves.test_path and split == "test":
-            return all_images(leaves.test_path, leaves.key)
+            return all_images(leaves.test_path, leaves.key, leaves.spatial_dims)
         ends: Sequence[float] | None = self.prior.value_range if config.checkpoint else None
         ends = ends if leaves.value_range == "auto" else leaves.value_range
         return leaves_in(leaves, self._kind.channels, ends or (0.0, 1.0)).images(split)

@@ -62,12 +62,26 @@ class AnyChoice(Choice):
     model_config = ConfigDict(extra="allow")
 
 
-class Generated(Choice, targets="data.Phantoms data.Discs"):
+class DataSet(Choice):
+    """With `spatial_dims=3`, the job's images are volumes, whatever the examples are."""
+
+    spatial_dims: Literal[2, 3] = Field(2, exclude=True)
+
+
+class Filaments(DataSet, targets="data.Filaments"):
+    size: Count
+    depth: Count
+    count: Count
+    value_range: Range
+    spatial_dims: Literal[3] = Field(3, exclude=True)
+
+
+class Generated(DataSet, targets="data.Phantoms data.Discs"):
     size: Count
     count: Count | None
 
 
-class Idx(Choice, targets="data.MNIST data.FashionMNIST"):
+class Idx(DataSet, targets="data.MNIST data.FashionMNIST"):
     root: str
     url: str | None
 
@@ -79,9 +93,10 @@ class Files(Choice, targets="data.Files"):
     key: Key
     batch_axis: Literal["first", "last", "none"] | None
     value_range: Literal["auto"] | Range | None
+    spatial_dims: Literal[2, 3] = 2
 
 
-class Leaves(Choice, targets="data.Leaves"):
+class Leaves(DataSet, targets="data.Leaves"):
     size: Count
     count: Count
     channels: Literal["auto", 1, 3]
@@ -147,11 +162,15 @@ class FourierMagnitude(Choice, targets="operators.FourierMagnitude"):
 
 
 class Blur(Choice, targets="app.factories.blur"):
-    sigma: Positive | None
+    sigma: Positive | list[Positive] | None
     kernel: File | None
     boundary: Literal["zero", "periodic", "reflect"]
     key: Key = None
     normalise: bool | None = None
+    background: Literal["auto"] | float = "auto"
+    recentre: Literal["auto"] | bool = "auto"
+    voxel_size: Positive | list[Positive] | None = None
+    kernel_voxel_size: Positive | list[Positive] | None = None
 
 
 class Subsampling(Choice, targets="app.factories.subsampling"):
@@ -166,7 +185,7 @@ class MRI(Subsampling, targets="app.factories.mri"):
 
 
 class Downsampling(Choice, targets="operators.Downsampling"):
-    factor: Count
+    factor: Count | list[Count]
 
 
 class Sensing(Choice, targets="operators.Sensing"):
@@ -276,6 +295,10 @@ class DPIR(Section):
     weight: Literal["validation"] | Positive = "validation"
 
 
+class Iterated(Section):
+    iterations: Literal["validation"] | Count = "validation"
+
+
 class Filtered(Section):
     filter: Literal["validation", "ramp", "shepp-logan", "cosine", "hamming", "hann"]
 
@@ -290,6 +313,7 @@ class Baseline(Section):
     tikhonov: Tikhonov
     tv: Weighted
     dpir: DPIR = DPIR()
+    richardson_lucy: Iterated = Iterated()
     fbp: Filtered
     gaussian: Moments
 
@@ -315,7 +339,7 @@ class Measured(Observations):
     truth_path: Place | None
     truth_key: Key
     batch_axis: End
-    shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = None
+    shape: Annotated[list[Count], Field(min_length=1, max_length=4)] | None = None
     count: Count | None
     default_level: None
     dark: str | None = None
@@ -359,7 +383,17 @@ class Config(Section):
     objective: str | None
     calibration_examples: Annotated[int, Field(ge=0, le=1000)]
     baselines: list[
-        Literal["minimum_norm", "tsvd", "tikhonov", "tv", "fbp", "gaussian", "autoencoder", "dpir"]
+        Literal[
+            "minimum_norm",
+            "tsvd",
+            "tikhonov",
+            "tv",
+            "fbp",
+            "gaussian",
+            "autoencoder",
+            "dpir",
+            "richardson_lucy",
+        ]
     ]
     baseline: Baseline
     study: Choice
@@ -374,3 +408,7 @@ class Config(Section):
     sampler: Choice
     trainer: Trainer
     logger: Logger
+
+    @property
+    def volumes(self) -> bool:
+        return getattr(self.dataset, "spatial_dims", 2) == 3

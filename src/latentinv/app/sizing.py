@@ -33,8 +33,13 @@ def _by_family(fixed_size: Any, denoising: Any) -> Any:
     return denoising if _denoising.get() else fixed_size
 
 
+def _by_dims(spatial_dims: Any, images: Any, volumes: Any) -> Any:
+    return volumes if spatial_dims == 3 else images
+
+
 def register() -> None:
     OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
+    OmegaConf.register_new_resolver("by_dims", _by_dims, replace=True)
     OmegaConf.register_new_resolver("by_family", _by_family, replace=True)
 
 
@@ -97,6 +102,8 @@ def _checkpoint(values: dict[str, Any]) -> dict[str, Any]:
 
 def _family(config: Config) -> tuple[bool, str]:
     """Whether `model=auto` means the denoising VAE, and why."""
+    if config.volumes:
+        return True, "the images are volumes"
     if isinstance(config.dataset, Leaves):
         return True, "dead leaves are a texture"
     if isinstance(config.dataset, Generated | Idx):

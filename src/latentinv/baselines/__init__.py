@@ -4,6 +4,7 @@ from latentinv.baselines.autoencoder import Autoencoder, autoencoder
 from latentinv.baselines.dpir import dpir
 from latentinv.baselines.fbp import fbp
 from latentinv.baselines.gaussian import gaussian
+from latentinv.baselines.lucy import richardson_lucy
 from latentinv.baselines.problem import Estimate, NotApplicable, Problem
 from latentinv.baselines.spectral import minimum_norm, tsvd
 from latentinv.baselines.tikhonov import tikhonov
@@ -19,6 +20,7 @@ __all__ = [
     "fbp",
     "gaussian",
     "minimum_norm",
+    "richardson_lucy",
     "tikhonov",
     "tsvd",
     "tv",

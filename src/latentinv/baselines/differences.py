@@ -1,5 +1,6 @@
-"""Forward differences ∇ within each channel of an image, and solving with ∇'∇."""
+"""Forward differences ∇ within each channel of an image or a volume, and solving with ∇'∇."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,16 +12,17 @@ from latentinv.baselines.krylov import Product
 
 
 def gradient(x: Tensor) -> Tensor:
-    """(2, ..., height, width): differences down and across, zero at the far edges."""
-    pad = nn.functional.pad
-    return torch.stack([pad(x.diff(dim=-2), (0, 0, 0, 1)), pad(x.diff(dim=-1), (0, 1))])
+    """(axis, *x.shape): differences of (batch, *shape) along each axis, zero at the far edges."""
+    axes = range(2, x.ndim)
+    return torch.stack([x.diff(dim=axis, append=x.narrow(axis, -1, 1)) for axis in axes])
 
 
 def gradient_adjoint(field: Tensor) -> Tensor:
     """∇' of a field that is zero at the far edges."""
-    result = -(field[0] + field[1])
-    result[..., 1:, :] += field[0, ..., :-1, :]
-    result[..., 1:] += field[1, ..., :-1]
+    result = -field.sum(0)
+    for axis, part in enumerate(field, 2):
+        inner = part.shape[axis] - 1
+        result.narrow(axis, 1, inner).add_(part.narrow(axis, 0, inner))
     return result
 
 
@@ -33,11 +35,17 @@ def _cosines(length: int) -> tuple[Tensor, Tensor]:
 
 def smoother(shape: Shape, response: Callable[[Tensor], Tensor]) -> Product:
     """The product of flat images with `response`(∇'∇)."""
-    (down, rows), (across, columns) = _cosines(shape[1]), _cosines(shape[2])
-    gain = response(down[:, None] + across)
+    values, bases = zip(*map(_cosines, shape[1:]), strict=True)
+    gain = response(functools.reduce(lambda outer, own: outer[..., None] + own, values))
 
     def apply(flat: Tensor) -> Tensor:
-        left, right, x = rows.to(flat), columns.to(flat), flat.reshape(-1, *shape)
-        return (left.T @ ((left @ x @ right.T) * gain.to(flat)) @ right).flatten(1)
+        # Each product moves its axis to the end, so that after all of them the order is back.
+        x = flat.reshape(-1, *shape)
+        for basis in bases:
+            x = x.movedim(2, -1) @ basis.T.to(flat)
+        x = x * gain.to(flat)
+        for basis in bases:
+            x = x.movedim(2, -1) @ basis.to(flat)
+        return x.flatten(1)
 
     return apply

@@ -44,7 +44,7 @@ def gaussian(
 
     Without a matrix, `std` comes from random draws and is right to about 4%.
     """
-    pixels = problem.shape[0] * problem.shape[1] * problem.shape[2]
+    pixels = torch.Size(problem.shape).numel()
     if mean is None and covariance is None:
         if len(examples := problem.examples) < 2:
             raise InputError("gaussian needs examples, or a mean and a covariance")

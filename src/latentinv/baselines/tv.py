@@ -38,7 +38,7 @@ def _family(problem: Problem, system: System, settled: list[bool]) -> Family:
 
     def bind(y: Tensor) -> Solve:
         # Each solve starts from the last, which a search over weights leaves close by.
-        state = y.new_zeros(3, len(y), *shape)
+        state = y.new_zeros(len(shape), len(y), *shape)
         contrast: list[Tensor] = []
 
         def solve(weight: Tensor) -> Tensor:
@@ -47,14 +47,14 @@ def _family(problem: Problem, system: System, settled: list[bool]) -> Family:
                 first = problem.clip(fit(y, weight / system.typical))
                 contrast.append((first.std(1) + 1e-3 * first.abs().mean(1)).clamp_min(1e-100))
             # The shrinkage, which sets the pace, is a fixed share of the image's contrast.
-            shrinkage = SHRINKAGE * contrast[0].view(-1, 1, 1, 1)
+            shrinkage = SHRINKAGE * contrast[0].view(-1, *[1] * len(shape))
             tie = weight / shrinkage.view(-1, 1)
             for step in range(MOST_STEPS):
-                length = state[:2].square().sum((0, 2), keepdim=True).sqrt()
-                edges = state[:2] * (1 - shrinkage / length).clamp_min(0)
-                split = torch.cat([edges, problem.clip(state[2:])])
+                length = state[:-1].square().sum((0, 2), keepdim=True).sqrt()
+                edges = state[:-1] * (1 - shrinkage / length).clamp_min(0)
+                split = torch.cat([edges, problem.clip(state[-1:])])
                 wanted = 2 * split - state
-                centre = spread((gradient_adjoint(wanted[:2]) + wanted[2]).flatten(1))
+                centre = spread((gradient_adjoint(wanted[:-1]) + wanted[-1]).flatten(1))
                 x = (centre + fit(y - system.forward(centre), tie, INNER_STEPS)).view(-1, *shape)
                 change = torch.cat([gradient(x), x[None]]) - split
                 state = state + RELAXATION * change
@@ -63,7 +63,7 @@ def _family(problem: Problem, system: System, settled: list[bool]) -> Family:
                     settled[-1] = bool((moved < TOLERANCE * contrast[0]).all())
                     if settled[-1]:
                         break
-            return problem.clip(state[2]).flatten(1)
+            return problem.clip(state[-1]).flatten(1)
 
         return solve
 

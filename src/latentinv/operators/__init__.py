@@ -8,6 +8,7 @@ from latentinv.operators.downsampling import Downsampling
 from latentinv.operators.matrix import Matrix, Sensing
 from latentinv.operators.mri import MRI
 from latentinv.operators.nonlinear import FourierMagnitude, Function, Transmission
+from latentinv.operators.psf import MeasuredBlur
 from latentinv.operators.subsampling import Identity, Subsampling
 from latentinv.operators.tomography import FanBeam, Tomography
 
@@ -22,6 +23,7 @@ __all__ = [
     "Identity",
     "LinearOperator",
     "Matrix",
+    "MeasuredBlur",
     "Sensing",
     "Subsampling",
     "Tomography",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from latentinv.arrays.tensors import Array, image_shape, stream
+from latentinv.arrays.tensors import Array, grid_shape, image_shape, stream
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_operator
 from latentinv.operators.base import ForwardMap
@@ -28,7 +28,7 @@ class Function(ForwardMap):
 
     def __init__(self, function: Callable[[Tensor], Tensor], shape: Sequence[int]) -> None:
         check_operator(shape)
-        result = function(torch.full((2, *image_shape(shape)), 0.5))
+        result = function(torch.full((2, *grid_shape(shape)), 0.5))
         if not isinstance(result, Tensor) or result.shape[:1] != (2,):
             raise InputError("function must return a tensor with the batch as its first axis")
         super().__init__(shape, _paired(result).shape[1:] or (1,))

@@ -66,7 +66,7 @@ def check_own_maps(operator: ForwardMap, count: int) -> None:
             picked = operator.picked_rows() if operator.mask_count else None
             operator = picked[0] if picked else operator
             alone, batches = operator(x), [min(count, most), min(count, most) + 1]
-        together = [operator(x.repeat(size, 1, 1, 1)) for size in batches]
+        together = [operator(x.repeat_interleave(size, 0)) for size in batches]
     except (RuntimeError, IndexError, ValueError) as error:
         if out_of_memory(error):
             raise

@@ -140,7 +140,7 @@ class LatentLangevin:
             ).x
             change = spread(weights)
             gradient = [*gradient, (-hidden, change), (-root, weights)]
-        each = variances.mean((0, 2, 3, 4))
+        each = variances.flatten(2).mean((0, 2))
         level = each @ self._band_shares if self._waves is None else self._waves @ each
         gain = level / (1 + level * hidden)
         return change + apply([(gain * values, x) for values, x in gradient])
