@@ -40,25 +40,37 @@ def chords(starts, ends, unit):
 
 @pytest.mark.parametrize("sides", [(96, 96), (95, 120)])
 @pytest.mark.parametrize("fan", [False, True])
-def test_the_chords_of_an_ellipse(sides, fan):
+@pytest.mark.parametrize("centre", [0, -3.3])
+def test_the_chords_of_an_ellipse(sides, fan, centre):
     operator = (
-        FanBeam((1, *sides), DEGREES, **GEOMETRY) if fan else Tomography((1, *sides), DEGREES, 91)
+        FanBeam((1, *sides), DEGREES, **GEOMETRY, centre=centre)
+        if fan
+        else Tomography((1, *sides), DEGREES, 91, centre)
     )
     turn = np.deg2rad(DEGREES)[:, None, None]
     along, towards = (
         np.dstack([np.cos(turn), np.sin(turn)]),
         np.dstack([-np.sin(turn), np.cos(turn)]),
     )
-    places = ((np.arange(91 * 8) + 0.5) / 8 - 45.5)[:, None]
+    places = ((np.arange(91 * 8) + 0.5) / 8 - 45.5 - centre)[:, None]
     if fan:
         exact = chords(-50 * towards, 30 * towards + 0.7 * places * along, 0.3 * sides[0] / 2)
     else:
         exact = chords(places * along, places * along + towards, sides[0] / 2)
     exact = exact.reshape(len(DEGREES), 91, 8).mean(2)
     errors = np.linalg.norm(operator(ellipse(*sides)[None])[0].numpy() - exact, axis=1)
-    # What remains is the ellipse's pixelation.
-    assert (errors < 0.012 * np.linalg.norm(exact, axis=1)).all()
+    # What remains is the ellipse's pixelation, which shows most where detectors straddle pixels.
+    assert (errors < (0.015 if centre else 0.012) * np.linalg.norm(exact, axis=1)).all()
     assert dot_test(operator) < 1e-12
+
+
+@pytest.mark.parametrize("fan", [False, True])
+def test_an_axis_off_centre_is_a_wider_detector_cut_short(fan):
+    x, geometry = torch.rand(1, 25, 25).double(), FanBeam if fan else Tomography
+    torch.testing.assert_close(
+        geometry(x.shape, DEGREES, detectors=31, centre=-3)(x),
+        geometry(x.shape, DEGREES, detectors=37)(x)[..., 6:],
+    )
 
 
 @pytest.mark.parametrize("fan", [False, True])
@@ -98,10 +110,15 @@ def test_blocks_that_memory_cannot_keep_give_the_same(monkeypatch):
 
 
 @pytest.mark.parametrize("angles", [180, list(range(20, 250)), list(range(0, 361, 2))])
-@pytest.mark.parametrize("size", [48, 65])
-def test_fan_beam_fbp_of_a_unit_ellipse_is_one(angles, size):
+@pytest.mark.parametrize(("size", "centre"), [(48, 0), (65, 4.4)])
+def test_fan_beam_fbp_of_a_unit_ellipse_is_one(angles, size, centre):
     operator = FanBeam(
-        (1, size, size), angles, source_origin=30, source_detector=45, pixel_size=20 / size
+        (1, size, size),
+        angles,
+        source_origin=30,
+        source_detector=45,
+        pixel_size=20 / size,
+        centre=centre,
     )
     image = torch.tensor(ellipse(size, size))[None]
     found = baselines.fbp(

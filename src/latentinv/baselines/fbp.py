@@ -60,11 +60,12 @@ class _ByDistance(FanBeam):
 def _fan(operator: FanBeam) -> Callable[[Tensor, str], Tensor]:
     """Rays that were measured from both ends share their weight smoothly, as in a short scan."""
     degrees, detectors, pitch = operator.angles, operator.output_shape[2], operator.pitch
-    source, distance = operator.source_origin, operator.source_detector
+    source, distance, centre = operator.source_origin, operator.source_detector, operator.centre
     spread = _ByDistance(
-        operator.shape, degrees, source, distance, detectors, pitch, operator.pixel_size
+        operator.shape, degrees, source, distance, detectors, pitch, operator.pixel_size, centre
     )
-    fan = ((torch.arange(detectors).double() - (detectors - 1) / 2) * pitch / distance).atan()
+    places = torch.arange(detectors).double() - (detectors - 1) / 2 - centre
+    fan = (places * pitch / distance).atan()
     own = _scanned(degrees, degrees[:, None])
     share = own / (own + _scanned(degrees, degrees[:, None] + 180 - 2 * fan.rad2deg()))
     weight = _arcs(degrees, 360)[:, None] * share * fan.cos() * source * distance / pitch

@@ -82,9 +82,10 @@ class Transmission(ForwardMap):
         angles: int | Array = 6,
         detectors: int | None = None,
         pixel_size: float = 0.1,
+        centre: float = 0.0,
     ) -> None:
         require_positive(pixel_size=pixel_size)
-        lines = Tomography(shape, angles, detectors)
+        lines = Tomography(shape, angles, detectors, centre)
         super().__init__(shape, lines.output_shape)
         self.lines, self.pixel_size = lines, pixel_size
 

@@ -2,7 +2,8 @@
 
 A square grid looks the same after a quarter turn or in a mirror, so every angle is served by the
 sparse matrix of one between 0° and 45°, applied to a turned or mirrored image. Evenly spaced
-angles then share a quarter or an eighth of the matrices.
+angles then share a quarter or an eighth of the matrices. A mirror would move an axis that is off
+the detector's middle to the other side, so then only turns are used, with angles from -45° to 45°.
 """
 
 import math
@@ -29,7 +30,7 @@ MOST_SHADOWS = 2**31
 
 
 class Shadows(NamedTuple):
-    """Each pixel's shadow, (angle, pixel), in detectors from the detector's middle.
+    """Each pixel's shadow, (angle, pixel), in detectors from the rotation axis's shadow.
 
     It is a trapezium, the boxes of the widths `across` and `up` convolved, whose area is `mass`.
     """
@@ -108,10 +109,21 @@ def degrees_of(angles: int | Array, span: float) -> Tensor:
 
 
 class Projection(LinearOperator):
-    """Line integrals averaged over each detector: (batch, channel, angle, detector)."""
+    """Line integrals averaged over each detector: (batch, channel, angle, detector).
 
-    def __init__(self, shape: Sequence[int], degrees: Tensor, detectors: int) -> None:
+    The rotation axis passes through the image's middle, and its shadow falls `centre` detectors
+    from the detector's middle: on the detector `(detectors - 1) / 2 + centre`, counted from 0.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], degrees: Tensor, detectors: int, centre: float = 0.0
+    ) -> None:
         require_positive(detectors=detectors)
+        if not abs(centre) < detectors / 2:
+            raise InputError(
+                f"centre is {centre:g}, which is off the {detectors} detectors; it counts from "
+                f"their middle, so subtract {(detectors - 1) / 2:g} from a detector's index"
+            )
         channels, height, width = image_shape(shape)
         if detectors > MOST_DETECTORS:
             raise InputError(
@@ -124,15 +136,17 @@ class Projection(LinearOperator):
                 f"pixels may be at most {MOST_SHADOWS:,}"
             )
         super().__init__(shape, (channels, len(degrees), detectors))
-        self.angles, self._kept = degrees, _Kept()
+        self.angles, self.centre, self._kept = degrees, float(centre), _Kept()
         step = 90 if height == width else 180
         needs: dict[float, set[View]] = defaultdict(set)
         wanted = []
         for angle in degrees.tolist():
             turns = round(angle / step)
             rest = round(angle - step * turns, 10)
-            wanted.append((abs(rest), View(turns * step // 90 % 4, rest < 0)))
-            needs[abs(rest)].add(wanted[-1][1])
+            view = View(turns * step // 90 % 4, rest < 0 and centre == 0)
+            base = -rest if view.mirrored else rest
+            wanted.append((base, view))
+            needs[base].add(view)
         bases: dict[tuple[View, ...], list[float]] = defaultdict(list)
         for base, views in needs.items():
             bases[tuple(sorted(views))].append(base)
@@ -207,6 +221,7 @@ class Projection(LinearOperator):
         # Pieces small enough for the processor's cache.
         for pixels in torch.arange(len(up)).split(max(2**14 // len(bases), 1)):
             shadows = self.shadows(right[pixels], up[pixels], turn.cos(), turn.sin())
+            shadows = shadows._replace(centre=shadows.centre + self.centre)
             hit, area = _shares(Shadows(*(part.T[..., None] for part in shadows)), detectors)
             real = (area > 1e-12 * shadows.mass.max()) & (hit >= 0) & (hit < detectors)
             where = real.flatten().nonzero()[:, 0]

@@ -17,15 +17,20 @@ class Tomography(Projection):
     """Line integrals through unit pixels, averaged over unit detectors.
 
     Returns (batch, channel, angle, detector). `angles` is a count over 180 degrees or a list of
-    degrees. The image turns about its geometric centre, in scikit-image's direction.
+    degrees. The image turns about its geometric centre, in scikit-image's direction. The axis
+    lies `centre` detectors from the detector's middle, towards the higher indices.
     """
 
     def __init__(
-        self, shape: Sequence[int], angles: int | Array = 6, detectors: int | None = None
+        self,
+        shape: Sequence[int],
+        angles: int | Array = 6,
+        detectors: int | None = None,
+        centre: float = 0.0,
     ) -> None:
         if detectors is None:
             detectors = math.ceil(math.sqrt(2) * max(image_shape(shape)[1:]))
-        super().__init__(shape, degrees_of(angles, 180), detectors)
+        super().__init__(shape, degrees_of(angles, 180), detectors, centre)
 
     def shadows(self, right: Tensor, up: Tensor, cos: Tensor, sin: Tensor) -> Shadows:
         return Shadows(right * cos + up * sin, cos, sin, torch.ones_like(cos))
@@ -38,7 +43,8 @@ class FanBeam(Projection):
     x to the right and y up, and the detectors run along (cos t, sin t). `angles` is a count over
     360 degrees or a list of degrees. By default the source is two image widths from the centre,
     the detector is as far on the other side, a pixel there fills one detector, and the detectors
-    see the whole image.
+    see the whole image. The ray through the axis meets the detector at a right angle, `centre`
+    detectors from its middle.
     """
 
     def __init__(
@@ -50,6 +56,7 @@ class FanBeam(Projection):
         detectors: int | None = None,
         pitch: float | None = None,
         pixel_size: float = 1.0,
+        centre: float = 0.0,
     ) -> None:
         sides = image_shape(shape)[1:]
         radius = pixel_size * math.hypot(*sides) / 2
@@ -71,7 +78,7 @@ class FanBeam(Projection):
             )
         if detectors is None:
             detectors = math.ceil(2 * distance * math.tan(math.asin(radius / source)) / pitch)
-        super().__init__(shape, degrees_of(angles, 360), detectors)
+        super().__init__(shape, degrees_of(angles, 360), detectors, centre)
         self.source_origin, self.source_detector = source, distance
         self.pitch, self.pixel_size = pitch, pixel_size
 
