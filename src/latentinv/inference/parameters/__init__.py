@@ -1,0 +1,1 @@
+"""Estimating an operator's parameters, and carrying their uncertainty into the images."""

@@ -1,0 +1,69 @@
+"""The inversion under an `Uncertain` operator: at its estimate, and one error away from that."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from latentinv.arrays.tensors import Array, stream
+from latentinv.errors import InputError
+from latentinv.inference.parameters.estimate import estimate_operator
+from latentinv.inference.parameters.widening import widened
+from latentinv.inference.plan import default_sampler
+from latentinv.inference.posterior import Posterior
+from latentinv.noise import Noise
+from latentinv.operators import ForwardMap
+from latentinv.operators.uncertain import Uncertain
+from latentinv.priors.families import AnyPrior
+from latentinv.samplers import Sampler
+
+# The further inversions have this many times the tolerance, and so about a quarter of the draws.
+# By default their Monte Carlo error then adds at most 5% to the variance.
+LOOSER = 2.0
+
+
+def invert_uncertain(
+    invert: Callable[..., Posterior],
+    y: Array,
+    operator: Uncertain,
+    noise: Noise,
+    prior: AnyPrior,
+    sampler: Sampler[Any] | None,
+    seed: int,
+    resume: str | Path | None,
+) -> Posterior:
+    """`invert` serves known operators. All its calls share the `seed`, and so most of their error."""
+    start = time.perf_counter()
+    if operator.estimate is None:
+        operator = estimate_operator(y, operator, noise, prior, seed)
+    assert operator.estimate is not None
+    best, seconds = operator.at(), time.perf_counter() - start
+    sampler = sampler or default_sampler(best.shape)
+    posterior = invert(y, best, noise, prior, sampler, seed, resume=resume)
+    brief, shifts = replace(sampler, tolerance=LOOSER * sampler.tolerance), []
+    for number, step in enumerate(operator.estimate.steps):
+        (sign, other), folder = _beside(operator, step), resume and Path(resume) / f"error-{number}"
+        moved = invert(y, other, noise, prior, brief, seed, resume=folder)
+        shifts.append(sign * (moved.mean - posterior.mean))
+        seconds += sum(moved.seconds.values())
+    along, results = torch.stack(shifts, 1), posterior.results
+    images = widened(results.images, along, posterior.prior, stream(seed, "parameters"))
+    return replace(
+        posterior,
+        results=replace(results, images=images, operator_shifts=along),
+        parameters=dict(operator.estimate.parameters),
+        seconds=posterior.seconds | {"parameters": seconds},
+    )
+
+
+def _beside(operator: Uncertain, step: Sequence[float]) -> tuple[int, ForwardMap]:
+    """The operator one `step` from the estimate: ahead, or behind if it cannot be made there."""
+    assert operator.estimate is not None
+    pairs = list(zip(operator.estimate.values.items(), step, strict=True))
+    try:
+        return 1, operator.at(**{name: value + own for (name, value), own in pairs})
+    except InputError:
+        return -1, operator.at(**{name: value - own for (name, value), own in pairs})
