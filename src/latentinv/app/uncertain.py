@@ -29,7 +29,7 @@ from latentinv.system.fingerprint import fingerprint
 # By default a width is known within a factor of two, and an axis within so many detectors. An axis
 # that the sinogram does not show may be this share of the detectors from the middle.
 WIDTH_SPREAD, CENTRE_SPREAD, UNSEEN_CENTRE = math.log(2), 3.0, 0.05
-# The noise level and the parameters are estimated in turn, until the level changes by less than this.
+# The noise level and the parameters are estimated in turn, until the level changes by less.
 LEVEL_CHANGE, MOST_TURNS = 0.05, 3
 
 

@@ -1,4 +1,4 @@
-"""The settings of a config's operator that are `auto`, and the config with numbers in their place."""
+"""An operator's settings that are `auto`, and the config with numbers in their place."""
 
 import copy
 import math
@@ -106,9 +106,10 @@ def _by_name(key: str, given: float | dict[str, Any] | None, names: list[str]) -
         )
     if not isinstance(given, dict):
         if len(names) > 1:
+            example = f"uncertain.{key}={{{names[0]}:{given:g}}}"
             raise InputError(
                 f"there are several parameters ({', '.join(names)}), so name the one that you "
-                f"mean, as in +uncertain.{key}.{names[0]}={given:g}"
+                f"mean, as in {example}"
             )
         return {names[0]: given}
     values = flattened(given)

@@ -3,7 +3,8 @@
 The estimate maximises the evidence under a Gaussian with the prior's second moments, by Fisher
 scoring. Real images are not Gaussian: a soft one suggests a wider blur than a crisp one. So each
 observation counts as a study in a random-effects meta-analysis (DerSimonian and Laird, Controlled
-Clinical Trials 7, 1986), and the prior's own examples show how far such studies scatter.
+Clinical Trials 7, 1986), and the prior's own examples show how far such studies scatter. A prior
+that has an evidence of its own then refines the estimate.
 
 Parameters are in prior standard deviations from their start here, so their prior is N(0, I).
 """
@@ -18,11 +19,14 @@ from torch import Tensor
 from latentinv.arrays.tensors import Array, spread_index, stream
 from latentinv.errors import InputError
 from latentinv.inference.parameters.gaussian_prior import GaussianPrior, gaussian_prior
+from latentinv.inference.parameters.refinement import refined
 from latentinv.inference.parameters.scores import DIFFERENCE, Evidence, Score
+from latentinv.limits import is_large
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.operators.uncertain import Estimated, OperatorEstimate, Uncertain
 from latentinv.priors.families import AnyPrior
+from latentinv.priors.prior import Prior
 from latentinv.problem.checks import above_rounding, checked, prior_for
 from latentinv.problem.frames import usable_frames
 from latentinv.problem.grouping import alike_groups
@@ -31,12 +35,14 @@ from latentinv.problem.problem import Problem
 # More observations would gain little, since the examples' spectrum has an error of its own.
 MOST_OBSERVATIONS, MOST_PIXELS = 16, 2**20
 # The examples that show the scatter have about so many pixels in all, within these counts.
-EXAMPLE_PIXELS, FEWEST_EXAMPLES, MOST_EXAMPLES = 2**18, 4, 12
+EXAMPLE_PIXELS, FEWEST_EXAMPLES, MOST_EXAMPLES = 2**18, 4, 16
+# Small images that share their solves cost little, so there are more of them.
+BATCHED_PIXELS, MOST_BATCHED = 2**15, 48
 MOST_ITERATIONS = 30
 # Steps may be lengthened by this factor more in each iteration.
 GROWTH = 5.0
-# The gains and tilts are fitted anew once a step is this share of the way since they last were, or once that
-# way is so many prior standard deviations long.
+# The gains and tilts are fitted anew once a step is this share of the way since they last were, or
+# once that way is so many prior standard deviations long.
 NEAR_ROOT, FARTHEST = 0.3, 1.5
 # The search ends at a step of this many standard errors.
 SMALL_STEP = 0.5
@@ -45,6 +51,9 @@ SMALL_STEP = 0.5
 RESOLUTION = DIFFERENCE / 4
 # A parameter is determined if the data at least halve its standard deviation.
 DETERMINED = 0.5
+# An error below this is not worth more inversions. With default spreads it is 1.4% of a width, or
+# 0.06 detectors.
+PRECISE, REFINING_OBSERVATIONS = 0.02, 8
 # Moments from fewer observations than this say too little of their scatter.
 FEWEST_STUDIES = 3
 
@@ -58,10 +67,15 @@ class Measurement(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """The `groups` of observations that get their operators from one `Uncertain`."""
+    """The `groups` of observations that get their operators from one `Uncertain`.
+
+    Together they make the `problem`, and they are the `chosen` ones of their batch.
+    """
 
     operator: Uncertain
     groups: list[Evidence]
+    problem: Problem
+    chosen: Tensor
 
 
 def estimate_operator(
@@ -80,22 +94,40 @@ def estimate_operator(
 def estimate_shared(batches: Sequence[Measurement], prior: AnyPrior, seed: int) -> OperatorEstimate:
     """One estimate from several `batches`, whose operators have the same parameters."""
     parts = [_part(batch, prior, len(batches), seed) for batch in batches]
+    point, covariance = _under_gaussian(parts, seed)
+    (uncertain, _, problem, chosen), *_ = parts
+    # Large images have no evidence under a linearised likelihood.
+    has_evidence = problem.linear_gaussian or not is_large(prior.shape)
+    if isinstance(prior, Prior) and has_evidence and covariance.diagonal().max() > PRECISE**2:
+        rows = spread_index(len(chosen), REFINING_OBSERVATIONS)
+        y, noise = problem.y[rows], problem.noise.of(problem.y, rows)
+
+        def problem_at(place: Tensor) -> Problem:
+            return Problem(y, _operator_at(uncertain, place).of(chosen[rows]), noise)
+
+        point, covariance = refined(problem_at, prior, point, covariance, seed)
+    return _reported(uncertain, point, covariance)
+
+
+def _under_gaussian(parts: list[_Part], seed: int) -> tuple[Tensor, Tensor]:
+    """The estimate (parameter,) and its covariance."""
     point, score, converged = _search(parts)
+    identity = torch.eye(len(point)).double()
+    if not converged:
+        # The truth may then be anywhere between the last point and the start.
+        return point, identity + point.outer(point)
     examples = _example_scores(parts[0], point, seed)
     scatter = _scatter(examples)
     if len(score.gradient) >= FEWEST_STUDIES:
         scatter = scatter.maximum(_scatter(score))
     step, covariance = _newton(_discounted(score, scatter), point)
-    # What the examples get wrong on average, and the error of their spectrum, are common to all
-    # observations. The share `learned` of the estimate comes from the data, and so suffers them.
-    bias = _newton(_discounted(examples, scatter), torch.zeros_like(point))[0]
-    common = bias.outer(bias) + scatter.diag() / len(parts[0].groups[0].gaussian.examples)
-    learned = torch.eye(len(point)) - covariance
-    covariance = covariance + learned @ common @ learned.T + RESOLUTION**2 * torch.eye(len(point))
-    if not converged:
-        # The last point tells nothing then, and it may be anywhere between here and the start.
-        step, covariance = 0 * step, torch.eye(len(point)).double() + point.outer(point)
-    return _reported(parts[0].operator, point + step.clamp(-1, 1), covariance)
+    # What the method gets wrong on the examples is taken off, as in indirect inference. Other
+    # images may have half as much again. This affects the share that the data gave.
+    bias, common = _newton(_discounted(examples, scatter), torch.zeros_like(point))
+    common, learned = common @ (identity - common) + bias.outer(bias) / 4, identity - covariance
+    step = step - learned @ bias
+    covariance = covariance + learned @ common @ learned.T + RESOLUTION**2 * identity
+    return point + step.clamp(-1, 1), covariance
 
 
 def _part(batch: Measurement, prior: AnyPrior, batches: int, seed: int) -> _Part:
@@ -111,7 +143,7 @@ def _part(batch: Measurement, prior: AnyPrior, batches: int, seed: int) -> _Part
     chosen = usable[spread_index(len(usable), max(most, 1))]
     noise = above_rounding(y, batch.noise).of(y, chosen)
     problem = Problem(y[chosen], operator.of(chosen), noise)
-    return _Part(batch.operator, _groups(problem, chosen, gaussian, seed))
+    return _Part(batch.operator, _groups(problem, chosen, gaussian, seed), problem, chosen)
 
 
 def _groups(problem: Problem, index: Tensor, gaussian: GaussianPrior, seed: int) -> list[Evidence]:
@@ -204,23 +236,27 @@ def _allowed(
 
 
 def _example_scores(part: _Part, point: Tensor, seed: int) -> Score:
-    """Those of the prior's examples, measured like the first observation and scored at the truth."""
+    """Those of the prior's examples, measured like the first observation, at their truth."""
     first, operators = part.groups[0], _operators(part.operator, point)
     gaussian, operator = first.gaussian, operators[0].of(first.index)
     count = min(max(EXAMPLE_PIXELS // len(gaussian.mean), FEWEST_EXAMPLES), MOST_EXAMPLES)
+    if Problem(first.y, operator, first.noise).linear_gaussian:
+        count = max(count, min(BATCHED_PIXELS // len(gaussian.mean), MOST_BATCHED))
     x = gaussian.examples[spread_index(len(gaussian.examples), count)]
     y = first.noise.sample(operator(x), stream(seed, "examples"))
     problem = Problem(y.masked_fill(first.y[0].isnan(), torch.nan), operator, first.noise)
     groups = _groups(problem, first.index.expand(len(y)), gaussian, seed + 1)
-    parts = [_Part(part.operator, groups)]
-    _scores(parts, [operators])
+    parts = [part._replace(groups=groups)]
+    score = _scores(parts, [operators])
+    if all(group.fitted for group in groups):
+        return score
     for group in groups:
         group.move(0 * point, refit=True)
     return _scores(parts, [operators])
 
 
 def _scatter(score: Score) -> Tensor:
-    """The variance (parameter,) between the observations' own estimates, beyond what noise explains.
+    """The variance (parameter,) between the observations' own estimates, beyond their errors.
 
     This is Paule and Mandel's estimate, at which the weighted squares have their expected sum.
     """

@@ -1,7 +1,8 @@
 """The inversion under an `Uncertain` operator: at its estimate, and one error away from that."""
 
 import time
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 
 from latentinv.arrays.tensors import Array, stream
 from latentinv.errors import InputError
+from latentinv.inference.invert import TrustWarning, invert
 from latentinv.inference.parameters.estimate import estimate_operator
 from latentinv.inference.parameters.widening import widened
 from latentinv.inference.plan import default_sampler
@@ -26,7 +28,6 @@ LOOSER = 2.0
 
 
 def invert_uncertain(
-    invert: Callable[..., Posterior],
     y: Array,
     operator: Uncertain,
     noise: Noise,
@@ -34,19 +35,25 @@ def invert_uncertain(
     sampler: Sampler[Any] | None,
     seed: int,
     resume: str | Path | None,
+    **options: Any,
 ) -> Posterior:
-    """`invert` serves known operators. All its calls share the `seed`, and so most of their error."""
+    """All the inversions share the `seed`, and so much of their Monte Carlo error."""
+
+    def inverted(known: ForwardMap, sampler: Sampler[Any], folder: str | Path | None) -> Posterior:
+        with warnings.catch_warnings(action="ignore", category=TrustWarning):
+            return invert(y, known, noise, prior, sampler, seed, resume=folder, **options)
+
     start = time.perf_counter()
     if operator.estimate is None:
         operator = estimate_operator(y, operator, noise, prior, seed)
     assert operator.estimate is not None
     best, seconds = operator.at(), time.perf_counter() - start
     sampler = sampler or default_sampler(best.shape)
-    posterior = invert(y, best, noise, prior, sampler, seed, resume=resume)
+    posterior = inverted(best, sampler, resume)
     brief, shifts = replace(sampler, tolerance=LOOSER * sampler.tolerance), []
     for number, step in enumerate(operator.estimate.steps):
         (sign, other), folder = _beside(operator, step), resume and Path(resume) / f"error-{number}"
-        moved = invert(y, other, noise, prior, brief, seed, resume=folder)
+        moved = inverted(other, brief, folder)
         shifts.append(sign * (moved.mean - posterior.mean))
         seconds += sum(moved.seconds.values())
     along, results = torch.stack(shifts, 1), posterior.results

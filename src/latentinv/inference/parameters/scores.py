@@ -121,6 +121,8 @@ class Evidence:
         self._centre = self._clipped(mean)
         self._starts: dict[str, Tensor] = {}
         self._linearised, self._settled = True, False
+        # At first the operator is wrong, and a free gain would absorb the misfit that shows it.
+        self._most_gain = 0.0
 
     def _settle(self, operator: ForwardMap) -> None:
         """Find each image's gain roughly, by MacKay's fixed-point rule, and where to linearise."""
@@ -131,10 +133,11 @@ class Evidence:
             self._relinearise(problem, system, u)
             power = u.square().sum(2) + 1
             change = (power[:, 0] / power[:, 1:].mean(1)).log().clamp(-3, 3)
+            change = change.minimum(self._most_gain - GAIN_SPREAD * self._weights[:, 0])
             self._weights[:, 0] += change / GAIN_SPREAD
             if self._linearised and change.abs().max() < GAIN_TOLERANCE:
                 break
-        self._settled = True
+        self._settled, self._most_gain = True, math.inf
 
     def score(self, operator: ForwardMap, neighbours: Sequence[ForwardMap]) -> Score:
         """The score at `operator`. `neighbours` are a pair around it for each parameter."""
