@@ -74,7 +74,7 @@ def test_a_simulated_composition_keeps_its_estimate_when_resumed(given, tmp_path
     line += ["dataset.size=12", "dataset.count=4000", "observations.count=4", "noise.std=0.01"]
     with monkeypatch.context() as patch:
         patch.setattr("latentinv.app.studies.inversion.invert", Mock(side_effect=OSError))
-        with pytest.raises(OSError):  # noqa: PT011
+        with pytest.raises(OSError):
             run_job(tmp_path / "run", *given, *line)
     monkeypatch.setattr("latentinv.app.uncertain.estimate_shared", Mock(side_effect=AssertionError))
     found = metrics_of(run_job(tmp_path / "run", *given, *line))["operator"]["first.sigma"]

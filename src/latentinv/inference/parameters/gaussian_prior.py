@@ -74,7 +74,7 @@ def gaussian_prior(prior: AnyPrior) -> GaussianPrior:
     return GaussianPrior(prior, examples, mean, log_power, features, analyse, synthesise)
 
 
-def _transformed(transform: Callable[..., np.ndarray], shape: Shape, x: Tensor) -> Tensor:
+def _transformed(transform: Callable[..., np.ndarray], shape: tuple[int, ...], x: Tensor) -> Tensor:
     """A cosine transform of flat images. Unlike Fourier's, it sees no edge at the border.
 
     It runs over the channels too, which all but decorrelates colours.

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,12 @@ def invert_uncertain(
     posterior = inverted(best, sampler, resume)
     brief, shifts = replace(sampler, tolerance=LOOSER * sampler.tolerance), []
     for number, step in enumerate(operator.estimate.steps):
-        (sign, other), folder = _beside(operator, step), resume and Path(resume) / f"error-{number}"
+        (share, other), folder = (
+            _beside(operator, step),
+            resume and Path(resume) / f"error-{number}",
+        )
         moved = inverted(other, brief, folder)
-        shifts.append(sign * (moved.mean - posterior.mean))
+        shifts.append((moved.mean - posterior.mean) / share)
         seconds += sum(moved.seconds.values())
     along, results = torch.stack(shifts, 1), posterior.results
     images = widened(results.images, along, posterior.prior, stream(seed, "parameters"))
@@ -66,11 +70,15 @@ def invert_uncertain(
     )
 
 
-def _beside(operator: Uncertain, step: Sequence[float]) -> tuple[int, ForwardMap]:
-    """The operator one `step` from the estimate: ahead, or behind if it cannot be made there."""
+def _beside(operator: Uncertain, step: Sequence[float]) -> tuple[float, ForwardMap]:
+    """The share of a `step` from the estimate that can be taken, and the operator there."""
     assert operator.estimate is not None
     pairs = list(zip(operator.estimate.values.items(), step, strict=True))
-    try:
-        return 1, operator.at(**{name: value + own for (name, value), own in pairs})
-    except InputError:
-        return -1, operator.at(**{name: value - own for (name, value), own in pairs})
+
+    def at(share: float) -> tuple[float, ForwardMap]:
+        return share, operator.at(**{name: value + share * own for (name, value), own in pairs})
+
+    for share in 1, -1, 0.25:
+        with suppress(InputError):
+            return at(share)
+    return at(-0.25)
