@@ -39,6 +39,20 @@ def problems(shape, top):
     }
 
 
+def small_prior():
+    return li.train(
+        li.data.Phantoms(size=24, count=8000).images("train"),
+        latent_dim=12,
+        value_range=(0, 1),
+        options={"hidden": [192, 192]},
+        max_epochs=25,
+        batch_size=128,
+        shift=0,
+        residual_steps=400,
+        progress=False,
+    )
+
+
 def timed(function, *arguments):
     start = time.process_time()
     return function(*arguments), time.process_time() - start
@@ -65,7 +79,7 @@ def compare(name, x, make, truth, starts, noise, prior):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint")
+    parser.add_argument("checkpoint", nargs="?", help="by default, train a small VAE on phantoms")
     parser.add_argument("pictures", nargs="*")
     parser.add_argument("--side", type=int, default=96, help="of the pictures' centres")
     parser.add_argument("--count", type=int, default=8, help="of phantoms")
@@ -73,7 +87,7 @@ def main():
     parser.add_argument("--problems", nargs="+", default=["blur", "tomography"])
     args = parser.parse_args()
     warnings.simplefilter("ignore", li.TrustWarning)
-    prior, side = li.load_prior(args.checkpoint), args.side
+    prior, side = li.load_prior(args.checkpoint) if args.checkpoint else small_prior(), args.side
     if args.pictures:
         whole = [np.array(Image.open(own), "f4") for own in args.pictures]
         cut = [own[(len(own) - side) // 2 :, (own.shape[1] - side) // 2 :] for own in whole]

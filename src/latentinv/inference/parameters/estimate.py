@@ -35,9 +35,11 @@ from latentinv.problem.problem import Problem
 # More observations would gain little, since the examples' spectrum has an error of its own.
 MOST_OBSERVATIONS, MOST_PIXELS = 16, 2**20
 # The examples that show the scatter have about so many pixels in all, within these counts.
-EXAMPLE_PIXELS, FEWEST_EXAMPLES, MOST_EXAMPLES = 2**18, 4, 16
+EXAMPLE_PIXELS, FEWEST_EXAMPLES, MOST_EXAMPLES = 2**21, 4, 16
 # Small images that share their solves cost little, so there are more of them.
 BATCHED_PIXELS, MOST_BATCHED = 2**15, 48
+# Beyond so many pixels in all, the fewest examples are tried first.
+CHEAP_PIXELS = 2**16
 MOST_ITERATIONS = 30
 # Steps may be lengthened by this factor more in each iteration.
 GROWTH = 5.0
@@ -116,7 +118,7 @@ def _under_gaussian(parts: list[_Part], seed: int) -> tuple[Tensor, Tensor]:
     if not converged:
         # The truth may then be anywhere between the last point and the start.
         return point, identity + point.outer(point)
-    examples = _example_scores(parts[0], point, seed)
+    examples = _calibration(parts[0], point, seed)
     scatter = _scatter(examples)
     if len(score.gradient) >= FEWEST_STUDIES:
         scatter = scatter.maximum(_scatter(score))
@@ -235,13 +237,26 @@ def _allowed(
     return 0 * step, [_operators(own.operator, point) for own in parts]
 
 
-def _example_scores(part: _Part, point: Tensor, seed: int) -> Score:
+def _calibration(part: _Part, point: Tensor, seed: int) -> Score:
+    """The scores of enough examples. A few do if all hit the truth, as with a rotation axis."""
+    pixels = len(part.groups[0].gaussian.mean)
+    count = min(max(EXAMPLE_PIXELS // pixels, FEWEST_EXAMPLES), MOST_EXAMPLES)
+    if part.problem.linear_gaussian:
+        count = max(count, min(BATCHED_PIXELS // pixels, MOST_BATCHED))
+    if count > FEWEST_EXAMPLES and count * pixels > CHEAP_PIXELS:
+        few = _example_scores(part, point, FEWEST_EXAMPLES, seed)
+        errors = torch.linalg.solve(
+            few.information + torch.eye(len(point)), few.gradient[..., None]
+        )
+        if errors.abs().max() <= 2 * RESOLUTION:
+            return few
+    return _example_scores(part, point, count, seed)
+
+
+def _example_scores(part: _Part, point: Tensor, count: int, seed: int) -> Score:
     """Those of the prior's examples, measured like the first observation, at their truth."""
     first, operators = part.groups[0], _operators(part.operator, point)
     gaussian, operator = first.gaussian, operators[0].of(first.index)
-    count = min(max(EXAMPLE_PIXELS // len(gaussian.mean), FEWEST_EXAMPLES), MOST_EXAMPLES)
-    if Problem(first.y, operator, first.noise).linear_gaussian:
-        count = max(count, min(BATCHED_PIXELS // len(gaussian.mean), MOST_BATCHED))
     x = gaussian.examples[spread_index(len(gaussian.examples), count)]
     y = first.noise.sample(operator(x), stream(seed, "examples"))
     problem = Problem(y.masked_fill(first.y[0].isnan(), torch.nan), operator, first.noise)
