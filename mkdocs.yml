@@ -38,6 +38,7 @@ nav:
       - any-size.md
       - large-images.md
       - likelihoods.md
+      - uncertain-operators.md
       - extending.md
   - Instruments:
       - cameras.md

@@ -41,6 +41,10 @@ baseline:
     path: null
     order: null
 simulation: null
+uncertain:
+  start: null
+  spread: null
+  simulated: null
 export: []
 study:
   _target_: latentinv.app.studies.inversion.run

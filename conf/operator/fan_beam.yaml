@@ -5,3 +5,5 @@ source_detector: null
 detectors: null
 pitch: null
 pixel_size: 1.0
+# The rotation axis, in detectors from the middle of the detector.
+centre: 0.0

@@ -2,3 +2,5 @@ _target_: latentinv.operators.Transmission
 angles: 6
 detectors: null
 pixel_size: 0.1
+# The rotation axis, in detectors from the middle of the detector.
+centre: 0.0

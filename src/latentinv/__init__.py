@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from latentinv.inference.invert import TrustWarning as TrustWarning
     from latentinv.inference.invert import invert as invert
     from latentinv.inference.noise_level import estimate_noise as estimate_noise
+    from latentinv.inference.parameters.estimate import estimate_operator as estimate_operator
     from latentinv.inference.posterior import Posterior as Posterior
     from latentinv.inference.scoring import calibrate as calibrate
     from latentinv.inference.scoring import score as score
@@ -53,6 +54,7 @@ _HOMES = {
     "calibrate": "inference.scoring",
     "estimate_camera": "noise.camera_calibration",
     "estimate_noise": "inference.noise_level",
+    "estimate_operator": "inference.parameters.estimate",
     "export": "results.export",
     "fit_prior": "training.decoder",
     "invert": "inference.invert",

@@ -24,7 +24,12 @@ from latentinv.operators.matrix import flat_order
 
 
 def operator_of(
-    choice: Choice, group: str, shape: Shape, mixed: bool = False, measured: Measured | None = None
+    choice: Choice,
+    group: str,
+    shape: Shape,
+    mixed: bool = False,
+    measured: Measured | None = None,
+    tested: bool = True,
 ) -> ForwardMap:
     """A section's operator, whatever library it is from, once it has passed its tests.
 
@@ -34,7 +39,8 @@ def operator_of(
     built = build(choice, group, shape=shape, mixed_sizes=mixed, measured=measured)
     try:
         operator = adapt(built, shape)
-        verify(operator)
+        if tested:
+            verify(operator)
     except InputError as error:
         raise InputError(f"{group}: {error}") from None
     return operator

@@ -27,6 +27,7 @@ from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
 from latentinv.app.observations import Observations
 from latentinv.app.schema import Config, Leaves, Measured, Simulated
 from latentinv.app.shapes import Kind, candidate_shapes
+from latentinv.app.unknowns import at_start, unknowns_of
 from latentinv.arrays.tensors import Shape, image_shape
 from latentinv.baselines import Autoencoder, NotApplicable
 from latentinv.data import DataSet
@@ -67,6 +68,8 @@ class Job:
     def __init__(
         self, config: Config, folder: Path, tracker: Tracker, reason: str | None = None
     ) -> None:
+        self.unknowns = unknowns_of(config)
+        config = at_start(config, self.unknowns)
         self.config, self.folder, self.tracker, self.reason = config, folder, tracker, reason
         self.denoising = is_denoising(config)
         check_family(config, self.denoising)

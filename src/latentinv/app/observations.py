@@ -72,7 +72,7 @@ def read_observations(
         raise InputError(
             f"{settings.path} has {len(y)} observations, for {operator.mask_count} masks"
         )
-    _align_masks(operator, names)
+    align_masks(operator, names)
     if (picked := operator.picked_rows()) and y.shape[1:] == whole:
         if drawn and (holes := float((y.nan_to_num(0) == 0).double().mean())) > MOST_HOLES:
             raise InputError(
@@ -90,7 +90,7 @@ def read_observations(
     return Observations(y, truth, tuple(names))
 
 
-def _align_masks(operator: ForwardMap, names: list[str]) -> None:
+def align_masks(operator: ForwardMap, names: list[str]) -> None:
     for part in operator.modules():
         if isinstance(part, Subsampling | MRI) and len(part.mask_names) > 1:
             places = paired(names, part.mask_names, "masks")

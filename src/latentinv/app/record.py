@@ -36,6 +36,9 @@ UNSET = (
     ("sampler.tolerance", 0.1),
     ("trainer.flips", False),
     ("trainer.rotations", False),
+    ("uncertain.simulated", None),
+    ("uncertain.spread", None),
+    ("uncertain.start", None),
 )
 
 

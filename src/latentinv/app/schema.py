@@ -142,6 +142,7 @@ class Plain(
 class Tomography(Choice, targets="operators.Tomography"):
     angles: Count | Annotated[list[float], Field(min_length=1)]
     detectors: Count | None
+    centre: float | Literal["auto"] = 0.0
 
 
 class FanBeam(Tomography, targets="operators.FanBeam"):
@@ -162,7 +163,7 @@ class FourierMagnitude(Choice, targets="operators.FourierMagnitude"):
 
 
 class Blur(Choice, targets="app.factories.blur"):
-    sigma: Positive | list[Positive] | None
+    sigma: Positive | list[Positive] | Literal["auto"] | None
     kernel: File | None
     boundary: Literal["zero", "periodic", "reflect"]
     key: Key = None
@@ -322,6 +323,12 @@ class Prior(Section):
     covariance: Literal["local", "global"] | None
 
 
+class Uncertain(Section):
+    start: float | dict[str, Any] | None = None
+    spread: float | dict[str, Any] | None = None
+    simulated: float | dict[str, Any] | None = None
+
+
 class Observations(Section):
     shards: Count = 1
     shard: Whole = 0
@@ -404,6 +411,7 @@ class Config(Section):
     noise: Choice
     observations: Simulated | Measured
     simulation: Choice | None = None
+    uncertain: Uncertain = Uncertain()
     export: list[Literal["tiff", "nifti", "mrc", "fits", "dicom", "mat", "pdf"]]
     sampler: Choice
     trainer: Trainer

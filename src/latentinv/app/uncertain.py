@@ -54,7 +54,7 @@ class OperatorFit:
 
     def operator(self, batch: Batch) -> Uncertain:
         """That of a `batch`, which may be a shard's part of one of the job's."""
-        (whole,) = (own for own in self.job.batches if own.operator.shape == batch.operator.shape)
+        (whole,) = (b for b in self.job.batches if 0 <= batch.first - b.first < len(b.index))
         rows = torch.arange(len(batch.index)) + batch.first - whole.first
         return self._uncertain(whole).given(self.estimate).of(rows)
 
@@ -67,7 +67,7 @@ class OperatorFit:
 
     def _made(self, batch: Batch, /, **values: float) -> ForwardMap:
         """The batch's operator with other `values`. The first one was tested for all."""
-        config, mixed = self.job.config, len(self.job.batches) > 1
+        config, mixed = self.job.config, len({b.operator.shape for b in self.job.batches}) > 1
         measured = config.observations if isinstance(config.observations, Measured) else None
         section, shape = with_values(config.operator, values), batch.operator.shape
         operator = operator_of(section, "operator", shape, mixed, measured, tested=False)

@@ -21,7 +21,7 @@ from latentinv.inference.results import Results
 from latentinv.inference.resuming import problem_key, saved_work
 from latentinv.inference.solver import Solver
 from latentinv.noise import AdditiveNoise, GaussianNoise, Noise
-from latentinv.operators import ForwardMap
+from latentinv.operators import ForwardMap, Uncertain
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.families import AnyPrior
 from latentinv.problem.checks import above_rounding, checked, prior_for
@@ -39,7 +39,7 @@ class TrustWarning(UserWarning):
 @torch.no_grad()
 def invert(
     y: Array,
-    operator: ForwardMap,
+    operator: ForwardMap | Uncertain,
     noise: Noise,
     prior: AnyPrior,
     sampler: Sampler[Any] | None = None,
@@ -60,8 +60,15 @@ def invert(
     `algebra` is `dense`, `factored` or `iterative`; by default the problem's size decides. A form
     that cannot serve the problem is refused. A denoising prior takes the image's shape from the
     operator, and only multiplies with it. `plan` replaces counts of the `Plan`, as in
-    `{"block_size": 4}`.
+    `{"block_size": 4}`. The parameters of an `Uncertain` operator are estimated from all of `y`.
     """
+    if isinstance(operator, Uncertain):
+        # That module calls this function, so it cannot be imported before it.
+        from latentinv.inference.parameters.inversion import invert_uncertain
+
+        options: dict[str, Any] = {"accelerator": accelerator, "progress": progress, "first": first}
+        given = y, operator, noise, prior, sampler, seed, resume
+        return _announced(invert_uncertain(*given, algebra=algebra, plan=plan, **options))
     y = checked(y, operator, noise)
     prior, problem = prior_for(operator, prior), Problem(y, operator, above_rounding(y, noise))
     sampler, device = sampler or default_sampler(prior.shape), inference_device(accelerator)
@@ -91,8 +98,12 @@ def invert(
         seed=seed,
         seconds=dict(solver.seconds),
     )
+    return _announced(posterior)
+
+
+def _announced(posterior: Posterior) -> Posterior:
     if notes := posterior.warnings():
-        warnings.warn("\n".join(notes), TrustWarning, stacklevel=3)
+        warnings.warn("\n".join(notes), TrustWarning, stacklevel=4)
     return posterior
 
 

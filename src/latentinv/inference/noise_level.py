@@ -176,7 +176,7 @@ def _banded(groups: list[_Spectra]) -> _Spectra:
     return _Spectra((centres * BAND_WIDTH).exp(), *torch.cat(tables, 1))
 
 
-def _prior_moments(prior: AnyPrior, small: bool) -> tuple[Tensor, Tensor]:
+def prior_moments(prior: AnyPrior, small: bool) -> tuple[Tensor, Tensor]:
     """The prior's mean (1, pixel), and rows R (row, pixel) whose R'R is its covariance."""
     if isinstance(prior, DenoisingPrior):
         x = prior.units.inverse(prior.examples_or_draws()).flatten(1).double()
@@ -197,7 +197,7 @@ def _group_spectra(y: Tensor, operator: LinearOperator, prior: AnyPrior) -> Iter
     small = fits(operator.shape, operator.output_shape) and not is_large(operator.shape)
     # A denoising prior is stationary, so waves are its eigenvectors at every size.
     small &= not isinstance(prior, DenoisingPrior)
-    (mean, spanning), unit = _prior_moments(prior, small), GaussianNoise(1.0)
+    (mean, spanning), unit = prior_moments(prior, small), GaussianNoise(1.0)
     usable = usable_frames(y)
     y, operator = y[usable], operator.of(usable)
     stuck = stuck_values(y.flatten(1)).double()

@@ -15,9 +15,11 @@ from latentinv.errors import InputError, require_positive
 from latentinv.inference.fit.p_values import MISFIT_LEVEL
 from latentinv.inference.fixed_size.dense.new_draws import conditionals
 from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.parameters.widening import shifted, undetermined
 from latentinv.inference.plan import Plan
 from latentinv.inference.results import KeptDraws, Results
 from latentinv.inference.summary import LEVELS, central_intervals
+from latentinv.operators.uncertain import Estimated
 from latentinv.priors.families import AnyPrior
 from latentinv.priors.prior import Prior
 from latentinv.problem.matrices import Measurements
@@ -53,6 +55,8 @@ class Posterior:
     seconds: dict[str, float] = field(default_factory=dict)
     names: tuple[str, ...] = ()
     unpadded: tuple[KeptDraws, ...] = ()
+    parameters: dict[str, Estimated] = field(default_factory=dict)
+    """The estimates of an `Uncertain` operator's parameters."""
 
     @property
     def mean(self) -> Tensor:
@@ -204,7 +208,7 @@ class Posterior:
             )
         if self.adjusted is False:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
-        return lines
+        return lines + undetermined(self.parameters)
 
     def _chains_note(self, index: int, failure: Failure) -> str:
         error, rhat = float(self.mc_error[index]), float(self.rhat[index])
@@ -251,6 +255,14 @@ class Posterior:
 
     def _images(self, count: int | None, *keys: int | str) -> Iterator[tuple[int, Tensor]]:
         """Each observation's index and `count` image draws, or as many as made its bounds."""
+        for index, draws in self._given_operator(count, *keys):
+            if (shifts := self.results.operator_shifts) is not None:
+                along, errors = cropped(shifts[index], draws.shape[1:]), stream(self.seed, *keys)
+                draws = shifted(draws, along, self.prior, errors)
+            yield index, draws
+
+    def _given_operator(self, count: int | None, *keys: int | str) -> Iterator[tuple[int, Tensor]]:
+        """The same, without the uncertainty of an estimated operator."""
         if self.measurements is None:
             for index in range(len(self)):
                 kept = self.kept_draws(index).unpacked()[0]

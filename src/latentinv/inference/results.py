@@ -120,7 +120,11 @@ class Locality(Batch):
 
 @dataclass(frozen=True)
 class Results(Batch):
-    """All of the above. `tau` is the noise level of a denoising prior's latent."""
+    """All of the above. `tau` is the noise level of a denoising prior's latent.
+
+    `operator_shifts` (observation, error, *shape) are the changes of the mean under the errors of
+    an estimated operator. `images` includes their variance, and `kept_draws` does not.
+    """
 
     images: Images
     chains: Chains
@@ -130,3 +134,4 @@ class Results(Batch):
     locality: Locality | None = None
     kept_draws: KeptDraws | None = None
     tau: Tensor | None = None
+    operator_shifts: Tensor | None = None

@@ -11,6 +11,7 @@ from latentinv.operators.nonlinear import FourierMagnitude, Function, Transmissi
 from latentinv.operators.psf import MeasuredBlur
 from latentinv.operators.subsampling import Identity, Subsampling
 from latentinv.operators.tomography import FanBeam, Tomography
+from latentinv.operators.uncertain import Parameter, Uncertain
 
 __all__ = [
     "MRI",
@@ -24,10 +25,12 @@ __all__ = [
     "LinearOperator",
     "Matrix",
     "MeasuredBlur",
+    "Parameter",
     "Sensing",
     "Subsampling",
     "Tomography",
     "Transmission",
+    "Uncertain",
     "adapt",
     "compose",
     "dot_test",

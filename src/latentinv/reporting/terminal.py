@@ -62,6 +62,8 @@ def print_summary(metrics: dict[str, Any], folder: Path) -> None:
     for key, label in ROWS.items():
         if flat.get(key) is not None:
             table.add_row(label, _text(flat[key]))
+    for name, own in metrics.get("operator", {}).items():
+        table.add_row(f"Estimated {name}", f"{own['value']:g} ± {own['std']:g}")
     for name in EXPERIMENTS:
         for key, value in flattened(metrics.get(name, {})).items():
             if not isinstance(value, list):

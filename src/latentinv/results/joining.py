@@ -50,6 +50,7 @@ def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None)
             stage: sum(own.seconds.get(stage, 0) for own in batches) for stage in first.seconds
         },
         unpadded=tuple(separate[index] for index in order) if separate else (),
+        parameters=first.parameters,
     )
 
 

@@ -15,6 +15,7 @@ from latentinv.inference.posterior import Posterior
 from latentinv.inference.results import KeptDraws, Results
 from latentinv.inference.summary import LEVELS
 from latentinv.noise import GaussianNoise
+from latentinv.operators.uncertain import Estimated
 from latentinv.priors.checkpoint import load_plain, read_checkpoint, refuse_foreign, weights_digest
 from latentinv.priors.trained import load_prior
 from latentinv.problem.matrices import Measurements
@@ -64,6 +65,7 @@ def save_posterior(
         "seed": posterior.seed,
         "names": list(map(str, posterior.names)),
         "seconds": posterior.seconds,
+        "parameters": {name: list(own) for name, own in posterior.parameters.items()},
     }
     if measurements is not None:
         root, full = measurements.noise.root, measurements.noise.full
@@ -149,6 +151,7 @@ def _loaded(folder: Path, trust: Trust) -> Posterior:
         names=tuple(model.get("names", ())),
         seconds=model["seconds"],
         unpadded=tuple(map(KeptDraws.from_tensors, model.get("unpadded", ()))),
+        parameters={name: Estimated(*own) for name, own in model.get("parameters", {}).items()},
     )
 
 

@@ -15,10 +15,11 @@ from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
 from latentinv.app.placing import places_of
 from latentinv.app.planning import check_plan
+from latentinv.app.uncertain import OperatorFit
 from latentinv.arrays.padding import merged
 from latentinv.errors import InputError
 from latentinv.inference.invert import invert
-from latentinv.inference.noise_level import estimate_shared_noise
+from latentinv.inference.noise_level import NoiseLevel, estimate_shared_noise
 from latentinv.inference.plan import ESTIMATE_BYTES
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, held_out, score
@@ -59,13 +60,16 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     prior, level = job.prior, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
+    fit = None
+    if job.unknowns:
+        fit = OperatorFit(job, stored, lambda own: _noise_level(job, own).std)
+        batches = _checked_batches(job)
     if job.estimates_noise:
-        # The residual belongs to the estimate also where the inversion leaves it out.
-        whole = prior.with_covariance("global") if isinstance(prior, TrainedPrior) else prior
-        level = estimate_shared_noise([(b.observations.y, b.operator) for b in job.batches], whole)
+        level = _noise_level(job, job.batches)
         batches = [dataclasses.replace(own, noise=GaussianNoise(level.std)) for own in batches]
     places = [batch.index for batch in batches]
-    posterior = joined([_inverted(job, b) for b in batches], places) if stored is None else stored
+    each = (_inverted(job, batch, fit) for batch in batches)
+    posterior = joined(list(each), places) if stored is None else stored
     truths = [own for batch in batches if (own := batch.observations.truth) is not None]
     truth, operators = merged(truths, places) if truths else None, _operators(batches)
 
@@ -76,6 +80,8 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     metrics["notes"] = _notes(batches)
     if cameras := [own.noise for own in batches if isinstance(own.noise, CameraNoise)]:
         metrics["cameras"] = [own.settings() for own in dict.fromkeys(cameras)]
+    if fit:
+        fit.add_metrics(metrics)
     if level:
         metrics["noise"] = {"std": level.std, "determined": level.determined}
         metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
@@ -93,6 +99,13 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     _draw(job, comparison, posterior, truth, metrics)
     metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
+
+
+def _noise_level(job: Job, batches: list[Batch]) -> NoiseLevel:
+    """The residual belongs to the estimate also where the inversion leaves it out."""
+    prior = job.prior
+    whole = prior.with_covariance("global") if isinstance(prior, TrainedPrior) else prior
+    return estimate_shared_noise([(b.observations.y, b.operator) for b in batches], whole)
 
 
 def _notes(batches: list[Batch]) -> list[str]:
@@ -135,11 +148,11 @@ def _require_storage(job: Job, batches: list[Batch], size: int) -> None:
     require_space(job.folder, 2**21 + prior + size)
 
 
-def _inverted(job: Job, batch: Batch) -> Posterior:
+def _inverted(job: Job, batch: Batch, fit: OperatorFit | None) -> Posterior:
     own, resume = batch.observations, job.unfinished
     if len(job.batches) > 1:
         resume /= f"from-{batch.first}"
-    given = own.y, batch.operator, batch.noise, job.prior
+    given = own.y, fit.operator(batch) if fit else batch.operator, batch.noise, job.prior
     posterior = invert(*given, first=batch.first, resume=resume, **job.options)
     return dataclasses.replace(posterior, names=own.names)
 
