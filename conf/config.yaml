@@ -45,6 +45,7 @@ uncertain:
   start: null
   spread: null
   simulated: null
+model_error: auto
 export: []
 study:
   _target_: latentinv.app.studies.inversion.run

@@ -1,7 +1,8 @@
 _target_: latentinv.app.factories.blur
 sigma: 2.0
 kernel: null
-boundary: zero
+# Any other boundary makes a volume many times slower.
+boundary: ${by_dims:${oc.select:dataset.spatial_dims,2},zero,periodic}
 key: null
 normalise: null
 # For a kernel that was measured: the level to subtract, and whether to move its peak to the middle.

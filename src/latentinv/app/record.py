@@ -27,6 +27,7 @@ UNSET = (
     ("baseline.richardson_lucy.iterations", "validation"),
     ("dataset.spatial_dims", 2),
     ("dataset.test_key", None),
+    ("model_error", "auto"),
     ("observations.shape", None),
     ("operator.background", "auto"),
     ("operator.kernel_voxel_size", None),

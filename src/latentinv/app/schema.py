@@ -412,6 +412,7 @@ class Config(Section):
     observations: Simulated | Measured
     simulation: Choice | None = None
     uncertain: Uncertain = Uncertain()
+    model_error: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
     export: list[Literal["tiff", "nifti", "mrc", "fits", "dicom", "mat", "pdf"]]
     sampler: Choice
     trainer: Trainer

@@ -13,6 +13,7 @@ from latentinv.app.batches import Batch
 from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
 from latentinv.app.job import Job
+from latentinv.app.model_error import with_model_error
 from latentinv.app.placing import places_of
 from latentinv.app.planning import check_plan
 from latentinv.app.uncertain import OperatorFit
@@ -67,6 +68,8 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     if job.estimates_noise:
         level = _noise_level(job, job.batches)
         batches = [dataclasses.replace(own, noise=GaussianNoise(level.std)) for own in batches]
+    cameras = [own.noise for own in batches if isinstance(own.noise, CameraNoise)]
+    batches = [with_model_error(config, batch) for batch in batches]
     places = [batch.index for batch in batches]
     each = (_inverted(job, batch, fit) for batch in batches)
     posterior = joined(list(each), places) if stored is None else stored
@@ -78,7 +81,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
     metrics["missing_values"] = sum(batch.missing for batch in batches)
     metrics["notes"] = _notes(batches)
-    if cameras := [own.noise for own in batches if isinstance(own.noise, CameraNoise)]:
+    if cameras:
         metrics["cameras"] = [own.settings() for own in dict.fromkeys(cameras)]
     if fit:
         fit.add_metrics(metrics)
