@@ -15,7 +15,7 @@ import latentinv as li
 from latentinv.mri.sensitivities import centre
 from latentinv.operators.mri import fourier
 
-TEST, VALIDATION = (72, 76, 80), (50, 102)
+TEST, VALIDATION = (72, 80), (50, 102)
 # No training slice is nearer than this to a test slice, or than half of it to a validation slice.
 GAP = 8
 # Pixels above this share of the brightest tissue count as the head.

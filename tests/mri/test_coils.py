@@ -108,7 +108,7 @@ def test_holes_in_the_centre_are_filled_in():
     assert missing.abs().square().mean().sqrt() > 8 * 2**0.5 * STD
 
 
-def test_a_phase_with_edges_is_followed_and_widens_the_intervals():
+def test_a_phase_with_edges_is_followed_and_doubted():
     fat = TURNED * np.exp(0.6j * (np.hypot(_down, _across) > 0.65))
     scan = li.mri.prepare((transform(fat * IMAGE) + STD * complex_noise(*fat.shape)) * MASK, MAPS)
     error = (scan.operator.maps[0].numpy() - fat) * IMAGE

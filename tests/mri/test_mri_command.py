@@ -74,6 +74,17 @@ def test_complex_examples_give_complex_images(folder):
     assert found["psnr"] > 35
 
 
+@pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
+def test_doubt_about_the_phase_adds_to_the_variance(folder):
+    scan = li.mri.prepare(np.load(folder / "kspace.npy")[0], np.load(folder / "maps.npy"))
+    given = scan.y, scan.operator, scan.noise, li.load_prior(folder / "prior.ckpt")
+    variances = []
+    for spread in 0, 1e-7:
+        scan.operator.spread.fill_(spread)
+        variances.append(li.invert(*given, li.samplers.Langevin(max_draws=4)).std.square())
+    np.testing.assert_allclose(variances[1] - variances[0], 1e-14, rtol=1e-3)
+
+
 def test_coils_are_simulated(folder):
     _, found = run(
         *(folder, "simulated", *TINY, "checkpoint=prior.ckpt", f"dataset.size={SIDE}"),

@@ -146,5 +146,5 @@ def _sharpened(kspace: Tensor, mask: Tensor, maps: Tensor, fit: Fit, channels: i
         x = reweighted(x)
     real, imaginary = x[0, 0], x[0, 1:].sum(0)
     # Following the phase of mere noise would turn that noise into a positive magnitude.
-    change = imaginary.atan2(real.abs() + FAINT)
+    change = imaginary.atan2(real.where(real < -FAINT, real.abs() + FAINT))
     return Fit(real * change.cos() + imaginary * change.sin(), fit.phase + change)

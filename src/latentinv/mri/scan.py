@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from latentinv.arrays.tensors import Array, finite_tensor
 from latentinv.errors import InputError
@@ -140,7 +140,7 @@ def prepare_slices(
     level = float(torch.tensor(levels).median())
     ratios = level / torch.tensor(levels)[:, None, None]
     operator = CoilMRI(torch.stack(found_maps), torch.stack(factors) * ratios, channels, mixing)
-    operator.spread = torch.stack(spreads)[:, None]
+    operator.spread = nn.Buffer(torch.stack(spreads)[:, None])
     operator.noise_level, operator.brightness = level, max(brightness)
     notes = [
         f"The k-space has {coils} coil{'s' * (coils > 1)} and {kspace.shape[2]} × "
