@@ -28,6 +28,7 @@ nav:
       - tutorials/microscope.md
       - tutorials/colour.md
       - tutorials/matlab.md
+      - tutorials/mri.md
       - tutorials/operator.md
   - Guides:
       - own-data.md
@@ -48,6 +49,7 @@ nav:
       - baselines.md
       - gallery.md
       - ct.md
+      - mri.md
       - performance.md
       - benchmarks.md
   - Reference:

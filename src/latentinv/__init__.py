@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from latentinv import baselines as baselines
     from latentinv import data as data
+    from latentinv import mri as mri
     from latentinv import operators as operators
     from latentinv import samplers as samplers
     from latentinv.data.places import read_images as read_images
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from latentinv.training.train import train as train
     from latentinv.training.train import train_autoencoder as train_autoencoder
 
-_PACKAGES = ("baselines", "data", "operators", "samplers")
+_PACKAGES = ("baselines", "data", "mri", "operators", "samplers")
 _HOMES = {
     "AdditiveNoise": "noise",
     "CameraNoise": "noise",

@@ -60,3 +60,7 @@ def test_matlab_signals(tmp_path):
 
 def test_an_own_operator(tmp_path):
     follow("operator", tmp_path)
+
+
+def test_mri(tmp_path):
+    assert "ESPIRiT" in follow("mri", tmp_path)["notes"][1]

@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 from latentinv.app.record import FILE_KEYS
 
 PATH_KEYS = (*FILE_KEYS, "root", "dir", "cache")
-ARRAY_KEYS = ("key", "truth_key", "test_key")
+ARRAY_KEYS = ("key", "truth_key", "test_key", "coils_key", "noise_key")
 NAMES = ("logger.project", "logger.entity", "hydra.job.name")
 # One launch has one of each, so a comma in them is never a sweep.
 OUTPUTS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "logger.dir", "cache")

@@ -19,7 +19,7 @@ from latentinv.arrays.tensors import Shape, grid_shape, stream
 from latentinv.errors import InputError
 from latentinv.inference.scoring import simulate
 from latentinv.noise import Noise
-from latentinv.operators import ForwardMap
+from latentinv.operators import MRI, ForwardMap
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,7 @@ def measured_batches(config: Config, settings: Measured, shapes: dict[Path, Shap
     for index in groups:
         own, mixed = [files[number] for number in index.tolist()], len(groups) > 1
         operator = operator_of(config.operator, "operator", shapes[own[0]], mixed, settings)
+        drawn &= not (isinstance(operator, MRI) and operator.notes)
         read.append((operator, read_observations(settings, operator, drawn, own if mixed else ())))
     if len(read) == 1:
         ((operator, found),) = read

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentinv.app.building import build
+from latentinv.app.instruments.mri import of_real_images, scanner
 from latentinv.app.instruments.psf import VoxelSize, kernel_from
 from latentinv.app.pairing import paired, require_plain_order
 from latentinv.app.schema import Choice, Measured
@@ -18,7 +19,7 @@ from latentinv.data.formats import Stored, open_array
 from latentinv.errors import InputError
 from latentinv.limits import DENSE_PIXELS
 from latentinv.noise import GaussianNoise
-from latentinv.operators import MRI, Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
+from latentinv.operators import Blur, ForwardMap, Matrix, Subsampling, adapt, compose, stack
 from latentinv.operators.base import verify
 from latentinv.operators.matrix import flat_order
 
@@ -123,14 +124,21 @@ def mri(
     centred: bool,
     seed: int,
     mixed_sizes: bool = False,
-) -> MRI:
+    measured: Measured | None = None,
+    coils: int | str | None = None,
+    coils_key: str | None = None,
+    noise_samples: str | None = None,
+    noise_key: str | None = None,
+) -> ForwardMap:
     masks, names = (
         _masks(mask, key, [shape[1:], (1, shape[2])], mixed_sizes) if mask else (None, [])
     )
     masks = None if masks is None else masks.expand(-1, *shape[1:])
-    operator = MRI(shape, keep, masks, centred, seed)
-    operator.mask_names = names
-    return operator
+    if coils is not None:
+        return scanner(shape, keep, masks, centred, seed, coils, coils_key)
+    if noise_samples:
+        raise InputError("noise_samples needs operator.coils")
+    return of_real_images(shape, keep, masks, names, centred, seed, measured, mixed_sizes)
 
 
 def matrix(shape: Shape, path: str, key: str | None, order: str | None = None) -> Matrix:

@@ -18,7 +18,7 @@ FORMAT = 2
 UNFINISHED = "unfinished"
 OURS = {
     *("metrics.json", "estimates.npz", "baselines.npz", "posterior.nc", "model.pt", "prior.ckpt"),
-    *("figures", "estimates.mat", "tiff", "prior.examples.pt"),
+    *("figures", "estimates.mat", "tiff", "prior.examples.pt", "coil_maps.npy"),
 }
 KEEP_EXAMPLES = "trainer.keep_examples"
 # Settings that format 1 lacks, and that leave its results as they are unless they are set.

@@ -23,9 +23,10 @@ from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.family import check_family, is_denoising
 from latentinv.app.folder import UNFINISHED
 from latentinv.app.instruments.camera import calibrated
+from latentinv.app.instruments.mri_scans import measured_scans, simulated_scans
 from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
 from latentinv.app.observations import Observations
-from latentinv.app.schema import Config, Leaves, Measured, Simulated
+from latentinv.app.schema import Config, Leaves, Measured, Simulated, has_coils
 from latentinv.app.shapes import Kind, candidate_shapes
 from latentinv.app.unknowns import at_start, unknowns_of
 from latentinv.arrays.tensors import Shape, image_shape
@@ -158,7 +159,11 @@ class Job:
     def _stated_batches(self) -> list[Batch]:
         config, wanted = self.config, self.config.observations
         if not isinstance(wanted, Measured):
-            return simulated_batches(config, self._truths)
+            simulated = simulated_scans if has_coils(config.operator) else simulated_batches
+            return simulated(config, self._truths)
+        if has_coils(config.operator):
+            fixed = None if self.denoising else self.shape
+            return measured_scans(config, wanted, self._kind.channels, fixed)
         if self.denoising:
             has_size = not (config.checkpoint or isinstance(config.dataset, Leaves))
             usual = self.dataset.shape if has_size else None

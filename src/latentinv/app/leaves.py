@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentinv.app.batches import Batch
 from latentinv.app.cache import Remembered, remembered
-from latentinv.app.schema import AnyChoice, Config, Leaves, Measured
+from latentinv.app.schema import AnyChoice, Config, Leaves, Measured, has_coils
 from latentinv.app.shapes import channels_in
 from latentinv.arrays.tensors import spread_index
 from latentinv.data.arrays import files_at
@@ -41,7 +41,7 @@ def leaf_channels(config: Config, settings: Leaves) -> int:
     """As given, or else those of the user's images."""
     if settings.channels != "auto":
         return settings.channels
-    if isinstance(config.observations, Measured):
+    if isinstance(config.observations, Measured) and not has_coils(config.operator):
         return channels_in(config.observations, config.operator, settings.spatial_dims == 3)
     return _test_images(settings).shape[0] if settings.test_path else 1
 

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
@@ -17,9 +18,14 @@ from latentinv.system.walking import files_under
 
 PACKAGES = ("latentinv", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy", "wandb")
 HASHED_BYTES = 2**28
-FILE_KEYS = ("checkpoint", "path", "test_path", "truth_path", "kernel", "mask", "repeats")
+FILE_KEYS = (
+    *("checkpoint", "path", "test_path", "truth_path", "kernel", "mask"),
+    *("repeats", "coils", "noise_samples"),
+)
 # These change where a job runs or what is done with its result, and not the result.
 INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "trainer.devices")
+# An operator has the same keys as a part of another, and in a simulation.
+OPERATOR = re.compile(r"^(operator|simulation)\.(\w+\.)*")
 # With these values a job is the same as one from a release that lacked the setting.
 UNSET = (
     ("algebra", "auto"),
@@ -33,6 +39,7 @@ UNSET = (
     ("operator.kernel_voxel_size", None),
     ("operator.recentre", "auto"),
     ("operator.voxel_size", None),
+    *((f"operator.{key}", None) for key in ("coils", "coils_key", "noise_samples", "noise_key")),
     ("sampler.cooling", 8),
     ("sampler.tolerance", 0.1),
     ("trainer.flips", False),
@@ -65,7 +72,7 @@ def determining(values: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in flattened(values).items()
-        if not key.startswith(INCIDENTAL) and (key, value) not in UNSET
+        if not key.startswith(INCIDENTAL) and (OPERATOR.sub("operator.", key), value) not in UNSET
     }
 
 

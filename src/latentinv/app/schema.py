@@ -183,6 +183,16 @@ class Subsampling(Choice, targets="app.factories.subsampling"):
 
 class MRI(Subsampling, targets="app.factories.mri"):
     centred: bool
+    # The command line quotes what may be a path, so a number of coils arrives as text.
+    coils: File | Literal["auto"] | Annotated[Count, Field(strict=False)] | None = None
+    coils_key: Key = None
+    noise_samples: File | None = None
+    noise_key: Key = None
+
+
+def has_coils(operator: Choice) -> bool:
+    """Whether this is MRI with coils, whose k-space gives the image's size and the operator."""
+    return isinstance(operator, MRI) and operator.coils is not None
 
 
 class Downsampling(Choice, targets="operators.Downsampling"):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from omegaconf import DictConfig, OmegaConf
 
 from latentinv.app.family import fixed_size_setting, stored_checkpoint
-from latentinv.app.schema import Choice, Config, Generated, Idx, Leaves
+from latentinv.app.schema import Choice, Config, Generated, Idx, Leaves, has_coils
 from latentinv.app.validation import validate
 from latentinv.errors import InputError
 from latentinv.limits import is_large
@@ -108,6 +108,8 @@ def _family(config: Config) -> tuple[bool, str]:
         return True, "dead leaves are a texture"
     if isinstance(config.dataset, Generated | Idx):
         return False, "the data set's images are aligned"
+    if has_coils(config.operator) and not fixed_size_setting(config):
+        return True, "the job is MRI with coils"
     settings = [
         f"trainer.{key}"
         for key, default in FIXED_SIZE_TRAINER.items()

@@ -87,6 +87,10 @@ def validate(values: dict[str, Any]) -> Config:
         raise InputError(
             "dataset.test_path is for observations=simulated; use observations.truth_path"
         )
+    parts = [own for own in config.operator.arguments.values() if isinstance(own, dict)]
+    coiled = any(own.get("coils") and own.get("_target_") in Choice.known for own in parts)
+    if coiled and isinstance(config.observations, Measured):
+        raise InputError("measured k-space with coils needs operator=mri on its own")
     if config.observations.shard >= config.observations.shards:
         raise InputError(
             f"observations.shard must be below {config.observations.shards}, the shards"

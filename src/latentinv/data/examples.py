@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from latentinv.data.arrays import grey, real
+from latentinv.data.complex_images import split_parts, split_shape
 from latentinv.data.folders import listed
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.formats.stored import check_count
@@ -121,6 +122,7 @@ class _Array(Source):
         check_count(stored.path, self.count)
         sides = stored.shape[:-1] if self.last else stored.shape[1:]
         self.shape, self.channels_last = _image_axes(stored.path, sides, self.last)
+        self.shape = split_shape(self.shape, self.dtype)
 
     def __call__(self, index: Tensor) -> Tensor:
         wanted, order = index.unique(return_inverse=True)
@@ -132,7 +134,7 @@ class _Array(Source):
         values = self.stored.read(... if len(wanted) == self.count else where)
         values = np.moveaxis(values, -self.last, 0)
         values = np.moveaxis(values, -1, 1) if self.channels_last else values
-        return real(values, self.stored.path).reshape(-1, *self.shape)[order]
+        return real(split_parts(values), self.stored.path).reshape(-1, *self.shape)[order]
 
 
 def _batch_axis(stored: Stored) -> str:
@@ -210,7 +212,7 @@ class _Files(Source):
             count, shape = (
                 _pages(stored, batch_axis)
                 if picture
-                else (1, _image_axes(path, stored.shape, True)[0])
+                else (1, split_shape(_image_axes(path, stored.shape, True)[0], stored.dtype))
             )
             dtype = _unit_type(stored)
             if not number:
@@ -249,6 +251,9 @@ class _Files(Source):
     def _read(self, path: Path, wanted: list[int]) -> Tensor:
         """A file's images (page, channel, height, width), with the channels of the whole set."""
         stored, channels = open_array(path, self.key), self.shape[0]
+        if stored.dtype.kind == "c":
+            shape = _image_axes(path, stored.shape, True)[0]
+            return real(split_parts(stored.read()[None]), path).reshape(1, -1, *shape[1:])
         # A series may be far larger than the few slices that a batch needs of it.
         partly = stored.kind == "picture" and stored.shape[0] > len(wanted)
         values = real(stored.read(np.array(wanted) if partly else ...), path)

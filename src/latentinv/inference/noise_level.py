@@ -86,6 +86,8 @@ def estimate_shared_noise(
     batches: Sequence[tuple[Array, ForwardMap]], prior: AnyPrior
 ) -> NoiseLevel:
     """The same for several `batches` of measurements, each with its own operator."""
+    if all(levels := [getattr(operator, "noise_level", 0) for _, operator in batches]):
+        return NoiseLevel(max(levels), determined=True)
     groups: list[_Spectra] = []
     for y, operator in batches:
         frames, own = checked(y, operator, GaussianNoise(1.0)), prior_for(operator, prior)

@@ -3,6 +3,7 @@
 from latentinv.operators.adapters import adapt
 from latentinv.operators.base import ForwardMap, LinearOperator, dot_test
 from latentinv.operators.blur import Blur
+from latentinv.operators.coils import CoilMRI
 from latentinv.operators.combined import compose, stack
 from latentinv.operators.downsampling import Downsampling
 from latentinv.operators.matrix import Matrix, Sensing
@@ -16,6 +17,7 @@ from latentinv.operators.uncertain import Parameter, Uncertain
 __all__ = [
     "MRI",
     "Blur",
+    "CoilMRI",
     "Downsampling",
     "FanBeam",
     "ForwardMap",

@@ -48,6 +48,12 @@ class ForwardMap(nn.Module, ABC):
     """How many observations it has a mask or other settings for, where each has its own."""
     notes: tuple[str, ...] = ()
     """What was estimated or corrected when it was built, as sentences that a run reports."""
+    noise_level: float | None = None
+    """The level of white noise, if it was estimated along with the operator."""
+    brightness: float | None = None
+    """The value of the images' brightest parts, if the measurements' unit is not the prior's."""
+    largest_tau: float = math.inf
+    """A bound on the level τ that a denoising prior chose for itself on another problem."""
 
     def __init__(self, shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()
@@ -77,6 +83,13 @@ class ForwardMap(nn.Module, ABC):
     def individual(self) -> bool:
         """Whether the observations' maps may differ in more than the entries that a mask picks."""
         return type(self).of is not ForwardMap.of
+
+    def added_spread(self) -> Tensor | None:
+        """For one observation, the standard deviation (*shape) that an estimated map's error adds.
+
+        Under a denoising prior it widens the posterior.
+        """
+        return None
 
     def picked_rows(self) -> "tuple[ForwardMap, Tensor] | None":
         """If this map picks entries of another's flat output: that one, and the places.

@@ -11,6 +11,7 @@ from latentinv.limits import check_pixels
 from latentinv.noise import GaussianNoise, Noise
 from latentinv.operators import ForwardMap
 from latentinv.operators.base import verify
+from latentinv.priors.brightness import in_unit_of
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.families import AnyPrior
 from latentinv.problem.grouping import check_own_maps, check_own_noise
@@ -79,6 +80,7 @@ def above_rounding(y: Tensor, noise: Noise) -> Noise:
 
 def prior_for(operator: ForwardMap, prior: AnyPrior) -> AnyPrior:
     """The prior for the operator's images."""
+    prior = in_unit_of(prior, operator.brightness)
     if isinstance(prior, DenoisingPrior):
         return prior.at(operator.shape)
     if operator.shape != prior.shape:

@@ -12,6 +12,7 @@ from torch import Tensor
 from latentinv.app.batches import Batch
 from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
+from latentinv.app.instruments.mri_scans import save_maps
 from latentinv.app.job import Job
 from latentinv.app.model_error import with_model_error
 from latentinv.app.placing import places_of
@@ -27,6 +28,7 @@ from latentinv.inference.scoring import calibrate, held_out, score
 from latentinv.limits import DENSE_PIXELS
 from latentinv.noise import CameraNoise, GaussianNoise
 from latentinv.operators import LinearOperator
+from latentinv.priors.brightness import in_unit_of
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
 from latentinv.problem.frames import usable_frames
@@ -58,6 +60,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
         job.prior = stored.prior
     config, options = job.config, job.options
     batches = _checked_batches(job)
+    job.prior = in_unit_of(job.prior, batches[0].operator.brightness)
     prior, level = job.prior, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
@@ -77,6 +80,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     truth, operators = merged(truths, places) if truths else None, _operators(batches)
 
     _save(job, posterior, operators, truth)
+    save_maps(batches, job.folder)
     scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
     metrics["missing_values"] = sum(batch.missing for batch in batches)

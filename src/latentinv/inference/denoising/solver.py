@@ -23,6 +23,7 @@ from latentinv.inference.plan import Plan
 from latentinv.inference.results import Evidence, Results, Verdict
 from latentinv.inference.solver import Block, Solver
 from latentinv.inference.summary import image_accuracy, summarise, user_images
+from latentinv.linalg.lines import by_lines
 from latentinv.linalg.spectrum import Diagonal, Spectrum, spectrum_of
 from latentinv.noise import GaussianNoise
 from latentinv.noise.stabilising import Stabiliser
@@ -106,7 +107,9 @@ class DenoisingSolver(Solver[Setting | Problem]):
         generator = stream(0, "spectrum", device=self.device)
         probe = normal(self.decode.mixing, generator, 1, *self.prior.shape)
         spectrum = spectrum_of(times, probe)
-        tau = noise_level(self.prior.statistics.tau, spectrum, times, probe)
+        spectrum = spectrum if spectrum.exact else by_lines(times, probe) or spectrum
+        own = min(self.prior.statistics.tau, problem.operator.largest_tau)
+        tau = noise_level(own, spectrum, times, probe)
         return Setting(problem.y, operator, spectrum, tau)
 
     def _linear(self, setting: Setting, generator: torch.Generator) -> Results:
@@ -120,6 +123,10 @@ class DenoisingSolver(Solver[Setting | Problem]):
                 found = self._sampled(setting, generator)
         fit = self._fit(operator, setting.y, found)
         with self.timed("summaries"):
+            if (spread := operator.operator.added_spread()) is not None:
+                spread = spread.flatten().to(found.mean) / prior.units.scale
+                draws = found.draws + spread * normal(found.draws, generator)
+                found = replace(found, variance=found.variance + spread.square(), draws=draws)
             return self._results(*clipped(found, prior), fit, tau)
 
     def _camera(self, problem: Problem, stabiliser: Stabiliser, block: Block) -> Results:
