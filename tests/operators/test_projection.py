@@ -106,6 +106,9 @@ def test_blocks_that_memory_cannot_keep_give_the_same(monkeypatch):
     expected = FanBeam((2, 9, 9), DEGREES)(x)
     monkeypatch.setattr(projection, "KEPT_BYTES", 0)
     monkeypatch.setattr(projection, "BLOCK_SHADOWS", 100)
+    monkeypatch.setattr(projection, "TILE_PIXELS", 20)
+    monkeypatch.setattr(projection, "PRECISE_SHADOWS", 0)
+    assert dot_test(FanBeam((2, 9, 9), DEGREES)) < 1e-12
     torch.testing.assert_close(FanBeam((2, 9, 9), DEGREES)(x), expected)
 
 
@@ -131,3 +134,19 @@ def test_fan_beam_fbp_of_a_unit_ellipse_is_one(angles, size, centre):
 def test_a_source_inside_the_image_is_refused():
     with pytest.raises(li.InputError, match="pixel_size"):
         FanBeam((1, 512, 512), source_origin=200)
+
+
+@pytest.mark.parametrize("geometry", [Tomography, FanBeam])
+def test_fbp_of_a_full_turn_that_sees_half_the_object_and_has_a_dead_detector(geometry):
+    operator = geometry((1, 48, 48), list(range(0, 360, 3)), detectors=30, centre=-9.3)
+    image = torch.tensor(ellipse(48, 48))[None]
+    y = operator(image).index_fill(2, torch.tensor(9), torch.nan)
+    found = baselines.fbp(baselines.Problem(y, operator, li.GaussianNoise(1)), "hann").mean[0]
+    inside = -torch.nn.functional.max_pool2d(-image, 7, 1, 3) == 1
+    assert (found[inside] - 1).abs().max() < 0.05
+
+
+def test_radians_are_refused_and_a_narrow_arc_is_not():
+    with pytest.raises(li.InputError, match="radians"):
+        Tomography((1, 8, 8), np.linspace(0, np.pi, 30))
+    assert len(Tomography((1, 8, 8), [0, 1.5, 3, 4.5]).angles) == 4

@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from latentinv.arrays.tensors import stream
 from latentinv.baselines.choice import quality
 from latentinv.baselines.problem import Estimate, NotApplicable, Problem
 from latentinv.errors import InputError
 from latentinv.operators import FanBeam, Tomography
-from latentinv.operators.projection import Shadows
+from latentinv.operators.projection import Projection, Shadows
+from latentinv.operators.rotation_axis import bridged
 
 TUNING_IMAGES = 32
 TAPER = 10.0
@@ -40,13 +42,20 @@ def fbp(problem: Problem, filter: str = "validation") -> Estimate:
         filter = max(FILTERS, key=lambda name: quality(problem, reconstruct(y, name), truth))
     if filter not in FILTERS:
         raise InputError(f"filter must be validation, {', '.join(FILTERS)}; got {filter!r}")
-    x = reconstruct(problem.y, filter)
+    # Missing rays are interpolated along the detector, and missing views from their neighbours.
+    x = reconstruct(bridged(bridged(problem.y).mT).mT, filter)
     return Estimate(problem.images(x), chosen=chosen | {"variant": filter})
 
 
 def _parallel(operator: Tomography) -> Callable[[Tensor, str], Tensor]:
-    arcs = _arcs(operator.angles, 180)[:, None]
-    return lambda y, name: operator.adjoint(_filtered(y * arcs, name))
+    degrees = operator.angles
+    if not (operator.centre and _scanned(degrees, degrees + 180).mean() > 0.5):
+        arcs = _arcs(degrees, 180)[:, None]
+        return lambda y, name: operator.adjoint(_filtered(y * arcs, name))
+    padding, detectors, centre = _widened(operator)
+    wide = Tomography(operator.shape, degrees, detectors, centre)
+    weight = _arcs(degrees, 360)[:, None] * _shares(operator, torch.zeros(1))
+    return lambda y, name: wide.adjoint(_filtered(pad(y * weight, padding), name))
 
 
 class _ByDistance(FanBeam):
@@ -58,18 +67,53 @@ class _ByDistance(FanBeam):
 
 
 def _fan(operator: FanBeam) -> Callable[[Tensor, str], Tensor]:
-    """Rays that were measured from both ends share their weight smoothly, as in a short scan."""
-    degrees, detectors, pitch = operator.angles, operator.output_shape[2], operator.pitch
-    source, distance, centre = operator.source_origin, operator.source_detector, operator.centre
+    degrees, pitch = operator.angles, operator.pitch
+    source, distance = operator.source_origin, operator.source_detector
+    padding, detectors, centre = _widened(operator)
     spread = _ByDistance(
         operator.shape, degrees, source, distance, detectors, pitch, operator.pixel_size, centre
     )
-    places = torch.arange(detectors).double() - (detectors - 1) / 2 - centre
-    fan = (places * pitch / distance).atan()
-    own = _scanned(degrees, degrees[:, None])
-    share = own / (own + _scanned(degrees, degrees[:, None] + 180 - 2 * fan.rad2deg()))
+    fan = (_places(operator) * pitch / distance).atan()
+    share = _shares(operator, fan)
     weight = _arcs(degrees, 360)[:, None] * share * fan.cos() * source * distance / pitch
-    return lambda y, name: spread.adjoint(_filtered(y * weight, name))
+    return lambda y, name: spread.adjoint(_filtered(pad(y * weight, padding), name))
+
+
+def _places(operator: Projection) -> Tensor:
+    """Each detector's distance from the axis's shadow, in detectors."""
+    detectors = operator.output_shape[2]
+    return torch.arange(detectors).double() - (detectors - 1) / 2 - operator.centre
+
+
+def _shares(operator: Projection, fan: Tensor) -> Tensor:
+    """Rays (angle, detector) that were measured from both ends share their weight smoothly.
+
+    That serves a short scan, and a detector that reaches further on one side of the axis.
+    """
+    degrees, centre = operator.angles, operator.centre
+    own = _scanned(degrees, degrees[:, None])
+    other = _scanned(degrees, degrees[:, None] + 180 - 2 * fan.rad2deg())
+    if centre:
+        short = operator.output_shape[2] / 2 - abs(centre)
+        inward = math.copysign(1, centre) * _places(operator)
+        own = own * _taper((short - inward) / min(2 * abs(centre), short))
+        other = other * _taper((short + inward) / min(2 * abs(centre), short))
+    return own / (own + other)
+
+
+def _widened(operator: Projection) -> tuple[tuple[int, int], int, float]:
+    """The padding, detectors and centre of a detector that reaches as far on both sides.
+
+    The filter spreads each view past the short side, where pixels have to find it.
+    """
+    extra = math.ceil(2 * abs(operator.centre))
+    padding = (0, extra) if operator.centre > 0 else (extra, 0)
+    centre = operator.centre - math.copysign(extra / 2, operator.centre)
+    return padding, operator.output_shape[2] + extra, centre
+
+
+def _taper(t: Tensor) -> Tensor:
+    return (math.pi / 2 * t.clamp(0, 1)).sin().square()
 
 
 def _filtered(y: Tensor, name: str) -> Tensor:
@@ -103,5 +147,5 @@ def _scanned(degrees: Tensor, at: Tensor) -> Tensor:
     window = torch.ones_like(at)
     for start, gap in zip(distinct[missing], gaps[missing], strict=True):
         clear = ((at - start - gap / 2 + 180) % 360 - 180).abs() - (gap - gaps.median()) / 2
-        window *= (math.pi / 2 * (clear / TAPER).clamp(0, 1)).sin().square()
+        window *= _taper(clear / TAPER)
     return window

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from latentinv.arrays.tensors import Array, finite_tensor, image_shape
@@ -22,8 +23,12 @@ from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
 
-BLOCK_SHADOWS = 2**21
-KEPT_BYTES = 2**31
+BLOCK_SHADOWS = 2**23
+# Rays gather from so many pixels at a time, which stay in the processor's cache.
+TILE_PIXELS = 2**14
+KEPT_BYTES = 3 * 2**30
+# Past so many angles times pixels, one matrix in float32 serves every precision.
+PRECISE_SHADOWS = 2**22
 MOST_ANGLES = 2**13
 MOST_DETECTORS = 2**14
 MOST_SHADOWS = 2**31
@@ -79,8 +84,29 @@ class _Sparse(NamedTuple):
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return nn.functional.embedding_bag(
-            self.columns, other, self.starts, mode="sum", per_sample_weights=self.values
+            self.columns,
+            # A single column can have any stride, and only that of one takes the fast path.
+            other.flatten().view(other.shape),
+            self.starts,
+            mode="sum",
+            per_sample_weights=self.values.to(other),
+            include_last_offset=True,
         )
+
+    def to(self, device: torch.device) -> "_Sparse":
+        return _Sparse(*(part.to(device) for part in self))
+
+    def tiled_transpose(self, width: int) -> "_Sparse":
+        """The transposes of each `TILE_PIXELS` rows of `width` columns, stacked, on the CPU.
+
+        Its product, summed over the tiles, is that of the transpose.
+        """
+        columns, starts, values = (part.cpu().numpy() for part in self)
+        tiles = np.arange(len(starts) - 1, dtype=np.int32) // TILE_PIXELS
+        columns = columns + np.repeat(tiles * width, np.diff(starts))
+        shape = len(tiles), (tiles[-1] + 1) * width
+        turned = sparse.csr_array((values, columns, starts), shape).tocsc()
+        return _Sparse(*map(torch.from_numpy, (turned.indices, turned.indptr, turned.data)))
 
 
 class _Kept(dict[Any, _Sparse]):
@@ -90,7 +116,10 @@ class _Kept(dict[Any, _Sparse]):
         return self
 
     def offer(self, key: Any, matrix: _Sparse) -> None:
-        if sum(part.nbytes for own in (*self.values(), matrix) for part in own) <= KEPT_BYTES:
+        if (
+            sum(part.nbytes for own in (self | {key: matrix}).values() for part in own)
+            <= KEPT_BYTES
+        ):
             self[key] = matrix
 
 
@@ -105,7 +134,20 @@ def degrees_of(angles: int | Array, span: float) -> Tensor:
     degrees = finite_tensor(angles, "angles").double().cpu()
     if degrees.ndim != 1 or not len(degrees):
         raise InputError(f"angles must be a whole count or a list of degrees, got {angles!r}")
+    if _look_like_radians(degrees):
+        raise InputError(
+            f"the angles run from {degrees.min():.3g} to {degrees.max():.3g}, which looks like "
+            "radians; give degrees, or observations.radians=true for a file of measurements. If "
+            "so narrow an arc is meant, add 360 to each"
+        )
     return degrees
+
+
+def _look_like_radians(angles: Tensor) -> bool:
+    """Whether they span from 30° to a full turn as radians, and are not round as degrees."""
+    span = float(angles.max() - angles.min())
+    round_numbers = torch.allclose(4 * angles, (4 * angles).round())
+    return 0.5 < span < 6.5 and bool(angles.abs().max() < 4 * math.pi) and not round_numbers
 
 
 class Projection(LinearOperator):
@@ -170,7 +212,7 @@ class Projection(LinearOperator):
         images, parts = x.flatten(0, 1).flatten(1).T.contiguous(), []
         for matrix, views, count in self._matrices(x, transposed=False):
             rays = matrix @ self._stack(views)(images)
-            rays = rays.view(count, -1, len(views), images.shape[1])
+            rays = rays.view(-1, count, self.output_shape[2], len(views), images.shape[1]).sum(0)
             parts.append(rays.permute(3, 0, 2, 1).flatten(1, 2))
         y = torch.cat(parts, 1)[:, self._places.to(x.device)]
         return self._unmirrored(y).view(-1, *self.output_shape)
@@ -191,6 +233,22 @@ class Projection(LinearOperator):
             total += self._stack(views).transposed(matrix @ rays.contiguous())
         return total.T.reshape(-1, *self.shape)
 
+    def stiffness(self, frequencies: Tensor) -> Tensor:
+        """A ray's own chord, and the other views that cross it in Fourier space.
+
+        By the Fourier slice theorem, their number falls as 1 / frequency, until views no longer
+        overlap. A wave that is longer than the image counts as one of the image's width.
+        """
+        axis, one = torch.zeros(1, dtype=torch.float64), torch.ones(1, 1, dtype=torch.float64)
+        pixel = self.shadows(axis, axis, one, 0 * one)
+        chords = self.measure(torch.ones(1, *self.shape))[0] * float(pixel.mass)
+        gaps = (self.angles % 180).sort().values
+        gaps = gaps.diff(append=gaps[:1] + 180)
+        # A missing wedge makes the other views denser.
+        density = len(gaps) / math.radians(180 - float(gaps.max() - gaps.mean()))
+        crossing = density * float(pixel.mass / pixel.across) ** 2 / frequencies.view(-1, 1, 1, 1)
+        return chords.maximum(crossing.clamp_max(len(gaps) * chords.max()))
+
     def _stack(self, views: tuple[View, ...]) -> _Stack:
         return cast(_Stack, self._stacks[str(views)])
 
@@ -202,16 +260,22 @@ class Projection(LinearOperator):
     ) -> Iterator[tuple[_Sparse, tuple[View, ...], int]]:
         """Each block's matrix, its views and its number of angles. What memory cannot keep is
         built anew each time."""
+        precise = len(self.angles) * math.prod(self.shape[1:]) <= PRECISE_SHADOWS
+        dtype = like.dtype if precise else torch.float32
         for number, (bases, views) in enumerate(self._blocks):
-            key = number, transposed, like.dtype, like.device
-            if (matrix := self._kept.get(key)) is None:
-                columns, starts, values = self._matrix(bases, transposed)
-                matrix = _Sparse(columns.to(like.device), starts.to(like.device), values.to(like))
-                self._kept.offer(key, matrix)
+            key = number, dtype, like.device
+            if (matrix := self._kept.get((*key, transposed))) is None:
+                by_pixel = self._kept.get((*key, True)) or self._by_pixel(bases, dtype)
+                self._kept.offer((*key, True), by_pixel.to(like.device))
+                rays = len(bases) * self.output_shape[2]
+                matrix = (by_pixel if transposed else by_pixel.tiled_transpose(rays)).to(
+                    like.device
+                )
+                self._kept.offer((*key, transposed), matrix)
             yield matrix, views, len(bases)
 
-    def _matrix(self, bases: list[float], transposed: bool) -> _Sparse:
-        """(angle * detector, pixel) in float64, or its transpose."""
+    def _by_pixel(self, bases: list[float], dtype: torch.dtype) -> _Sparse:
+        """The transposed matrix (pixel, angle * detector), on the CPU."""
         (_, height, width), detectors = self.shape, self.output_shape[2]
         right = torch.arange(width).repeat(height).double() - (width - 1) / 2
         up = (height - 1) / 2 - torch.arange(height).repeat_interleave(width).double()
@@ -226,15 +290,10 @@ class Projection(LinearOperator):
             real = (area > 1e-12 * shadows.mass.max()) & (hit >= 0) & (hit < detectors)
             where = real.flatten().nonzero()[:, 0]
             rays.append((hit + first).flatten()[where])
-            values.append(area.flatten()[where])
+            values.append(area.flatten()[where].to(dtype))
             counts.append(real.sum((1, 2)))
         ray, value, count = map(torch.cat, (rays, values, counts))
-        if transposed:
-            return _Sparse(ray, (count.cumsum(0) - count).int(), value)
-        order = ray.argsort(stable=True)
-        pixel = torch.arange(len(up), dtype=torch.int32).repeat_interleave(count)
-        count = ray.bincount(minlength=detectors * len(bases))
-        return _Sparse(pixel[order], (count.cumsum(0) - count).int(), value[order])
+        return _Sparse(ray, nn.functional.pad(count.cumsum(0), (1, 0)).int(), value)
 
 
 def _shares(shadows: Shadows, detectors: int) -> tuple[Tensor, Tensor]:

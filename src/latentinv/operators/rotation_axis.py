@@ -44,13 +44,15 @@ def find_centre(operator: Tomography | FanBeam | Transmission, y: Array) -> floa
         raise InputError(
             f"expected a shape that ends in {operator.output_shape[1:]}, got {tuple(values.shape)}"
         )
-    sinogram = filled(values.reshape(-1, *values.shape[-2:]).nanmean(0))
+    sinogram = bridged(values.reshape(-1, *values.shape[-2:]).nanmean(0))
     measured = sinogram.isfinite().all(1)
     sinogram, degrees = sinogram[measured].numpy(), operator.angles[measured].numpy()
     reach = operator.source_detector / operator.pitch if isinstance(operator, FanBeam) else math.inf
     if not len(sinogram) or not np.ptp(sinogram) > 0:
         raise InputError("the sinogram is blank, so it does not show the axis; give centre")
-    found = _from_centroids(sinogram, degrees, reach) if _in_view(sinogram) else None
+    found = (
+        _from_centroids(sinogram, degrees, reach) if in_view(torch.from_numpy(sinogram)) else None
+    )
     if found is None:
         found = _from_opposite_rays(sinogram, degrees, reach)
     if found is None:
@@ -61,7 +63,7 @@ def find_centre(operator: Tomography | FanBeam | Transmission, y: Array) -> floa
     return found
 
 
-def filled(y: Tensor) -> Tensor:
+def bridged(y: Tensor) -> Tensor:
     """(..., detector), with NaN interpolated along the detector. Rows without a value stay."""
     rows = y.detach().cpu().reshape(-1, y.shape[-1]).numpy().copy()
     places, missing = np.arange(rows.shape[1]), np.isnan(rows)
@@ -77,7 +79,11 @@ def _ends(sinogram: np.ndarray) -> np.ndarray:
     return np.stack([sinogram[:, :width].mean(1), sinogram[:, -width:].mean(1)])
 
 
-def _in_view(sinogram: np.ndarray) -> bool:
+def in_view(y: Tensor) -> bool:
+    """Whether the views (..., detector) of one object end in air on both sides."""
+    views = bridged(y).flatten(0, -2)
+    if not len(sinogram := views[views.isfinite().all(1)].numpy()):
+        return True
     # The median absolute second difference of white noise is 1.65 of its standard deviation.
     noise = np.median(np.abs(np.diff(sinogram, 2))) / 1.65
     allowed = AIR * np.quantile(sinogram, 0.99) + 2 * noise / math.sqrt(RIM * sinogram.shape[1])
