@@ -25,11 +25,13 @@ validation:
 nav:
   - Overview: index.md
   - Tutorials:
+      - tutorials/microscope.md
       - tutorials/colour.md
       - tutorials/matlab.md
       - tutorials/operator.md
   - Guides:
       - own-data.md
+      - formats.md
       - python.md
       - sweeps.md
       - diagnostics.md
@@ -37,6 +39,8 @@ nav:
       - large-images.md
       - likelihoods.md
       - extending.md
+  - Instruments:
+      - cameras.md
   - Method and results:
       - method.md
       - baselines.md
