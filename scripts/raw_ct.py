@@ -81,7 +81,7 @@ def tooth(args):
 
     def errors(image):
         squares = (others(image) - y).square()
-        return [round(float(own.nanmean().sqrt()), 4) for own in (squares, squares[shadow])]
+        return [round(float(own.nanmean().sqrt()), 5) for own in (squares, squares[shadow])]
 
     # The share of the predictive distribution, draws plus noise, that lies below each value.
     below = ndtr((y - torch.cat([others(part) for part in post.draws[0].split(8)])) / std).mean(0)
@@ -150,12 +150,12 @@ def main():
     arguments.add_argument("table", choices=["tooth", "head"])
     arguments.add_argument("path", type=Path, help="tooth.h5, or the folder of DICOM files")
     arguments.add_argument("checkpoint", type=Path, help="for the head, it is trained if absent")
-    arguments.add_argument("--weights", nargs="+", type=float, default=[50, 100, 200, 400])
+    arguments.add_argument("--weights", nargs="+", type=float, default=[110, 160, 230, 320])
     arguments.add_argument("--max-draws", type=int, default=1024)
     arguments.add_argument("--row", type=int, default=0, help="of the tooth's detector")
     arguments.add_argument("--side", type=int, help="of the tooth's image")
     arguments.add_argument("--picture", type=Path, help="where to draw the tooth")
-    arguments.add_argument("--slices", nargs="+", type=int, default=[9, 10, 11, 12])
+    arguments.add_argument("--slices", nargs="+", type=int, default=[10])
     args = arguments.parse_args()
     {"tooth": tooth, "head": head}[args.table](args)
 

@@ -5,3 +5,6 @@ source_detector: null
 detectors: null
 pitch: null
 pixel_size: 1.0
+# The rotation axis, in detectors from the middle of the detector. Left null, it is found from a
+# raw scan, and is otherwise 0.
+centre: null

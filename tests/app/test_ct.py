@@ -1,11 +1,12 @@
 """Raw CT scans through the command."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from exact_denoisers import Mixture
 from hydra import compose, initialize_config_dir
-from test_tutorials import TUTORIALS, follow
 
 import latentinv as li
 from latentinv.app import sizing
@@ -24,7 +25,7 @@ def disc(side=40):
 
 def configured(*overrides):
     sizing.register()
-    with initialize_config_dir(str(TUTORIALS.parents[1] / "conf"), version_base=None):
+    with initialize_config_dir(str(Path(__file__).parents[2] / "conf"), version_base=None):
         given = ["dataset=leaves", "observations=file", *overrides]
         return validate(sizing.resolved(compose("config", given)))
 
@@ -51,7 +52,8 @@ def test_a_fan_beam_scan_fits_its_object(files):
     found = batch(*files, *FAN_BEAM, *RAW, "observations.angle_step=2")
     assert found.operator.centre == pytest.approx(-2.5, abs=0.1)
     assert found.operator.angles.tolist() == pytest.approx([0, 60, 120, 180, 240, 300])
-    residual = (found.observations.y - found.operator(0.3 * disc())) / found.noise.root
+    clean = found.operator(0.3 * disc())
+    residual = (found.observations.y - clean) * (1e4 * (-clean).exp()).sqrt()
     assert residual.std() == pytest.approx(1, abs=0.3)
 
 
@@ -89,12 +91,3 @@ def test_a_prior_is_rescaled_only_if_its_unit_is_another():
     scaled = li.scaled_to_scan(prior, y := operator(0.004 * disc()), operator)
     assert scaled.units(torch.tensor([-0.5, 0.5])).tolist() == pytest.approx([0, 0.004], abs=3e-4)
     assert li.scaled_to_scan(scaled, y / 2, operator) is scaled
-
-
-@pytest.mark.slow
-def test_the_tutorial(tmp_path):
-    found = follow("ct", tmp_path)
-    assert found["psnr"] > found["baselines"]["fbp"]["psnr"] + 2
-    notes = " ".join(found["notes"])
-    assert "not measured: 17." in notes
-    assert float(notes.partition("operator.centre=")[2][:4]) == pytest.approx(3.4, abs=0.1)

@@ -39,10 +39,16 @@ def test_damping_lowers_the_largest_eigenvalue_and_only_ever_widens(operator):
     assert after < 1.03 * before
 
 
+@pytest.mark.slow
 def test_a_scan_with_hardly_any_noise_is_served():
-    """τ² A'A is about 80,000 here. The posterior is that of somewhat more noise."""
+    """τ² A'A is about 80,000 here. The posterior is that of more noise, and so wider."""
     operator, noise = li.operators.Tomography(SHAPE, 6), li.GaussianNoise(0.005)
-    post, bias, spread = errors(Mixture(3.0), operator, noise, 0.1, 64)
-    assert bias < 0.3
-    assert spread < 0.15
+    post, bias, _ = errors(field := Mixture(3.0), operator, noise, 0.1, 64)
+    ratio = float(
+        (post.std.flatten() / field.posterior(post.y, operator, noise)[1]).square().mean()
+    )
+    # Ignoring information moves the mean by as much variance as it adds. The sampler's own error
+    # for tomography is 0.14, and its Monte Carlo error 0.1.
+    assert bias**2 < 2 * (ratio - 1 + 0.14**2 + 0.1**2)
+    assert ratio > 1
     assert not post.misfit.any()

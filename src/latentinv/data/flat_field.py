@@ -66,7 +66,9 @@ def line_integrals(counts: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Li
         rough = (ratio * beam - expected) / np.sqrt(1.5 * expected)
         # The errors of the flat frame are the same in all views, and cancel between two.
         rough = (rough - np.roll(rough, 1, 1)) / math.sqrt(2) if counts.shape[1] > 1 else rough
-        total, source = _robust_variance(rough[air] if air.any() else rough), "views' roughness"
+        # The object's own detail adds to the roughness, and is least at the detector's ends.
+        ends = np.roll(rough, _air_width(rough), 2)[..., : 2 * _air_width(rough)]
+        total, source = _robust_variance(rough[air] if air.any() else ends), "views' roughness"
     # Rounding alone adds a twelfth of a count squared, so noise-free frames still get a level.
     bright = float(np.median(beam[~dead]))
     gain = max(total - read / bright, 1 / 12 / bright)
@@ -97,7 +99,7 @@ def line_integrals(counts: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Li
                 f"The beam differed from the flat frames by up to {np.nanmax(abs(level)):.2%}, so "
                 "each view was scaled to the air at its ends."
             )
-        filled = _bridged(values)
+        filled = np.where(air, values, np.nan_to_num(_median(np.where(air, values, np.nan), 2)))
         stripes = filled - ndimage.median_filter(filled, STRIPE_WIDTH, axes=2, mode="mirror")
         excess = max(_robust_variance(stripes[air & ~np.isnan(values)]) - usual, 0)
     else:

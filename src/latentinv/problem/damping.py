@@ -29,9 +29,12 @@ CAPS = tuple(2 ** (half / 2) for half in range(4, 21))
 BAND_RATIO = 4
 # Filtering has its own cost, so it has to lower the largest eigenvalue by at least this factor.
 LEAST_SAVING = 4
-# τ is at least this multiple of the noise of the rays at this quantile, but need not pass the last.
+# τ is at least the noise of the rays at this quantile, but need not pass the second figure.
 # Below that, chains on validation slices were too slow to find thin bone, and covered too little.
-NOISE_FACTOR, NOISY_RAYS, AMPLE_TAU = 1.25, 0.9, 0.15
+NOISY_RAYS, AMPLE_TAU = 0.9, 0.15
+# With fewer rays than half the pixels, τ is also this many times the prior's. On a measured scan,
+# twice the prior's took double the time, and followed the errors of the model more closely.
+SPARSE_FACTOR = 2.5
 
 
 class DampedOperator(WeightedOperator):
@@ -63,15 +66,14 @@ class DampedOperator(WeightedOperator):
         self._windows = _windows(self._size, len(bands)).to(device)
         precision = (units.scale * self.whitening.weights).square().view(-1, length)
         stiffness = stiffness.to(precision).view(len(bands), -1, length)
-        own = (stiffness[0] * precision).flatten()
-        if len(own := own[own > 0]):
-            noisy = own.kthvalue(math.ceil((1 - NOISY_RAYS) * len(own))).values.rsqrt()
-            self.least_tau = min(NOISE_FACTOR * float(noisy), AMPLE_TAU)
-        precision *= max(tau, self.least_tau) ** 2
-        t = stiffness * torch.stack([_spread(precision, 0.25 / float(f)) for f in centres])
         # Where several views measure the same direction, each has only a part of it.
         directions = (stiffness[:1] / stiffness).nan_to_num(0) * self.seen.view(-1, length)
         directions *= self._windows.square().mean(-1, keepdim=True)
+        sparse = bool(directions.sum() < self.pixels / 2)
+        wanted = max(_ray_noise(stiffness[0], precision), SPARSE_FACTOR * tau * sparse)
+        self.least_tau = min(wanted, AMPLE_TAU)
+        precision *= max(tau, self.least_tau) ** 2
+        t = stiffness * torch.stack([_spread(precision, 0.25 / float(f)) for f in centres])
         cap = _lowest_cap(t, directions, self.pixels)
         if t.max() > LEAST_SAVING * cap:
             padded = nn.functional.pad(t, (0, self._size - length), mode="replicate")
@@ -97,6 +99,13 @@ class DampedOperator(WeightedOperator):
         rows = data.view(len(data), 1, -1, self.operator.output_shape[-1])
         spectra = torch.fft.rfft(rows, self._size) * self._windows.to(data)
         return (torch.fft.irfft(spectra, self._size) * self._factors.to(data)).flatten(1)
+
+
+def _ray_noise(chords: Tensor, precision: Tensor) -> float:
+    """That of the noisier rays, as a pixel's value. Rays that only clip a corner are left out."""
+    own = (chords * precision)[(chords > chords.max() / 2) & (precision > 0)]
+    rank = math.ceil((1 - NOISY_RAYS) * len(own))
+    return float(own.kthvalue(rank).values.rsqrt()) if rank else 0.0
 
 
 def _windows(size: int, count: int) -> Tensor:
