@@ -40,15 +40,13 @@ class LineIntegrals(NamedTuple):
 def line_integrals(counts: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> LineIntegrals:
     """`flat` and `dark` may have one frame, and axes of length one that stand for all."""
     saturated = (counts == np.iinfo(counts.dtype).max) if counts.dtype.kind in "iu" else False
-    whole = (len(counts), -1, counts.shape[2])
+    whole = np.zeros((len(counts), 1, counts.shape[2]))
     counts, flat, dark = (
-        torch.from_numpy(own.astype(float)).nan_to_num(math.nan, math.nan, math.nan).expand(whole)
-        for own in (counts, flat, dark)
+        np.where(np.isfinite(own), own + whole, np.nan) for own in (counts, flat, dark)
     )
-    offset = dark.nanmean(1, keepdim=True)
-    signal, beams = (counts - offset).numpy(), (flat - offset).numpy()
-    beam = flat.nanmean(1, keepdim=True).sub(offset).numpy()
-    read = _pooled_variance((dark - offset).numpy())
+    offset = _mean(dark)
+    signal, beams, beam = counts - offset, flat - offset, _mean(flat) - offset
+    read = _pooled_variance(dark - offset)
     dead = _dead(signal, beam, read)
     _check_levels(signal, beam, dead)
     beam = np.where(dead, 1.0, beam)
@@ -114,8 +112,12 @@ def line_integrals(counts: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Li
     return LineIntegrals(values, np.sqrt(variance + np.maximum(excess, flat_error)), notes)
 
 
-def _frames(frames: torch.Tensor, kind: str) -> str:
+def _frames(frames: np.ndarray, kind: str) -> str:
     return f"{frames.shape[1]} {kind} frame{'s' * (frames.shape[1] > 1)}"
+
+
+def _mean(frames: np.ndarray) -> np.ndarray:
+    return np.ma.masked_invalid(frames).mean(1, keepdims=True).filled(np.nan)
 
 
 def _median(values: np.ndarray, axis: int) -> np.ndarray:

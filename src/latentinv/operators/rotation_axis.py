@@ -44,9 +44,9 @@ def find_centre(operator: Tomography | FanBeam | Transmission, y: Array) -> floa
         raise InputError(
             f"expected a shape that ends in {operator.output_shape[1:]}, got {tuple(values.shape)}"
         )
-    sinogram = bridged(values.reshape(-1, *values.shape[-2:]).nanmean(0))
-    measured = sinogram.isfinite().all(1)
-    sinogram, degrees = sinogram[measured].numpy(), operator.angles[measured].numpy()
+    views = bridged(values.reshape(-1, *values.shape[-2:]).nanmean(0))
+    measured = views.isfinite().all(1)
+    sinogram, degrees = views[measured].numpy(), operator.angles[measured].numpy()
     reach = operator.source_detector / operator.pitch if isinstance(operator, FanBeam) else math.inf
     if not len(sinogram) or not np.ptp(sinogram) > 0:
         raise InputError("the sinogram is blank, so it does not show the axis; give centre")
