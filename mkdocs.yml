@@ -26,6 +26,7 @@ nav:
   - Overview: index.md
   - Tutorials:
       - tutorials/microscope.md
+      - tutorials/ct.md
       - tutorials/colour.md
       - tutorials/matlab.md
       - tutorials/mri.md

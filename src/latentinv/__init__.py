@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from latentinv import mri as mri
     from latentinv import operators as operators
     from latentinv import samplers as samplers
+    from latentinv.app.instruments.ct_units import scaled_to_scan as scaled_to_scan
     from latentinv.data.places import read_images as read_images
+    from latentinv.data.scans import read_scan as read_scan
     from latentinv.errors import InputError as InputError
     from latentinv.inference.invert import TrustWarning as TrustWarning
     from latentinv.inference.invert import invert as invert
@@ -62,7 +64,9 @@ _HOMES = {
     "load_posterior": "results.posterior",
     "load_prior": "priors.trained",
     "read_images": "data.places",
+    "read_scan": "data.scans",
     "save_posterior": "results.posterior",
+    "scaled_to_scan": "app.instruments.ct_units",
     "score": "inference.scoring",
     "simulate": "inference.scoring",
     "train": "training.train",

@@ -139,7 +139,9 @@ def folder(tmp_path_factory):
         tifffile.imwrite(home / f"set12/{side}.tif", scene[0, 0].byte().numpy())
     (home / "frames").mkdir()
     light = np.add.outer(np.arange(48.0), np.arange(48.0))
-    tifffile.imwrite(home / "frames/a.tif", 2 * np.random.default_rng(0).poisson(light).astype("u2"))
+    tifffile.imwrite(
+        home / "frames/a.tif", 2 * np.random.default_rng(0).poisson(light).astype("u2")
+    )
     np.save(home / "first200.npy", images[:200] / 255)
     disc = li.data.Discs().images("test")[0]
     (scans := home / "FOLDER").mkdir()

@@ -64,3 +64,11 @@ def test_an_own_operator(tmp_path):
 
 def test_mri(tmp_path):
     assert "ESPIRiT" in follow("mri", tmp_path)["notes"][1]
+
+
+def test_a_ct_scan_from_raw_counts(tmp_path):
+    found = follow("ct", tmp_path)
+    assert found["psnr"] > found["baselines"]["fbp"]["psnr"] + 2
+    notes = " ".join(found["notes"])
+    assert "not measured: 17." in notes
+    assert float(notes.partition("operator.centre=")[2][:4]) == pytest.approx(3.4, abs=0.25)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentinv.app.building import build
+from latentinv.app.instruments.ct_geometry import with_geometry
 from latentinv.app.instruments.mri import of_real_images, scanner
 from latentinv.app.instruments.psf import VoxelSize, kernel_from
 from latentinv.app.pairing import paired, require_plain_order
@@ -37,6 +38,7 @@ def operator_of(
     `mixed` says that the job has images of other sizes too, and so may a folder of masks. An
     operator that takes some of its settings from the files of measurements asks for `measured`.
     """
+    choice = with_geometry(choice, measured, shape)
     built = build(choice, group, shape=shape, mixed_sizes=mixed, measured=measured)
     try:
         operator = adapt(built, shape)

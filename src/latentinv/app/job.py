@@ -23,6 +23,7 @@ from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.family import check_family, is_denoising
 from latentinv.app.folder import UNFINISHED
 from latentinv.app.instruments.camera import calibrated
+from latentinv.app.instruments.ct import scan_batch
 from latentinv.app.instruments.mri_scans import measured_scans, simulated_scans
 from latentinv.app.leaves import UsersUnit, leaf_channels, leaves_in
 from latentinv.app.observations import Observations
@@ -164,6 +165,8 @@ class Job:
         if has_coils(config.operator):
             fixed = None if self.denoising else self.shape
             return measured_scans(config, wanted, self._kind.channels, fixed)
+        if wanted.flat is not None:
+            return [scan_batch(config, wanted, self._kind if self.denoising else self.shape)]
         if self.denoising:
             has_size = not (config.checkpoint or isinstance(config.dataset, Leaves))
             usual = self.dataset.shape if has_size else None

@@ -56,8 +56,8 @@ def with_model_error(config: Config, batch: Batch) -> Batch:
     else:
         raise InputError("model_error needs noise=white, noise=diagonal or noise=camera")
     note = (
-        f"The operator's own error counts as further noise of {error:.3g}, which is {100 * share:g}% "
-        "of the measurement's peak; model_error sets that share."
+        f"The operator's own error counts as further noise of {error:.3g}, which is "
+        f"{100 * share:g}% of the measurement's peak; model_error sets that share."
     )
     notes = (*batch.observations.notes, note)
     return replace(batch, noise=noise, observations=replace(batch.observations, y=y, notes=notes))

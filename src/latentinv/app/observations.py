@@ -86,7 +86,7 @@ def read_observations(
     y = y.masked_fill(padding, math.nan)
     for name, own in zip(names, y, strict=True):
         check_values(own, f"observations.path: {name}")
-    truth = _truth(settings, operator, names, mixed=bool(files))
+    truth = true_images(settings, operator, names, mixed=bool(files))
     return Observations(y, truth, tuple(names))
 
 
@@ -98,7 +98,7 @@ def align_masks(operator: ForwardMap, names: list[str]) -> None:
             part.mask_names = [part.mask_names[place] for place in places.tolist()]
 
 
-def _truth(
+def true_images(
     settings: Measured, operator: ForwardMap, names: list[str], mixed: bool
 ) -> Tensor | None:
     if settings.truth_path is None:

@@ -22,6 +22,8 @@ FILE_KEYS = (
     *("checkpoint", "path", "test_path", "truth_path", "kernel", "mask"),
     *("repeats", "coils", "noise_samples"),
 )
+# These name a file or a key, unless they are numbers.
+SCAN_KEYS = ("flat", "dark", "angles")
 # These change where a job runs or what is done with its result, and not the result.
 INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "trainer.devices")
 # An operator has the same keys as a part of another, and in a simulation.
@@ -40,6 +42,12 @@ UNSET = (
     ("operator.recentre", "auto"),
     ("operator.voxel_size", None),
     *((f"operator.{key}", None) for key in ("coils", "coils_key", "noise_samples", "noise_key")),
+    ("observations.flat", None),
+    ("observations.dark", None),
+    ("observations.rows", None),
+    ("observations.angle_step", 1),
+    ("observations.radians", False),
+    ("operator.centre", None),
     ("sampler.cooling", 8),
     ("sampler.tolerance", 0.1),
     ("trainer.flips", False),
@@ -93,7 +101,7 @@ def inputs(values: dict[str, Any]) -> dict[str, str]:
         elif isinstance(value, str) and last != "_target_":
             path = Path(value).expanduser()
             # Any setting of a user's own component may name a file.
-            if last in FILE_KEYS or (package != "latentinv" and os.path.isfile(path)):  # noqa: PTH113
+            if last in FILE_KEYS + SCAN_KEYS or (package != "latentinv" and os.path.isfile(path)):  # noqa: PTH113
                 found[key] = _content(path, nested=group in ("dataset", "observations", ""))
     return found
 

@@ -140,9 +140,9 @@ class Plain(
 
 
 class Tomography(Choice, targets="operators.Tomography"):
-    angles: Count | Annotated[list[float], Field(min_length=1)]
+    angles: Count | Annotated[list[float], Field(min_length=1)] | str
     detectors: Count | None
-    centre: float | Literal["auto"] = 0.0
+    centre: float | Literal["auto"] | None = None
 
 
 class FanBeam(Tomography, targets="operators.FanBeam"):
@@ -358,8 +358,12 @@ class Measured(Observations):
     batch_axis: End
     shape: Annotated[list[Count], Field(min_length=1, max_length=4)] | None = None
     count: Count | None
+    flat: str | Positive | None = None
+    dark: str | float | None = None
+    rows: Annotated[list[Whole], Field(min_length=1)] | None = None
+    angle_step: Count = 1
+    radians: bool = False
     default_level: None
-    dark: str | None = None
 
     def file_of(self, setting: str) -> tuple[str, str | None]:
         """The path and the key of a `setting` that names a file, or a key in the measurement's."""

@@ -91,6 +91,8 @@ def channels_in(settings: Measured, operator: Choice, volume: bool = False) -> i
         return _volume_channels(settings)
     if settings.shape and len(settings.shape) == 3:
         return settings.shape[0]
+    if settings.flat is not None:
+        return 1
     path, key = settings.path, settings.key
     complex_pairs = _parts(operator.model_dump(by_alias=True))[-1]["_target_"] == MRI
     if settings.truth_path:

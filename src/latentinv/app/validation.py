@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from latentinv.app.instruments.ct_settings import takes_noise_from_frames, with_flat_frames
 from latentinv.app.schema import (
     AnyChoice,
     AnyModel,
@@ -67,6 +68,11 @@ def validate(values: dict[str, Any]) -> Config:
     if isinstance(section := values.get("observations"), dict):
         kind = Measured if "path" in section else Simulated
         sections["observations"] = _checked(kind, section, "observations")
+        if kind is Measured:
+            found = with_flat_frames(sections["observations"], values.get("operator"))
+            sections["observations"] = found
+            if takes_noise_from_frames(found, values.get("noise")):
+                sections["noise"] = AnyChoice(_target_="")
         if kind is Measured and values.get("checkpoint"):
             sections["dataset"] = AnyChoice(_target_="")
     for name in "study", "dataset", "model", "operator", "simulation", "noise", "sampler":

@@ -162,6 +162,14 @@ class LinearOperator(ForwardMap):
                 return torch.autograd.grad(self.measure(x).reshape(y.shape), x, y)[0]
         return y.flatten(1) @ self._dense.to(y)
 
+    def stiffness(self, frequencies: Tensor) -> Tensor | None:
+        """Roughly the eigenvalue of A A' for a wave along the measurement's last axis, if known.
+
+        It is (frequency, *output_shape), for `frequencies` in cycles an entry. An operator that
+        measures its lowest frequencies far better than the rest is sampled faster if it says so.
+        """
+        return None
+
     @cached_property
     def _dense(self) -> Tensor:
         check_entries(self.shape, self.output_shape)

@@ -30,6 +30,10 @@ class _Weighted(LinearOperator):
     def back_project(self, y: Tensor) -> Tensor:
         return self.inner.adjoint(y * self.weights.to(y))
 
+    def stiffness(self, frequencies: Tensor) -> Tensor | None:
+        inner = self.inner.stiffness(frequencies)
+        return None if inner is None else inner * self.weights.to(inner).square()
+
 
 class _Jacobian(LinearOperator):
     """Products with any map's Jacobian, by automatic differentiation in float32."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from latentinv.app.batches import Batch
 from latentinv.app.building import trusted
 from latentinv.app.comparison import Comparison, given_gaussian
+from latentinv.app.instruments.ct import in_scan_unit
 from latentinv.app.instruments.mri_scans import save_maps
 from latentinv.app.job import Job
 from latentinv.app.model_error import with_model_error
@@ -61,6 +62,9 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     config, options = job.config, job.options
     batches = _checked_batches(job)
     job.prior = in_unit_of(job.prior, batches[0].operator.brightness)
+    scaled, rescaling = in_scan_unit(config, job.batches[0], job.prior)
+    if rescaling:
+        job.prior = scaled
     prior, level = job.prior, None
     if config.calibration_examples:
         held_out(prior, config.calibration_examples)
@@ -84,7 +88,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
     metrics["missing_values"] = sum(batch.missing for batch in batches)
-    metrics["notes"] = _notes(batches)
+    metrics["notes"] = _notes(batches) + rescaling
     if cameras:
         metrics["cameras"] = [own.settings() for own in dict.fromkeys(cameras)]
     if fit:

@@ -23,6 +23,8 @@ SETTLING_STEPS = 6
 SHRINKING = 0.86
 # A round of so many draws repays its cooling, and is too short to drift far.
 ROUND_DRAWS = 32
+# Past this size, polynomials make steps so slow that a verdict is also asked for half-way.
+COSTLY_PIXELS = 2**16
 # The mean of so many steps is enough to linearise around.
 QUICK_STEPS = 4
 # Even the largest τ does not hide an image's coarsest features, so chains start with some of their
@@ -57,14 +59,18 @@ class Annealer:
         self.decode, self.dynamics, self.generator = decode, dynamics, generator
         self.score, self.shape, self.level, self._views = score, shape, level, itertools.count()
 
-    def add_round(self, tally: Tally, most_draws: int) -> None:
-        """Add the draws of one fresh chain for each group.
+    def rounds(self, tally: Tally, most_draws: int) -> Iterator[None]:
+        """Add the draws of one fresh chain for each group, and pause for a verdict, in turn.
 
         A network's score is not quite a gradient, and a long chain can follow its errors into
         stripes that the measurement does not see, and never leave them. So each round starts anew.
         """
-        for state, found in self._draws(GROUPS, min(ROUND_DRAWS, most_draws)):
-            tally.add(state.z, found, self.dynamics, self.generator)
+        costly = not self.dynamics.spectrum.exact and math.prod(self.shape) > COSTLY_PIXELS
+        while tally.made < most_draws:
+            for state, found in self._draws(GROUPS, min(ROUND_DRAWS, most_draws - tally.made)):
+                tally.add(state.z, found, self.dynamics, self.generator)
+                if not tally.made % (ROUND_DRAWS // (1 + costly)) or tally.made == most_draws:
+                    yield
 
     def quick_mean(self) -> Tensor:
         """A rough posterior mean (*shape), from one short chain."""

@@ -15,13 +15,15 @@ STIFFEST = 1e4
 UNSEEN = 4.0
 
 
-def noise_level(own: float, spectrum: Spectrum, times: Product, probe: Tensor) -> float:
+def noise_level(
+    own: float, spectrum: Spectrum, times: Product, probe: Tensor, least: float = 0.0
+) -> float:
     """τ for a prior whose `own` level suits missing pixels. `times` multiplies with A'A.
 
     Where the operator loses whole bands of frequency, as a wide blur or sparse angles do, the
     network never sees their texture. At a small τ it takes that for a smooth image, and the chains
     spread too little. So τ rises with the share of unseen directions, up to twice its own level.
-    A mask loses no band, and there a larger τ would only blur.
+    A mask loses no band, and there a larger τ would only blur. An operator may ask for `least`.
 
     τ also stays between the noise of the best and of the worst measured direction. Below the first
     it would gain nothing, and above the second it would only throw information away.
@@ -35,7 +37,7 @@ def noise_level(own: float, spectrum: Spectrum, times: Product, probe: Tensor) -
         )
     masked = isinstance(spectrum, Diagonal) and spectrum.local
     tau = own if masked else own * 2 ** _unseen_share(UNSEEN * own, times, probe)
-    return min(max(min(max(tau, best), highest), LEAST_NOISE), MOST_NOISE)
+    return min(max(min(max(tau, best, least), highest), LEAST_NOISE), MOST_NOISE)
 
 
 def _unseen_share(level: float, times: Product, probe: Tensor) -> float:

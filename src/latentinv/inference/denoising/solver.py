@@ -30,6 +30,7 @@ from latentinv.noise.stabilising import Stabiliser
 from latentinv.priors.denoising.decoder import TiledDecoder
 from latentinv.priors.denoising.network import LEAST_NOISE
 from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.problem.damping import DampedOperator
 from latentinv.problem.problem import MOST_LINEARISATION_ERROR, Problem
 from latentinv.problem.whitening import WeightedOperator
 from latentinv.samplers import Sampler
@@ -99,7 +100,9 @@ class DenoisingSolver(Solver[Setting | Problem]):
         return replace(results, verdict=verdict)
 
     def _setting(self, problem: Problem) -> Setting:
-        operator = WeightedOperator(*problem.linear_parts, self.prior.units, self.device)
+        operator = DampedOperator(
+            *problem.linear_parts, self.prior.units, self.device, self.prior.statistics.tau
+        )
 
         def times(x: Tensor) -> Tensor:
             return operator.white_adjoint(operator.white_forward(x.flatten(1))).view_as(x)
@@ -109,7 +112,7 @@ class DenoisingSolver(Solver[Setting | Problem]):
         spectrum = spectrum_of(times, probe)
         spectrum = spectrum if spectrum.exact else by_lines(times, probe) or spectrum
         own = min(self.prior.statistics.tau, problem.operator.largest_tau)
-        tau = noise_level(own, spectrum, times, probe)
+        tau = noise_level(own, spectrum, times, probe, operator.least_tau)
         return Setting(problem.y, operator, spectrum, tau)
 
     def _linear(self, setting: Setting, generator: torch.Generator) -> Results:
@@ -165,8 +168,7 @@ class DenoisingSolver(Solver[Setting | Problem]):
         annealer, sampler = self._annealer(setting, generator), self.sampler
         tally = Tally(self.prior.shape, self.plan.image_draws)
         data = setting.operator.white_data(setting.y).float()
-        while True:
-            annealer.add_round(tally, sampler.max_draws - tally.made)
+        for _ in annealer.rounds(tally, sampler.max_draws):
             moments, spreads = tally.moments(), tally.chain_variances.sum(1)
             errors, mean = image_accuracy(self.prior, moments), moments.means.mean(0)
             failure = errors.failure(sampler.tolerance)
@@ -175,7 +177,7 @@ class DenoisingSolver(Solver[Setting | Problem]):
             hopeless = (
                 not max(mean_misfit(setting.operator, data, mean[None]), tally.surprise) < GROSS
             )
-            if not failure or hopeless or tally.made >= sampler.max_draws:
+            if not failure or hopeless:
                 break
         return Found(
             mean=mean,
