@@ -14,7 +14,9 @@ def with_missing(values: Array) -> Tensor:
     """
     if isinstance(values, Tensor) and not values.is_complex():
         return as_tensor(values)
-    array = np.ma.asanyarray(values.numpy(force=True) if isinstance(values, Tensor) else values)
+    array: np.ma.MaskedArray = np.ma.asanyarray(
+        values.numpy(force=True) if isinstance(values, Tensor) else values
+    )
     missing = np.ma.getmaskarray(array)
     if np.iscomplexobj(array):
         missing = (missing | np.isnan(array.data))[..., None]

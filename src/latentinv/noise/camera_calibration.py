@@ -57,7 +57,7 @@ class _Blocks:
 
 
 def estimate_camera(
-    frames: Array | Sequence[Array],
+    frames: Array | list[Tensor],
     *,
     repeats: Array | None = None,
     dark: Array | None = None,
@@ -73,7 +73,7 @@ def estimate_camera(
     dark frames or an `offset`, the offset stays in the image, as its `black_level`. The frames
     alone then fix the variance at each brightness, which is all that an inversion needs.
     """
-    each = [_values(own) for own in (frames if isinstance(frames, list | tuple) else [frames])]
+    each = list(map(_values, frames)) if isinstance(frames, list) else [_values(frames)]
     floor, found = _clipping_levels(each)
     ceiling = found if ceiling is None else ceiling
     if dark is not None:
