@@ -27,9 +27,9 @@ nav:
   - Tutorials:
       - tutorials/microscope.md
       - tutorials/ct.md
+      - tutorials/mri.md
       - tutorials/colour.md
       - tutorials/matlab.md
-      - tutorials/mri.md
       - tutorials/operator.md
   - Guides:
       - own-data.md
@@ -45,12 +45,12 @@ nav:
   - Instruments:
       - cameras.md
       - volumes.md
+      - ct.md
+      - mri.md
   - Method and results:
       - method.md
       - baselines.md
       - gallery.md
-      - ct.md
-      - mri.md
       - performance.md
       - benchmarks.md
   - Reference:

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from latentinv import mri as mri
     from latentinv import operators as operators
     from latentinv import samplers as samplers
-    from latentinv.app.instruments.ct_units import scaled_to_scan as scaled_to_scan
     from latentinv.data.places import read_images as read_images
     from latentinv.data.scans import read_scan as read_scan
     from latentinv.errors import InputError as InputError
@@ -38,6 +37,7 @@ if TYPE_CHECKING:
     from latentinv.results.posterior import load_posterior as load_posterior
     from latentinv.results.posterior import save_posterior as save_posterior
     from latentinv.training.decoder import fit_prior as fit_prior
+    from latentinv.training.scan_units import scaled_to_scan as scaled_to_scan
     from latentinv.training.train import train as train
     from latentinv.training.train import train_autoencoder as train_autoencoder
 
@@ -66,7 +66,7 @@ _HOMES = {
     "read_images": "data.places",
     "read_scan": "data.scans",
     "save_posterior": "results.posterior",
-    "scaled_to_scan": "app.instruments.ct_units",
+    "scaled_to_scan": "training.scan_units",
     "score": "inference.scoring",
     "simulate": "inference.scoring",
     "train": "training.train",

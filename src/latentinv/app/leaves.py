@@ -11,6 +11,7 @@ from latentinv.app.batches import Batch
 from latentinv.app.cache import Remembered, remembered
 from latentinv.app.schema import AnyChoice, Config, Leaves, Measured, has_coils
 from latentinv.app.shapes import channels_in
+from latentinv.arrays.missing import filled
 from latentinv.arrays.tensors import spread_index
 from latentinv.data.arrays import files_at
 from latentinv.data.examples import Source, source
@@ -18,7 +19,7 @@ from latentinv.data.files import TYPE_RANGES
 from latentinv.data.formats import open_array
 from latentinv.errors import InputError
 from latentinv.linalg.krylov import conjugate_gradients, relative
-from latentinv.noise import AdditiveNoise, GaussianNoise
+from latentinv.noise import AdditiveNoise, CameraNoise, GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
@@ -90,7 +91,8 @@ def _range_of_type(config: Config, settings: Leaves, batch: Batch) -> tuple[floa
     wanted = config.observations
     if not isinstance(wanted, Measured):
         return TYPE_RANGES.get(_test_images(settings).dtype.name)
-    if not isinstance(batch.noise, GaussianNoise | AdditiveNoise):
+    in_counts = isinstance(batch.noise, CameraNoise) and not batch.noise.offset
+    if not (in_counts or isinstance(batch.noise, GaussianNoise | AdditiveNoise)):
         return None
     operator = batch.operator.of(torch.arange(1))
     # A sinogram's type says nothing of the image. A blur's does, though it may darken the edges.
@@ -103,24 +105,24 @@ def _rough_values(batch: Batch) -> Tensor:
     """The pixel values of some rough reconstructions, in one vector."""
     y, values = batch.observations.y, []
     for index in spread_index(len(y), SAMPLED_IMAGES).split(1):
-        operator, own = batch.operator.of(index), y[index].nan_to_num(0)
+        operator, own = batch.operator.of(index), filled(y[index])
         if not isinstance(operator, LinearOperator):
             raise InputError("with a non-linear operator, dataset=leaves needs dataset.value_range")
         # Counts have a scale and a background, which their stand-in takes off.
-        own = batch.noise.of(y, index).stand_in(own, own)[0]
+        own = batch.noise.of(y, index).stand_in(own, own)[0].where(~y[index].isnan(), torch.nan)
         values.append(_rough_image(operator, own).flatten())
     return torch.cat(values)
 
 
 def _rough_image(operator: LinearOperator, y: Tensor) -> Tensor:
     """Least squares that stops early, from the uniform image (1, *shape) that fits `y` best."""
-    uniform = y.new_ones(1, *operator.shape)
-    response = operator(uniform)
+    uniform, seen, y = y.new_ones(1, *operator.shape), ~y.isnan(), y.nan_to_num(0)
+    response = operator(uniform) * seen
     level = (response * y).sum() / response.square().sum().clamp_min(1e-12 * y.numel())
     # In units of the largest value, squares neither overflow nor vanish.
     unit = y.abs().max().clamp_min(1e-30)
     target = operator.adjoint((y - level * response) / unit)
     detail = conjugate_gradients(
-        lambda x: operator.adjoint(operator(x)), target, ROUGH_STEPS, stop=relative(1e-4)
+        lambda x: operator.adjoint(operator(x) * seen), target, ROUGH_STEPS, stop=relative(1e-4)
     ).x
     return level + unit * detail

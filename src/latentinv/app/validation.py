@@ -9,6 +9,7 @@ from latentinv.app.instruments.ct_settings import takes_noise_from_frames, with_
 from latentinv.app.schema import (
     AnyChoice,
     AnyModel,
+    Camera,
     Choice,
     Config,
     Leaves,
@@ -97,6 +98,13 @@ def validate(values: dict[str, Any]) -> Config:
     coiled = any(own.get("coils") and own.get("_target_") in Choice.known for own in parts)
     if coiled and isinstance(config.observations, Measured):
         raise InputError("measured k-space with coils needs operator=mri on its own")
+    wanted = config.observations
+    dark = wanted.dark if isinstance(wanted, Measured) and wanted.flat is None else None
+    if dark is not None and not (isinstance(config.noise, Camera) and isinstance(dark, str)):
+        raise InputError(
+            "observations.dark is for raw CT scans, or names the frames of noise=camera; give a "
+            "camera's level as noise.offset"
+        )
     if config.observations.shard >= config.observations.shards:
         raise InputError(
             f"observations.shard must be below {config.observations.shards}, the shards"

@@ -21,7 +21,7 @@ def with_missing(values: Array) -> Tensor:
     if np.iscomplexobj(array):
         missing = (missing | np.isnan(array.data))[..., None]
         array = np.ma.asanyarray(np.stack([array.data.real, array.data.imag], -1))
-    return as_tensor(array.data).masked_fill(torch.from_numpy(missing.copy()), torch.nan)
+    return as_tensor(array.data).masked_fill_(torch.from_numpy(missing.copy()), torch.nan)
 
 
 def filled(y: Tensor) -> Tensor:

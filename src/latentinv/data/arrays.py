@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import as_tensor, finite_tensor, is_volume
+from latentinv.arrays.missing import with_missing
+from latentinv.arrays.tensors import finite_tensor, is_volume
 from latentinv.data.folders import listed
 from latentinv.data.formats import Stored, open_array
 from latentinv.data.formats.stored import check_count, check_size
@@ -117,7 +118,7 @@ def _batch(
             continue
         item = tuple(shape[:-1] if paired else shape)
         if (values := _arranged(stored, item, batch_axis, order)) is not None:
-            return as_tensor(np.stack([values.real, values.imag], -1) if paired else values)
+            return with_missing(values)
     return None
 
 

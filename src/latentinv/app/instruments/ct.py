@@ -8,7 +8,6 @@ import torch
 from latentinv.app.batches import Batch, noise_of
 from latentinv.app.factories import operator_of
 from latentinv.app.instruments.ct_geometry import found_centre, scan_of
-from latentinv.app.instruments.ct_units import scaled_to_scan
 from latentinv.app.observations import Observations, true_images
 from latentinv.app.schema import Config, FanBeam, Leaves, Measured, Tomography
 from latentinv.app.shapes import Kind
@@ -23,6 +22,7 @@ from latentinv.operators.projection import Projection
 from latentinv.operators.rotation_axis import AIR, bridged
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
+from latentinv.training.scan_units import scaled_to_scan
 
 AnyTrained = TrainedPrior | DenoisingPrior
 # Noise and stray hits alone put at most this share of all rays in the object's shadow.

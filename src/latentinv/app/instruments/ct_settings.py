@@ -20,8 +20,8 @@ def with_flat_frames(settings: Measured, operator: Any) -> Measured:
     if x_rays and settings.flat is None and _is_data_exchange(settings):
         settings = settings.model_copy(update={"flat": FLAT_FRAMES})
     given = [name for name, unset in RAW_ONLY.items() if getattr(settings, name) != unset]
-    # A camera's dark frames are a file or a key too.
-    given += ["dark"] * (settings.dark is not None and (x_rays or isinstance(settings.dark, float)))
+    # A camera has dark frames too.
+    given += ["dark"] * (settings.dark is not None and x_rays)
     if given and not x_rays:
         raise InputError(
             f"observations.{given[0]} is for raw CT scans, with operator=tomography, fan_beam or "
