@@ -169,7 +169,7 @@ def test_imports_add_nothing_to_a_mistakes_line(tmp_path):
 def test_help_shows_groups_and_examples_without_torch(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     done = command(tmp_path, "--help", fresh=True)
-    assert "dataset: discs, fashion_mnist, files, leaves, mnist, phantoms" in done.stdout
+    assert "dataset: discs, fashion_mnist, filaments, files, leaves, mnist, phantoms" in done.stdout
     assert "latentinv dataset=mnist" in done.stdout
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr

@@ -163,6 +163,8 @@ def expected_images(given):
     """The shape and the number of the images that a shrunk job is about."""
     if given.get("experiment") == "htc2022":
         return (1, 8, 8), len(given.get("study.starts", "0").split(","))
+    if given.get("observations.path") == "frames/":
+        return (1, 48, 48), 1
     side = 17 if given.get("dataset.test_path") == "set12" else 8
     return (1, side, side), 2 // int(given.get("observations.shards", 1))
 

@@ -30,7 +30,7 @@ def run(tmp_path, home, first, monkeypatch):
     prior.save(tmp_path / "prior.ckpt", examples=True)
     sinogram = li.operators.Tomography((1, 8, 8))(X)[:, 0].numpy()
     arrays = {"y": sinogram, "turned": sinogram[0].T, "x": X[:, 0], "wide": np.ones((40, 9, 9))}
-    arrays |= {"nan": np.where(sinogram > 1, np.nan, sinogram), "flat": np.ones((72, 72))}
+    arrays |= {"inf": np.where(sinogram > 1, np.inf, sinogram), "flat": np.ones((72, 72))}
     for name, values in arrays.items():
         np.save(f"{name}.npy", values)
     np.save("six.npy", np.tile(sinogram, (2, 1, 1)))
@@ -72,7 +72,7 @@ def run(tmp_path, home, first, monkeypatch):
             r"turned.npy.*\(12, 6\).*\(6, 12\).*transposed",
         ),
         ("observations.path=wide.npy noise.std=1 operator=identity", r"\(40, 9, 9\).*\(1, 8, 8\)"),
-        ("observations.path=nan.npy noise.std=1", "nan.npy.*NaN"),
+        ("observations.path=inf.npy noise.std=1", "inf.npy.*infinite"),
         ("observations.path=empty noise.std=1", "folder empty has no file"),
         ("observations.path=cut.npy noise.std=1", "cut.npy is cut short"),
         ("observations.path=two.npz noise.std=1", "a .*, b .*key"),

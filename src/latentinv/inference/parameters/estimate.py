@@ -48,6 +48,9 @@ GROWTH = 5.0
 NEAR_ROOT, FARTHEST = 0.3, 1.5
 # The search ends at a step of this many standard errors.
 SMALL_STEP = 0.5
+# In large images the solves' own errors move the root about. The search also ends if it turns
+# back within this distance, which then counts as an error.
+JITTER = 0.01
 # Differences cannot place a corner, as a projector has where pixels line up with detectors, more
 # finely than this. So it is the least error.
 RESOLUTION = DIFFERENCE / 4
@@ -113,9 +116,9 @@ def estimate_shared(batches: Sequence[Measurement], prior: AnyPrior, seed: int) 
 
 def _under_gaussian(parts: list[_Part], seed: int) -> tuple[Tensor, Tensor]:
     """The estimate (parameter,) and its covariance."""
-    point, score, converged = _search(parts)
+    point, score, jitter = _search(parts)
     identity = torch.eye(len(point)).double()
-    if not converged:
+    if jitter is None:
         # The truth may then be anywhere between the last point and the start.
         return point, identity + point.outer(point)
     examples = _calibration(parts[0], point, seed)
@@ -128,7 +131,7 @@ def _under_gaussian(parts: list[_Part], seed: int) -> tuple[Tensor, Tensor]:
     bias, common = _newton(_discounted(examples, scatter), torch.zeros_like(point))
     common, learned = common @ (identity - common) + bias.outer(bias) / 4, identity - covariance
     step = step - learned @ bias
-    covariance = covariance + learned @ common @ learned.T + RESOLUTION**2 * identity
+    covariance = covariance + learned @ common @ learned.T + (RESOLUTION**2 + jitter**2) * identity
     return point + step.clamp(-1, 1), covariance
 
 
@@ -192,8 +195,9 @@ def _newton(score: Score, point: Tensor) -> tuple[Tensor, Tensor]:
     return covariance @ (score.gradient.sum(0) - point), covariance
 
 
-def _search(parts: list[_Part]) -> tuple[Tensor, Score, bool]:
-    """The last point (parameter,) of Fisher scoring, the score there, and whether it converged.
+def _search(parts: list[_Part]) -> tuple[Tensor, Score, float | None]:
+    """The last point (parameter,) of Fisher scoring, the score there, and how far off the root it
+    may be, or None if the search did not converge.
 
     Under a wrong operator the images' gains absorb the misfit, and the evidence is far flatter than
     Fisher's information says. A secant measures by how much. So that it sees the parameters alone,
@@ -210,8 +214,9 @@ def _search(parts: list[_Part]) -> tuple[Tensor, Score, bool]:
             fall = float((proposed - step) @ taken / (taken @ taken))
             length = 1 / max(fall, 1 / (GROWTH * length))
             small |= float(step.norm()) <= SMALL_STEP * RESOLUTION * min(fall, 1)
-        if small and all(group.fitted for group in groups):
-            return point, score, True
+        jitter = float(taken.norm().maximum(step.norm()))
+        if (small or (step @ taken < 0 and jitter <= JITTER)) and all(g.fitted for g in groups):
+            return point, score, 0.0 if small else jitter
         proposed, taken = step, length * step / (length * step).norm().clamp_min(1)
         taken, operators = _allowed(parts, point, taken)
         near = secant and taken.norm() <= NEAR_ROOT * (point - anchor).norm()
@@ -222,7 +227,7 @@ def _search(parts: list[_Part]) -> tuple[Tensor, Score, bool]:
         if refit:
             anchor, length = point, 1.0
         score = _scores(parts, operators)
-    return point, score, False
+    return point, score, None
 
 
 def _allowed(
