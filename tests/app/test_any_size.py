@@ -138,6 +138,7 @@ def test_figures_and_the_dashboard_keep_proportions():
     assert '"shape":[1,32,17]' in page(runs)
 
 
+@pytest.mark.slow
 def test_shards_merge_into_the_whole_run(files):
     sweep = "observations.shards=2", "observations.shard=0,1", "hydra.sweep.dir=shards"
     assert "Using the cached prior" in command(files, "-m", *MIXED, *sweep, figures=False).both
@@ -205,6 +206,7 @@ def test_one_prior_on_leaves_serves_every_unit():
     assert typed.prior.report["hash"] == counts.prior.report["hash"] == volts.prior.report["hash"]
 
 
+@pytest.mark.slow
 def test_leaves_take_the_colours_of_the_users_images():
     save_pictures("colour", li.data.Leaves(19, 1, 3, (0, 255)).images("test")[:1], "a")
     line = "dataset.test_path=colour", "observations.count=1", "operator=identity", "noise.std=9"

@@ -32,6 +32,7 @@ def checkpoint(tmp_path_factory):
     return f"checkpoint={path}"
 
 
+@pytest.mark.slow
 def test_each_large_file_gets_its_own_camera(tmp_path, checkpoint):
     (tmp_path / "frames").mkdir()
     for name, gain in ("a", 1), ("b", 5):

@@ -46,6 +46,7 @@ def test_with_no_account_wandb_logs_offline(home, first):
     assert list(run.glob("files/media/images/figures/reconstructions*"))
 
 
+@pytest.mark.slow
 def test_every_operator_noise_and_sampler_runs_on_the_cached_prior(home, first):
     np.save(home / "matrix.npy", np.eye(64)[::2])
     np.save(home / "std.npy", np.full(64, 0.1))

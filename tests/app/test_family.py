@@ -95,6 +95,7 @@ def test_a_folder_that_auto_began_with_the_fixed_size_vae_keeps_it(tmp_path):
     assert "Skipping" in command(tmp_path, *line).both
 
 
+@pytest.mark.slow
 def test_python_says_what_it_chose(capsys):
     prior = li.train(SCENES, max_steps=1)
     assert "chose the denoising VAE, because the examples are not" in capsys.readouterr().err

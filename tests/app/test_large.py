@@ -69,6 +69,7 @@ def test_scans_are_read_with_their_arcs_and_corrected(scans):
         htc2022.read_scans(folder / "htc2022_01b_recon_fbp_seg.mat")
 
 
+@pytest.mark.slow
 def test_the_experiment_segments_a_folder_of_scans(scans, tmp_path):
     command(
         tmp_path,

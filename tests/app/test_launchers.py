@@ -23,6 +23,7 @@ JOB = ["study._target_=own.run", "logger=none"]
 ABSENT = {"CUDA_VISIBLE_DEVICES": "97,95"}
 
 
+@pytest.mark.slow
 def test_local_gpu_keeps_the_chosen_cards_and_does_not_fall_back_to_the_cpu(tmp_path):
     (tmp_path / "own.py").write_text(STUDY)
     line = ["-m", "hydra/launcher=local_gpu", "trainer.accelerator=cpu,auto", "hydra.sweep.dir=s"]

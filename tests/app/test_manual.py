@@ -196,6 +196,7 @@ def checked():
 
 
 @pytest.mark.parametrize("lines", pages("latentinv"))
+@pytest.mark.slow
 def test_the_commands_of_a_page_give_their_results(lines, folder, checked):
     shutil.rmtree(folder / "outputs/first", ignore_errors=True)
     for line in lines:

@@ -297,6 +297,7 @@ main()
     assert not list((place / "run").rglob("*.partial*"))
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_sigterm_resume_in_the_same_wandb_run(tmp_path, undisturbed):
     line, ids = [*LONG, "hydra.run.dir=run"], set()
     stages = {

@@ -57,6 +57,7 @@ def test_counts_beyond_the_dense_limit_are_calibrated_and_efficient(function):
 
 
 @pytest.mark.parametrize("family", ["fixed size", "denoising"])
+@pytest.mark.slow
 def test_a_map_that_bends_within_the_posterior_is_reported(family):
     """The blur leaves fine detail open, and the square of that detail shows far above the noise."""
     field, blur = Mixture(0.0, means=(0.3,)), operators.Blur(SHAPE, 2.0)

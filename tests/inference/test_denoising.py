@@ -102,6 +102,7 @@ def test_another_unit_gives_the_same_posterior(prior, x):
     assert (((counts.mean - 100) / 900 - plain.mean) / plain.std).abs().max() < 0.05
 
 
+@pytest.mark.slow
 def test_a_checkpoint_without_examples_gives_the_same_result_and_finds_the_noise(
     prior, x, tmp_path
 ):

@@ -36,6 +36,7 @@ def test_each_wrong_measurement_is_flagged_with_its_cause(prior, operator, phant
     assert all(cause in note for cause, note in zip(causes, post.concerns()[2:], strict=True))
 
 
+@pytest.mark.slow
 def test_false_alarms_are_rare_and_a_weak_signal_is_noticed(prior, operator, phantoms):
     x = phantoms.images("test")[:400]
     # Draws from so small a prior vary in brightness far more than the phantoms do.

@@ -129,6 +129,7 @@ def test_a_second_mode_is_weighed_or_reported():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("unit", [1e-4, 100.0])
+@pytest.mark.slow
 def test_a_density_in_any_unit(unit, seed):
     prior = li.DensityPrior(0, math.inf, lambda x: -(x / unit - 50).square() / 2)
     y, operator = unit * torch.tensor([50.0, 70]).view(2, 1, 1, 1), li.operators.Identity((1, 1, 1))

@@ -154,6 +154,7 @@ def test_the_low_rank_metric_has_the_stiff_directions(monkeypatch):
 
 
 @pytest.mark.parametrize("algebra", FORMS)
+@pytest.mark.slow
 def test_a_trained_prior_stays_close_to_the_dense_form(trained, phantoms, algebra):
     """With a value range, the local residual is an approximation to the dense one."""
     x, noise = phantoms.images("test")[:8], li.GaussianNoise(0.1)
@@ -250,6 +251,7 @@ def test_other_samplers_and_a_users_operator(trained, phantoms, algebra, kind):
     assert (operator(post.mean) - operator(x)).abs().max() < 0.8
 
 
+@pytest.mark.slow
 def test_the_fit_check_without_examples_is_sharp_under_iteration():
     shape, pixels = (1, 64, 64), 2**12
     decoder, variances = _linear(shape, 2, 0.01).requires_grad_(False), 0.1 + torch.rand(pixels)

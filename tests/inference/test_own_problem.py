@@ -67,6 +67,7 @@ def test_a_level_that_the_data_hide_is_bounded_from_above(trained, phantoms):
     assert level.std > 1e-3
 
 
+@pytest.mark.slow
 def test_units_change_nothing_else(phantoms):
     examples, x = phantoms.images("train")[:400].double(), phantoms.images("test")[:4].double()
     operator, results = li.operators.Tomography((1, 12, 12), 4), []
@@ -97,12 +98,14 @@ def coverage(prior, x):
     return li.score(post, x).overall["coverage"]
 
 
+@pytest.mark.slow
 def test_two_hundred_examples_give_honest_intervals(phantoms):
     options = {"value_range": (0, 1), "options": {"hidden": [96, 96]}, "progress": False}
     prior = li.train(phantoms.images("train")[:200], 6, max_epochs=500, **options)
     assert 0.85 < coverage(prior, phantoms.images("test")[:48]) < 0.97
 
 
+@pytest.mark.slow
 def test_a_users_decoder_gets_its_residual_without_an_encoder(trained, phantoms):
     examples = phantoms.images("validation")[:600]
     prior = li.fit_prior(

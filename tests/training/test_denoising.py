@@ -32,6 +32,7 @@ def test_a_resumed_training_equals_an_uninterrupted_one(tmp_path):
     assert (resumed.digest, resumed.report) == (whole.digest, whole.report)
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_well_as_one(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     one, two = (train.fit_denoising(IMAGES, SETTINGS, Means("cpu", n, False)) for n in (1, 2))

@@ -82,6 +82,7 @@ def test_large_generated_images_do_not_depend_on_the_order_of_reading():
     assert 0.1 < solid.min() < 0.5 < solid.max() < 0.7
 
 
+@pytest.mark.slow
 def test_a_prior_on_large_images_trains_is_stored_and_inverts(tmp_path):
     data = li.data.Phantoms(size=96, count=200)
     prior = li.train(

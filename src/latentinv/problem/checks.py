@@ -68,12 +68,13 @@ def check_values(measurement: Tensor, name: str) -> None:
 def above_rounding(y: Tensor, noise: Noise) -> Noise:
     """`noise` itself, unless it is Gaussian and claims more precision than `y` can hold.
 
-    Such a level is raised to half a unit in the last place of the observation's largest value.
+    Such a level is raised to one unit in the last place of the observation's largest value. Storing
+    a value errs by half of that, and computing it in the same type by about as much again.
     """
     if type(noise) is not GaussianNoise or noise.full:
         return noise
     largest = y.nan_to_num(0).flatten(1).abs().amax(1, keepdim=True).double()
-    resolution = max(torch.finfo(y.dtype).eps / 2, FINEST_RESOLUTION)
+    resolution = max(torch.finfo(y.dtype).eps, FINEST_RESOLUTION)
     rounding, std = resolution * largest.log2().floor().exp2(), noise.factor(y.shape)
     return noise if (std >= rounding).all() else GaussianNoise(std.maximum(rounding).view(y.shape))
 
