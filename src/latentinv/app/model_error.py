@@ -55,6 +55,8 @@ def with_model_error(config: Config, batch: Batch) -> Batch:
         noise = GaussianNoise((noise.root.square() + error**2).sqrt())
     else:
         raise InputError("model_error needs noise=white, noise=diagonal or noise=camera")
+    if isinstance(noise, GaussianNoise):
+        noise.upper_bound = True
     note = (
         f"The operator's own error counts as further noise of {error:.3g}, which is "
         f"{100 * share:g}% of the measurement's peak; model_error sets that share."

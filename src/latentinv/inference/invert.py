@@ -127,7 +127,8 @@ def _collected(blocks: Iterable[tuple[Tensor, Results]], y: Tensor, progress: bo
 def _applicable(fit: FitTests, problem: Problem, stated: Noise) -> FitTests:
     """Only additive noise has a level that can be overstated. Where that was raised to the rounding
     of the measurement, it is overstated on purpose."""
-    if not isinstance(stated, GaussianNoise | AdditiveNoise):
+    bound = isinstance(stated, GaussianNoise) and stated.upper_bound
+    if bound or not isinstance(stated, GaussianNoise | AdditiveNoise):
         return fit.changed(p_noise=None)
     if problem.noise is stated or fit.p_noise is None:
         return fit

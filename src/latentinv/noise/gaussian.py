@@ -32,6 +32,9 @@ class GaussianNoise(Noise):
     keep all the axes: (observation, 1, ...). `covariance` is over the flattened measurement.
     """
 
+    upper_bound: bool = False
+    """Whether the true noise may be lower. The fit check then does not ask for this much of it."""
+
     def __init__(self, std: Array | None = None, covariance: Array | None = None) -> None:
         self.full = covariance is not None
         if std is not None and covariance is None:

@@ -11,6 +11,7 @@ from latentinv.arrays.padding import merged
 from latentinv.arrays.tensors import grid_shape
 from latentinv.errors import InputError
 from latentinv.inference.posterior import Posterior
+from latentinv.inference.results import Results
 from latentinv.noise import GaussianNoise
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
@@ -37,6 +38,7 @@ def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None)
     head, *rest = (
         replace(own.results, kept_draws=None) if separate else own.results for own in batches
     )
+    head, *rest = _with_same_checks([head, *rest])
     return Posterior(
         head.combined(lambda *each: merged(each, places), *rest),
         y=y,
@@ -52,6 +54,21 @@ def joined(batches: Sequence[Posterior], places: Sequence[Tensor] | None = None)
         unpadded=tuple(separate[index] for index in order) if separate else (),
         parameters=first.parameters,
     )
+
+
+def _with_same_checks(each: list[Results]) -> list[Results]:
+    """Where only some batches needed a stand-in, the others' holds trivially."""
+    if all(own.verdict.stand_in_holds is None for own in each):
+        return each
+    holds = (own.verdict.stand_in_holds for own in each)
+    filled = (
+        torch.ones(len(own.images.mean), dtype=torch.bool) if given is None else given
+        for own, given in zip(each, holds, strict=True)
+    )
+    return [
+        replace(own, verdict=replace(own.verdict, stand_in_holds=fine))
+        for own, fine in zip(each, filled, strict=True)
+    ]
 
 
 def _measurements(each: list[Measurements], y: Tensor) -> Measurements | None:
