@@ -6,7 +6,7 @@ import torch
 
 import latentinv as li
 from latentinv.operators import FanBeam, Tomography, Transmission
-from latentinv.operators.rotation_axis import find_centre
+from latentinv.operators.rotation_axis import centre_with_error, find_centre
 
 SHAPE = (1, 64, 64)
 
@@ -52,3 +52,17 @@ def test_a_narrow_arc_of_a_cut_off_object_is_refused():
     operator = Tomography(SHAPE, list(range(0, 90, 3)), 40)
     with pytest.raises(li.InputError, match="give centre"):
         find_centre(operator, operator(discs()))
+
+
+def test_the_stated_error_follows_the_noise():
+    operator = li.operators.Tomography((1, 32, 32), 48, centre=2.3)
+    x = torch.zeros(1, 1, 32, 32)
+    x[..., 8:20, 12:25] = 1
+    (quiet, small), (loud, large) = (
+        centre_with_error(operator, li.simulate(x, operator, li.GaussianNoise(std)))
+        for std in (0.01, 1.0)
+    )
+    assert abs(quiet - 2.3) < 0.02
+    assert small == pytest.approx(0.2, abs=0.005)
+    assert abs(loud - 2.3) < 2 * large
+    assert large > small

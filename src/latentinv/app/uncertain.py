@@ -21,7 +21,7 @@ from latentinv.inference.parameters.estimate import Measurement, estimate_shared
 from latentinv.inference.posterior import Posterior
 from latentinv.noise import GaussianNoise
 from latentinv.operators import FanBeam, ForwardMap, Tomography, Transmission
-from latentinv.operators.rotation_axis import find_centre
+from latentinv.operators.rotation_axis import centre_with_error, find_centre
 from latentinv.operators.uncertain import Estimated, OperatorEstimate, Parameter, Uncertain
 from latentinv.system.checkpointing import Checkpointer
 from latentinv.system.fingerprint import fingerprint
@@ -31,6 +31,9 @@ from latentinv.system.fingerprint import fingerprint
 WIDTH_SPREAD, CENTRE_SPREAD, UNSEEN_CENTRE = math.log(2), 3.0, 0.05
 # The noise level and the parameters are estimated in turn, until the level changes by less.
 LEVEL_CHANGE, MOST_TURNS = 0.05, 3
+# Beyond so many pixels, a search takes many times as long as the inversion. The sinogram's own
+# estimate of the axis then serves, if its error is at most so many detectors.
+SEARCHED_PIXELS, SINOGRAM_ERROR = 2**16, 0.3
 
 
 class OperatorFit:
@@ -84,9 +87,7 @@ class OperatorFit:
             return Parameter(unknown.first, unknown.spread or WIDTH_SPREAD * unknown.first, True)
         if unknown.start is not None:
             return Parameter(unknown.start, unknown.spread or CENTRE_SPREAD)
-        batch = self.job.batches[0]
-        kinds = Tomography | FanBeam | Transmission
-        projectors = [part for part in batch.operator.modules() if isinstance(part, kinds)]
+        batch, projectors = self.job.batches[0], self._projectors()
         # This fails where the sinogram does not show the axis, or a later part has reshaped it.
         with suppress(InputError):
             if projectors:
@@ -94,6 +95,26 @@ class OperatorFit:
                 return Parameter(round(centre, 3), unknown.spread or CENTRE_SPREAD)
         detectors = max((own.output_shape[-1] for own in projectors), default=0)
         return Parameter(0.0, unknown.spread or max(CENTRE_SPREAD, UNSEEN_CENTRE * detectors))
+
+    def _projectors(self) -> list[Tomography | FanBeam | Transmission]:
+        parts = self.job.batches[0].operator.modules()
+        return [own for own in parts if isinstance(own, Tomography | FanBeam | Transmission)]
+
+    def _from_sinogram(self) -> OperatorEstimate | None:
+        """The axis alone, if the images are too large for a search and the sinogram shows it."""
+        (name, unknown), *others = self.job.unknowns.items()
+        batch, projectors = self.job.batches[0], self._projectors()
+        small = math.prod(batch.operator.shape) <= SEARCHED_PIXELS
+        if small or others or unknown.kind != "centre" or not projectors:
+            return None
+        try:
+            centre, error = centre_with_error(projectors[0], batch.observations.y)
+        except InputError:
+            return None
+        centre, error = round(centre, 2), round(error, 2)
+        if error > SINOGRAM_ERROR:
+            return None
+        return OperatorEstimate({name: Estimated(centre, error, True)}, [[error]])
 
     def _remembered(self, noise_level: Callable[[list[Batch]], float]) -> OperatorEstimate:
         """An interrupted job goes on with the estimate that its finished blocks were made with."""
@@ -103,7 +124,7 @@ class OperatorFit:
         match checkpointer.load():
             case (found, parameters, steps) if found == key:
                 return OperatorEstimate({k: Estimated(*v) for k, v in parameters.items()}, steps)
-        estimate = self._estimated(noise_level)
+        estimate = self._from_sinogram() or self._estimated(noise_level)
         plain = {name: list(own) for name, own in estimate.parameters.items()}
         checkpointer.save((key, plain, estimate.steps))
         return estimate

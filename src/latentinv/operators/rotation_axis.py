@@ -27,6 +27,10 @@ MOST_MAGNIFICATION = 50.0
 OPPOSITE = 7.0
 # An axis is sought only where this share of the detectors is seen from both sides.
 LEAST_OVERLAP = 0.1
+FOLDS = 8
+# Stripes move all views alike, which no jackknife sees. On a measured scan, this estimate and two
+# others differed by about so many detectors.
+DRIFT = 0.2
 
 
 def find_centre(operator: Tomography | FanBeam | Transmission, y: Array) -> float:
@@ -61,6 +65,15 @@ def find_centre(operator: Tomography | FanBeam | Transmission, y: Array) -> floa
             "arc, or views from opposite sides; give centre, in detectors from the middle"
         )
     return found
+
+
+def centre_with_error(
+    operator: Tomography | FanBeam | Transmission, y: Tensor
+) -> tuple[float, float]:
+    """`find_centre`, with the jackknife's standard error over interleaved sets of views."""
+    folds = (torch.arange(y.shape[-2]) % FOLDS)[:, None]
+    each = [find_centre(operator, y.masked_fill(folds == own, math.nan)) for own in range(FOLDS)]
+    return find_centre(operator, y), math.hypot(float(np.std(each)) * (FOLDS - 1) ** 0.5, DRIFT)
 
 
 def bridged(y: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from latentinv.errors import InputError
 from latentinv.linalg.krylov import Product, conjugate_gradients, relative
 from latentinv.linalg.spectrum import Diagonal, Spectrum
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE
+from latentinv.problem.damping import AMPLE_TAU
 
 # The most that τ² A'A may reach where it needs polynomials, whose degree is then about 400.
 STIFFEST = 1e4
@@ -22,8 +23,9 @@ def noise_level(
 
     Where the operator loses whole bands of frequency, as a wide blur or sparse angles do, the
     network never sees their texture. At a small τ it takes that for a smooth image, and the chains
-    spread too little. So τ rises with the share of unseen directions, up to twice its own level.
-    A mask loses no band, and there a larger τ would only blur. An operator may ask for `least`.
+    spread too little. So τ rises with the share of unseen directions, up to twice its own level
+    or `AMPLE_TAU`. A mask loses no band, and there a larger τ would only blur.
+    An operator may ask for `least`.
 
     τ also stays between the noise of the best and of the worst measured direction. Below the first
     it would gain nothing, and above the second it would only throw information away.
@@ -36,7 +38,8 @@ def noise_level(
             f"least {needed / highest:.2g} times as large, or use a periodic boundary for a blur"
         )
     masked = isinstance(spectrum, Diagonal) and spectrum.local
-    tau = own if masked else own * 2 ** _unseen_share(UNSEEN * own, times, probe)
+    raised = own if masked else own * 2 ** _unseen_share(UNSEEN * own, times, probe)
+    tau = max(own, min(raised, AMPLE_TAU))
     return min(max(min(max(tau, best, least), highest), LEAST_NOISE), MOST_NOISE)
 
 
