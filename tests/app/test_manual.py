@@ -49,7 +49,7 @@ NOT_RUN = ("latentinv-workspace", "benchmark.py", "mutations.py", "projectors.py
 SCRIPTS = {
     "baselines.py": ("--count 1", 7),
     "derived.py": ("--count 1", 6),
-    "evidence.py": ("--count 1", 5),
+    "evidence.py": ("--count 1 --seeds 2", 5),
     "htc2022.py": ("", None),
     "likelihoods.py": ("--count 1 --max-draws 4", 4),
     "many_examples.py": ("--count 100 --steps 2", 1),

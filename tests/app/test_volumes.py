@@ -140,8 +140,12 @@ def test_a_prior_for_images_serves_a_cameras_stack(inside, kind):
 def test_the_manuals_command_runs(inside):
     manual = (Path(__file__).parents[2] / "docs/volumes.md").read_text("utf-8")
     line = manual.split("```bash\nlatentinv")[1].split("```")[0].replace("\\\n", "").split()
-    Path("stack.tif").write_bytes(Path("stacks/a.tif").read_bytes())
+    # A camera's noise needs more blocks than one of the small stacks has.
+    light = np.multiply.outer(np.hanning(8), np.outer(np.hanning(24), np.hanning(24)))
+    stack = light + np.random.default_rng(0).normal(0, 0.05, light.shape)
+    tifffile.imwrite("stack.tif", stack.astype("f4"), photometric="minisblack")
     small = ["dataset.size=24", "dataset.count=30", "sampler.max_draws=4", "logger=none"]
     found = metrics(run_job("manual", *line, *small, *NETWORK))
-    assert found["noise"]["std"] == pytest.approx(0.05, rel=0.25)
-    assert li.load_posterior("manual").mean.shape[1:] == TRUTH["a"].shape
+    assert found["cameras"][0]["read_std"] == pytest.approx(0.05, rel=0.25)
+    assert "1% of the measurement's peak" in " ".join(found["notes"])
+    assert li.load_posterior("manual").mean.shape[1:] == (1, *light.shape)

@@ -44,15 +44,15 @@ class Preparation:
 
     def __init__(self, job: Job, stored: Posterior | None) -> None:
         config, batches = job.config, _checked_batches(job)
-        job.prior = in_unit_of(job.prior, job.batches[0].operator.brightness)
-        scaled, self._rescaling = in_scan_unit(config, job.batches[0], job.prior)
-        if self._rescaling:
-            job.prior = scaled
+        prior = in_unit_of(job.prior, job.batches[0].operator.brightness)
+        job.prior, self._rescaling = in_scan_unit(config, job.batches[0], prior)
         if config.calibration_examples:
             held_out(job.prior, config.calibration_examples)
         self._fit = None
         if job.unknowns:
             self._fit = OperatorFit(job, stored, lambda own: _noise_level(job, own).std)
+            # A back-projection around the wrong axis gave the scan's unit only roughly.
+            job.prior, self._rescaling = in_scan_unit(config, job.batches[0], prior)
             batches = _checked_batches(job)
         self._level = _noise_level(job, job.batches) if job.estimates_noise else None
         if self._level:
