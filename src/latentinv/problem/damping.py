@@ -79,6 +79,11 @@ class DampedOperator(WeightedOperator):
             padded = nn.functional.pad(t, (0, self._size - length), mode="replicate")
             self._factors = (cap / padded).clamp_max(1).sqrt()
 
+    @property
+    def damps(self) -> bool:
+        """Whether its white data have less than unit noise, in the stiffest directions."""
+        return self._factors is not None
+
     def white_data(self, y: Tensor) -> Tensor:
         return self._damped(super().white_data(y))
 

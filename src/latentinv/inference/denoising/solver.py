@@ -44,7 +44,7 @@ class Setting:
     """Linear Gaussian observations that are alike, the `spectrum` of their whitened A'A, and τ."""
 
     y: Tensor
-    operator: WeightedOperator
+    operator: DampedOperator
     spectrum: Spectrum
     tau: float
 
@@ -125,6 +125,9 @@ class DenoisingSolver(Solver[Setting | Problem]):
             else:
                 found = self._sampled(setting, generator)
         fit = self._fit(operator, setting.y, found)
+        if operator.damps:
+            # Damping overstates the noise on purpose.
+            fit = fit.changed(p_noise=torch.ones_like(fit.p_value))
         with self.timed("summaries"):
             if (spread := operator.operator.added_spread()) is not None:
                 spread = spread.flatten().to(found.mean) / prior.units.scale
