@@ -60,15 +60,13 @@ def _with_same_checks(each: list[Results]) -> list[Results]:
     """Where only some batches needed a stand-in, the others' holds trivially."""
     if all(own.verdict.stand_in_holds is None for own in each):
         return each
-    holds = (own.verdict.stand_in_holds for own in each)
-    filled = (
-        torch.ones(len(own.images.mean), dtype=torch.bool) if given is None else given
-        for own, given in zip(each, holds, strict=True)
-    )
-    return [
-        replace(own, verdict=replace(own.verdict, stand_in_holds=fine))
-        for own, fine in zip(each, filled, strict=True)
-    ]
+    checked = []
+    for own in each:
+        if own.verdict.stand_in_holds is None:
+            holds = torch.ones(len(own.images.mean), dtype=torch.bool)
+            own = replace(own, verdict=replace(own.verdict, stand_in_holds=holds))
+        checked.append(own)
+    return checked
 
 
 def _measurements(each: list[Measurements], y: Tensor) -> Measurements | None:

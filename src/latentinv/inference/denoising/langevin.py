@@ -21,7 +21,7 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal
 from latentinv.linalg.krylov import conjugate_gradients
 from latentinv.linalg.spectrum import Spectrum, Terms
-from latentinv.priors.denoising.bands import BandResidual, band_power, band_shares
+from latentinv.priors.denoising.bands import BandResidual, band_shares, unit_band_power
 
 # The share of its velocity that a chain keeps at each step.
 MEMORY = math.exp(-0.3)
@@ -77,8 +77,8 @@ class LatentLangevin:
         # Independent draws lean on the update over all frequencies, so there C keeps its spectrum.
         self._waves: Tensor | None = None
         if independent:
-            power = band_power(probe.shape[-2], probe.shape[-1], probe)[:, 0]
-            self._waves = power.movedim(0, -1) / torch.fft.irfft2(power, probe.shape[-2:])[:, 0, 0]
+            power = unit_band_power(probe.shape[-2], probe.shape[-1], probe)
+            self._waves = power[:, 0].movedim(0, -1)
 
     def estimate(
         self, z: Tensor, mean: Tensor, residual: BandResidual, score: Tensor, tau: float

@@ -28,6 +28,12 @@ def band_power(height: int, width: int, like: Tensor) -> Tensor:
     return -torch.stack([*passed, torch.zeros_like(squared)]).diff(dim=0)[:, None]
 
 
+def unit_band_power(height: int, width: int, like: Tensor) -> Tensor:
+    """`band_power`, scaled so that each band has unit variance."""
+    power = band_power(height, width, like)
+    return power / torch.fft.irfft2(power, (height, width))[..., :1, :1]
+
+
 def _broadcast(power: Tensor, ndim: int) -> Tensor:
     """`band_power` for a batch of `ndim` axes, which has a depth if it is of volumes."""
     return power[:, None] if ndim == 5 else power
@@ -86,8 +92,7 @@ class BandResidual:
             next_fast_len(side + MARGIN, real=True) if side > 1 else 1
             for side in variances.shape[-2:]
         )
-        self.size, power = (height, width), band_power(height, width, variances)
-        power = power / torch.fft.irfft2(power, self.size)[..., :1, :1]
+        self.size, power = (height, width), unit_band_power(height, width, variances)
         self.power = _broadcast(power, variances.ndim - 1)
 
     def times(self, images: Tensor) -> Tensor:
