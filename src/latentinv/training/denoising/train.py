@@ -16,6 +16,7 @@ from latentinv.priors.denoising.decoder import FEWEST_PLANES
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.vae import Affine
+from latentinv.system.devices import fast_bfloat16
 from latentinv.training.denoising.calibration import measured_statistics, with_stable_tau
 from latentinv.training.denoising.module import DenoisingModule
 from latentinv.training.denoising.patches import Patches, passes_to_steps
@@ -23,7 +24,8 @@ from latentinv.training.fitting import quiet_and_seeded, run_training, training_
 from latentinv.training.settings import Means, Settings
 from latentinv.training.units import check_within, chosen_units
 
-STEPS = 20_000
+# Either takes under 20 minutes on two cores: a step is over three times as fast with bfloat16.
+STEPS, STEPS_ON_A_SLOW_CPU = 20_000, 8000
 # A small set is passed over at most so many times, before the network learns it by heart.
 PASSES = 300
 FEWEST_STEPS = 1000
@@ -38,7 +40,7 @@ LEAST_CORRELATION = 0.3
 
 def fit_denoising(images: Examples, settings: Settings, means: Means) -> DenoisingPrior:
     """Train the network, and then measure what inference needs to know of its errors."""
-    training_device(means)
+    device = training_device(means)
     examples, units, bounded = _in_units(_as_trained(_listed(images)), settings.value_range)
     data = Patches(examples, settings)
     with quiet_and_seeded(settings.seed):
@@ -48,7 +50,7 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
             raise InputError(
                 f"the denoising model's options are widths and blocks, got {list(settings.options)}"
             ) from None
-    steps = _steps(data, settings)
+    steps = _steps(data, settings, device)
     module = DenoisingModule(denoiser, settings, steps)
     run_training(module, data, EPOCH_STEPS, means)
     report = {
@@ -121,9 +123,10 @@ def _in_units(
     return [units.inverse(image).float() for image in cleaned], units, bounded
 
 
-def _steps(data: Patches, settings: Settings) -> int:
+def _steps(data: Patches, settings: Settings, device: torch.device) -> int:
     """`max_steps`, or else what `max_epochs` or the default allow, in whole rounds."""
-    steps = settings.max_steps or max(min(STEPS, passes_to_steps(data, PASSES)), FEWEST_STEPS)
+    usual = STEPS if device.type == "cuda" or fast_bfloat16(device) else STEPS_ON_A_SLOW_CPU
+    steps = settings.max_steps or max(min(usual, passes_to_steps(data, PASSES)), FEWEST_STEPS)
     if settings.max_epochs:
         steps = min(passes_to_steps(data, settings.max_epochs), settings.max_steps or 2**62)
     return steps - steps % min(steps, EPOCH_STEPS)
