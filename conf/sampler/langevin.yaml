@@ -1,5 +1,5 @@
 _target_: latentinv.samplers.Langevin
-chains: ${by_family:${by_size:32,16},4}
+chains: ${by_family:16,4}
 max_draws: ${by_size:2048,1024}
 step_size: null
 anneal: true

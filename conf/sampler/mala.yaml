@@ -1,5 +1,5 @@
 _target_: latentinv.samplers.MALA
-chains: ${by_size:32,16}
+chains: 16
 max_draws: ${by_size:2048,1024}
 step_size: null
 anneal: true

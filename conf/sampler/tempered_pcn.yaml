@@ -1,5 +1,5 @@
 _target_: latentinv.samplers.TemperedPCN
-chains: 32
+chains: 16
 max_draws: 2048
 step_size: null
 anneal: false

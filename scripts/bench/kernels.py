@@ -33,7 +33,7 @@ def _gradient_seconds(prior, y, problem):
     group = dense_group(prior, y, problem)
     target, z = group.target(group.data), torch.randn(len(y), 32, prior.latent_dim)
     shapes = [part.shape for part in prior.decoder.parameters() if part.ndim == 2]
-    weights = [torch.randn(shape) for shape in [*shapes, group.rows.shape]]
+    weights = [torch.randn(shape) for shape in [*shapes, group.rows.weights.shape]]
     weights += [weight.T.contiguous() for weight in weights]
     pairs = [(torch.randn(32 * len(y), weight.shape[1]), weight) for weight in weights]
     packed = [(x, Constant(weight, torch.float32)) for x, weight in pairs]

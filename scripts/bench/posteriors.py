@@ -11,10 +11,11 @@ from latentinv.decoding import Decoder
 from latentinv.decoding.frozen import copied
 from latentinv.diagnostics.convergence import effective_size, rhat
 from latentinv.inference.fixed_size.dense.algebra import DenseGroup
-from latentinv.inference.fixed_size.dense.features import Features
+from latentinv.inference.fixed_size.dense.features import Features, Rows
 from latentinv.inference.fixed_size.dense.system import DenseSystem
 from latentinv.inference.fixed_size.model import Model
 from latentinv.limits import is_large
+from latentinv.linalg.covariance import Explicit
 from latentinv.problem.matrices import Measurements
 from latentinv.samplers import Langevin
 
@@ -45,14 +46,16 @@ class Plain:
         problem = Measurements.of(y, operator, noise).whitened(
             torch.arange(len(y)), prior.units, CPU
         )
-        covariance = model.residual and model.residual.times(torch.eye(model.pixels).double())
+        covariance = model.residual and Explicit(
+            model.residual.times(torch.eye(model.pixels).double())
+        )
         system = DenseSystem(problem, covariance)
         decoder, dim = copied(prior.unit_decoder(), CPU), prior.latent_dim
         rows, data = system.marginal_matrix, problem.data @ system.inverse_root.T
         if not is_large(prior.shape):
             probes = torch.randn(64, dim, generator=torch.Generator().manual_seed(0))
-            features = Features(Decoder(decoder, CPU), probes)
-            rows, data, _ = features.informative(rows.T @ rows, data @ rows)
+            kept = Rows(Features(Decoder(decoder, CPU), probes), rows)
+            rows, data = kept.weights, kept.reduced(data)
         return cls(decoder, rows.float().contiguous(), data.float(), dim)
 
     def measured(self, z):

@@ -12,7 +12,7 @@ from latentinv.app.cli import CONF
 from latentinv.app.sizing import _resolved, resolved
 from latentinv.data import htc2022
 from latentinv.diagnostics.segmentation import mcc, otsu, reliability
-from latentinv.inference.plan import LARGE_BUDGET
+from latentinv.inference.plan import LARGE_MAX_DRAWS
 from latentinv.training.settings import SPATIAL
 
 
@@ -101,6 +101,9 @@ def test_python_has_the_commands_defaults_for_large_images():
     with initialize_config_dir(str(CONF), version_base="1.3"):
         values = resolved(compose("config", ["dataset=files", "dataset.path=x"]))
         large = _resolved(compose("config", ["dataset=files", "dataset.path=x"]), True)
-    for found, wanted in (large, SPATIAL | LARGE_BUDGET), (values, vars(li.samplers.Langevin())):
+    for found, wanted in (
+        (large, SPATIAL | {"max_draws": LARGE_MAX_DRAWS}),
+        (values, vars(li.samplers.Langevin())),
+    ):
         flat = found["model"] | found["trainer"] | found["sampler"]
         assert {key: flat[key] for key in wanted} == wanted

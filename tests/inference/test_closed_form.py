@@ -74,7 +74,7 @@ def test_a_batch_gives_a_result_each_and_a_lone_measurement_one():
     problem.y = problem.y[0]
     post = problem.invert()
     assert post.mean.shape == (1, *problem.shape)
-    assert post.z.shape == (1, 32, 32, 3)
+    assert post.z.shape == (1, 16, 32, 3)
 
 
 def test_seed_zero_is_a_seed_and_the_global_stream_is_untouched():

@@ -1,5 +1,7 @@
 """Inversion with a small trained prior."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -7,7 +9,7 @@ from torch import nn
 import latentinv as li
 from latentinv.decoding import Decoder
 from latentinv.diagnostics.ranks import uniformity
-from latentinv.inference.fixed_size.dense.features import NEGLIGIBLE, Features
+from latentinv.inference.fixed_size.dense.features import NEGLIGIBLE, Features, Rows, target_for
 from latentinv.inference.fixed_size.sbc import sbc_ranks
 from latentinv.priors.vae import SoftClip
 
@@ -92,19 +94,21 @@ def test_calibration_without_a_truth_uses_the_priors_examples(trained):
 
 
 @pytest.mark.parametrize("end", [nn.Identity(), nn.Sigmoid(), SoftClip(), nn.Softsign()], ids=type)
-def test_dropped_rows_barely_change_the_likelihood_and_gradients_are_right(end):
-    matrix = li.operators.Blur((1, 20, 20), sigma=2.0).dense() / 0.025
+@pytest.mark.parametrize("kind", [partial(li.operators.Blur, sigma=2.0), li.operators.Subsampling])
+def test_dropped_rows_and_pixels_barely_change_the_likelihood_and_its_gradient(end, kind):
+    _, values, axes = torch.linalg.svd(kind((1, 20, 20)).dense(), full_matrices=False)
+    matrix = values[:, None] * axes / 0.025
     decoder = nn.Sequential(nn.Linear(4, 256), nn.SiLU(), nn.Linear(256, 400), end)
     z = torch.randn(1, 50, 4, requires_grad=True)
     images = decoder(z)[0].double()
-    y = matrix @ images[0].detach() + torch.randn(400)
+    y = matrix @ images[0].detach() + torch.randn(len(matrix))
     probes = z[0].detach()
     features = Features(Decoder(decoder, torch.device("cpu"), probes), probes)
-    rows, data, origin = features.informative(matrix.T @ matrix, y @ matrix)
-    target = features.target([rows], [data - origin])
+    rows = Rows(features, matrix)
+    target = target_for([rows], [y[None]])
     value, gradient = target.value_and_gradient(z)
     exact = -(y - images @ matrix.T).square().sum(1) / 2
-    assert len(rows) < 250
+    assert len(rows.weights) < 250
     assert (value[0] - exact).std() < NEGLIGIBLE
     (expected,) = torch.autograd.grad(exact.sum(), z)
     assert (gradient - expected).norm() < 1e-3 * expected.norm()

@@ -115,7 +115,7 @@ def test_no_draw_where_the_potential_is_nan(sampler):
 
 @pytest.mark.parametrize("sampler", [Langevin(), MALA(), PCN()], ids=type)
 def test_warm_up_from_far_away_is_not_kept(sampler):
-    draws = sampler.run(Copies(narrow, 3), stream(0), start=torch.full((1, 32, 1, 3), 30.0))
+    draws = sampler.run(Copies(narrow, 3), stream(0), start=torch.full((1, 16, 1, 3), 30.0))
     assert draws.z.max() < 0.75 + 6 * 0.5
     assert (draws.z.mean((1, 2)) - 0.75).abs().max() < 4 * 0.5 / math.sqrt(draws.ess)
 

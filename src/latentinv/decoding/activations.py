@@ -50,7 +50,8 @@ def matches_autograd(activation: Step) -> bool:
     # An even number of points leaves out zero, where some activations have no derivative.
     x = torch.linspace(-3, 3, 8, dtype=torch.float32, device="cpu", requires_grad=True)
     y, gradient = activation.forward(x), x.detach() + 4
-    (expected,) = torch.autograd.grad(y, x, gradient)
+    # A gradient that is passed as an argument would make torch import SymPy, which takes a second.
+    (expected,) = torch.autograd.grad(y @ gradient, x)
     try:
         return torch.allclose(activation.vjp(gradient, x.detach(), y.detach()), expected)
     except (AttributeError, TypeError, RuntimeError):

@@ -95,6 +95,17 @@ class Decoder:
             return self._replaced(perceptron=Perceptron(body, approximate=False)), head
         return self, None
 
+    def restricted(self, outputs: Tensor) -> "Decoder | None":
+        """The decoder of only the `outputs` that are marked, or None unless it is a perceptron."""
+        layers = list(self.perceptron.layers) if self.perceptron else []
+        # Whatever follows the last dense layer acts on each value by itself.
+        for number, layer in reversed(list(enumerate(layers))):
+            if isinstance(layer, Linear):
+                layers[number] = Linear(layer.weight[outputs], layer.bias[outputs])
+                if layer.dense:
+                    return self._replaced(perceptron=Perceptron(layers, approximate=False))
+        return None
+
     def __call__(self, z: Tensor) -> Tensor:
         flat = z.reshape(-1, z.shape[-1])
         if self.perceptron is None:
@@ -121,4 +132,9 @@ class Decoder:
             decoded = self(z)
         if not decoded.requires_grad:
             return decoded, None
-        return decoded.detach(), lambda g: torch.autograd.grad(decoded, z, g.to(decoded))[0]
+
+        @torch.enable_grad()
+        def through_autograd(gradient: Tensor) -> Tensor:
+            return torch.autograd.grad((decoded * gradient.detach()).sum(), z)[0]
+
+        return decoded.detach(), through_autograd

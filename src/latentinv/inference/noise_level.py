@@ -188,7 +188,8 @@ def prior_moments(prior: AnyPrior, small: bool) -> tuple[Tensor, Tensor]:
     x = torch.cat([model.decode(part) for part in z.split(256 if small else 8)]).double()
     if small:
         covariance = torch.atleast_2d(x.T.cov())
-        covariance = covariance if model.covariance is None else covariance + model.covariance
+        if model.explicit_residual is not None:
+            covariance = covariance + model.explicit_residual.matrix
         return x.mean(0, keepdim=True), square_root(covariance).T
     x = x if model.residual is None else x + model.residual.sample(len(x), generator)
     return x.mean(0, keepdim=True), (x - x.mean(0)) / len(x) ** 0.5

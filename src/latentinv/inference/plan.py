@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from latentinv.diagnostics.convergence import GROUPS
 from latentinv.errors import InputError
 from latentinv.limits import check_dense, check_pixels, fits, is_large
 from latentinv.noise import GaussianNoise
@@ -19,12 +20,13 @@ from latentinv.priors.density import DensityPrior
 from latentinv.priors.families import AnyPrior
 from latentinv.problem.problem import Problem
 from latentinv.samplers import Langevin, Sampler
+from latentinv.samplers.base import FEWEST_DRAWS
 from latentinv.samplers.target import WIDE
 from latentinv.system.memory import require_memory
 
 ALGEBRAS = ("auto", "dense", "factored", "iterative")
-# A chain costs far more for a large image, so there are half as many, with half the budget.
-LARGE_BUDGET: dict[str, Any] = {"chains": 16, "max_draws": 1024}
+# A draw costs far more for a large image, so the chains have half the budget.
+LARGE_MAX_DRAWS = 1024
 # Up to the first number of measured values, forming S costs less than iterating with it. Up to the
 # second it still does if S is stiff, and the matrix then takes at most 2 GiB.
 FACTORED_ROWS, STIFF_FACTORED_ROWS = 4096, 16384
@@ -106,7 +108,7 @@ class Plan:
 
 
 def default_sampler(shape: tuple[int, ...]) -> Langevin:
-    return Langevin(**LARGE_BUDGET) if is_large(shape) else Langevin()
+    return Langevin(max_draws=LARGE_MAX_DRAWS) if is_large(shape) else Langevin()
 
 
 def make_plan(
@@ -195,13 +197,14 @@ def _dense_plan(
         "dense",
         "gaussian",
         block_size=_block_size(fitting, 16, device),
-        image_draws=max(1024 if prior.censored else 2048, averaged),
+        image_draws=max(2 * averaged, 512) if prior.censored else max(averaged, 2048),
         # New draws need the operator's matrix, and only one is stored.
         kept_draws=kept if problem.operator.individual else 0,
         averaged_latents=max(averaged, 256),
         reference_images=1000,
         pilot_chains=sampler.chains,
-        pilot_draws=sampler.max_draws,
+        # The pilot only places the residual and gives the evidence, so it need not converge.
+        pilot_draws=max(sampler.kept // 2, FEWEST_DRAWS) if sampler.steered else sampler.max_draws,
     )
 
 
@@ -217,7 +220,7 @@ def _matrix_free_plan(
     factored = algebra == "factored" or correlated or (chosen and rows <= FACTORED_ROWS)
     likelihood = "exact" if prior.residual is None else "linearised"
     # Each draw takes a solve with S. 256 of them give `std` to within 5%.
-    draws = max(_within(2**22 // pixels, 256, 2048), _enough_draws(sampler))
+    draws = max(_within(2**21 // pixels, 256, 2048), _enough_draws(sampler))
     # Few latents mix more slowly for their cost, and chains without gradients far more slowly.
     pilot_draws = (4 if (prior.latent_dim or 0) > WIDE else 16) * (1 if sampler.steered else 16)
     return Plan(
@@ -229,10 +232,18 @@ def _matrix_free_plan(
         averaged_latents=sampler.chains * sampler.kept,
         # Each takes a descent with the decoder, so these bound its time.
         reference_images=max(2**19 // pixels, 24),
-        pilot_chains=sampler.chains if sampler.chains <= 16 else math.gcd(sampler.chains, 16),
+        pilot_chains=_pilot_chains(sampler.chains),
         pilot_draws=min(sampler.max_draws, pilot_draws),
         factor_if_stiff=chosen and not factored and rows <= STIFF_FACTORED_ROWS,
     )
+
+
+def _pilot_chains(chains: int) -> int:
+    """Annealing a large image is the dearest stage, so two chains share the start that one finds.
+
+    Each group keeps at least two, so that a chain that falls behind can be replaced.
+    """
+    return chains // 2 if chains >= 4 * GROUPS and chains % (2 * GROUPS) == 0 else chains
 
 
 def _enough_draws(sampler: Sampler[Any]) -> int:

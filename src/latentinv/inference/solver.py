@@ -28,7 +28,7 @@ Shared = TypeVar("Shared")
 
 @dataclass
 class Block:
-    """The observations at `rows` of a set that is alike, which are inverted together.
+    """The observations at `rows` of a prepared set, which are inverted together.
 
     Each block has a random stream of its own, which is why resumed and sharded runs repeat. Its
     unfinished work is saved in `folder`. In a `brief` block, the chains make only a few draws.
@@ -65,6 +65,16 @@ class Solver(ABC, Generic[Shared]):
     def prepare(self, problem: Problem) -> Shared:
         """What observations that are alike have in common."""
 
+    @property
+    def mixes_groups(self) -> bool:
+        """Whether a block can hold observations that differ in their mask or their noise."""
+        return False
+
+    def prepare_together(self, problems: list[Problem]) -> Shared:
+        """`prepare` for the groups of one block, if the solver `mixes_groups`."""
+        (problem,) = problems
+        return self.prepare(problem)
+
     @abstractmethod
     def solve(self, shared: Shared, block: Block) -> Results:
         """Invert one block of those observations."""
@@ -77,9 +87,12 @@ class Solver(ABC, Generic[Shared]):
         A gross misfit has a narrow posterior far from the prior, which would hold up its neighbours
         for a result that means nothing. So it gets a brief block of its own.
         """
-        for group in alike_groups(problem.y, problem.operator, problem.noise):
-            alike = problem.alike(group)
-            amplitudes, shared = self.screen(alike), cache(partial(self.prepare, alike))
+        groups = alike_groups(problem.y, problem.operator, problem.noise)
+        for parts in _packed(groups, self.plan.block_size if self.mixes_groups else 0):
+            group, problems = torch.cat(parts), [problem.alike(part) for part in parts]
+            screened = [found for own in problems if (found := self.screen(own))]
+            amplitudes = Amplitudes.concatenated(screened) if screened else None
+            shared = cache(partial(self.prepare_together, problems))
             gross = amplitudes.gross if amplitudes else torch.zeros(len(group), dtype=torch.bool)
             for together in torch.arange(len(group)).split(self.plan.block_size):
                 for brief in False, True:
@@ -121,3 +134,14 @@ class Solver(ABC, Generic[Shared]):
         yield
         spent = time.perf_counter() - sum(self.seconds.values()) - start
         self.seconds[stage] += max(spent, 0.0)
+
+
+def _packed(groups: list[Tensor], size: int) -> list[list[Tensor]]:
+    """The `groups` of indices, with neighbours put together while they have at most `size`."""
+    packs: list[list[Tensor]] = []
+    for group in groups:
+        if packs and sum(map(len, packs[-1])) + len(group) <= size:
+            packs[-1].append(group)
+        else:
+            packs.append([group])
+    return packs

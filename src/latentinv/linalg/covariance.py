@@ -32,8 +32,13 @@ class Explicit:
         return self.matrix.float()
 
     @cached_property
+    def root(self) -> Tensor:
+        """A matrix R with R R' = `matrix`."""
+        return square_root(self.matrix)
+
+    @cached_property
     def _root(self) -> Tensor:
-        return square_root(self.matrix).float().contiguous()
+        return self.root.float().contiguous()
 
     def times(self, x: Tensor) -> Tensor:
         return product(x, self._single if x.dtype == torch.float32 else self.matrix)

@@ -43,7 +43,9 @@ def equal_settings(y: Tensor, noise: Noise, rows: Tensor | None) -> list[Tensor]
         patterns: dict[bytes, int] = {}
         own = [patterns.setdefault(row.numpy().tobytes(), len(patterns)) for row in missing.cpu()]
         labels = (labels * len(patterns) + torch.tensor(own)).unique(return_inverse=True)[1]
-    return list(labels.argsort(stable=True).split(labels.bincount().tolist()))
+    groups = labels.argsort(stable=True).split(labels.bincount().tolist())
+    # In the order of the observations, so that a shard's blocks are those of the whole set.
+    return sorted(groups, key=lambda group: int(group[0]))
 
 
 def _definer(kind: type, method: str) -> type:

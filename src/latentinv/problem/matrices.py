@@ -1,5 +1,6 @@
 """A linear Gaussian problem as matrices, with white noise and as few rows as possible."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -10,6 +11,7 @@ from torch import Tensor
 from latentinv.arrays.tensors import finite_tensor, normal
 from latentinv.errors import InputError
 from latentinv.limits import check_dense
+from latentinv.linalg.decompositions import SVD, thin_svd
 from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator
 from latentinv.priors.vae import Affine
@@ -24,13 +26,21 @@ class WhitenedMatrix:
     `matrix` is (row, pixel) and `data` (observation, row). The `spare` further measurements that
     no image can affect have been summed into `leftover`, their squared norm (observation,).
     `log_normaliser` is the noise density's constant.
+
+    The rows of `matrix` are orthogonal. It is `gain` times a `relative` one, which is the same for
+    every level of white noise.
     """
 
-    matrix: Tensor
+    relative: Tensor
+    gain: float
     data: Tensor
     leftover: Tensor
     spare: int
     log_normaliser: float
+
+    @cached_property
+    def matrix(self) -> Tensor:
+        return self.gain * self.relative
 
     @property
     def pixels(self) -> int:
@@ -80,7 +90,13 @@ class Measurements:
     def groups(self) -> list[Tensor]:
         return equal_settings(self.y, self.noise, self.rows)
 
-    def whitened(self, index: Tensor, units: Affine, device: torch.device) -> WhitenedMatrix:
+    def whitened(
+        self,
+        index: Tensor,
+        units: Affine,
+        device: torch.device,
+        svd: Callable[[Tensor], SVD] = thin_svd,
+    ) -> WhitenedMatrix:
         """The problem of the observations at `index`, which are in one group.
 
         Its images are those that `units` turns into the user's.
@@ -88,16 +104,18 @@ class Measurements:
         y, matrix = self.y[index].flatten(1).to(device, torch.float64), self.matrix.to(device)
         matrix = matrix if self.rows is None else matrix[self.rows[index[0]].to(device)]
         whiten = Whitening(self.y[index], self.noise.of(self.y, index[:1]), device)
-        columns, data = matrix.T * units.scale, y.nan_to_num(0) - units.offset * matrix.sum(1)
-        columns, data = (whiten(own)[:, whiten.seen] for own in (columns, data))
-        return _compress(columns.T, data, whiten.log_normaliser(decorrelated=True))
-
-
-def _compress(matrix: Tensor, data: Tensor, log_normaliser: float) -> WhitenedMatrix:
-    """Rotate away the rows beyond the numerical rank, which is exact."""
-    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
-    rank = max(int((values > 1e-13 * values[0]).sum()), 1)
-    seen = data @ left[:, :rank]
-    leftover = (data - seen @ left[:, :rank].T).square().sum(1)
-    rows = values[:rank, None] * right[:rank]
-    return WhitenedMatrix(rows, seen, leftover, len(matrix) - rank, log_normaliser)
+        gain = whiten.weights.max()
+        columns = whiten.decorrelated(matrix.T * (whiten.weights / gain))[:, whiten.seen]
+        data = whiten(y.nan_to_num(0) - units.offset * matrix.sum(1))[:, whiten.seen]
+        # Rotating away the rows beyond the numerical rank is exact.
+        left, values, right = svd(columns.T)
+        rank = max(int((values > 1e-13 * values[0]).sum()), 1)
+        seen = data @ left[:, :rank]
+        return WhitenedMatrix(
+            relative=values[:rank, None] * right[:rank],
+            gain=float(gain) * units.scale,
+            data=seen,
+            leftover=(data - seen @ left[:, :rank].T).square().sum(1),
+            spare=columns.shape[1] - rank,
+            log_normaliser=whiten.log_normaliser(decorrelated=True),
+        )

@@ -114,7 +114,7 @@ class Sampler(ABC, Generic[State]):
     The denoising prior runs one chain in each group, and takes only `max_draws` and `tolerance`.
     """
 
-    chains: int = 32
+    chains: int = 16
     max_draws: int = 2048
     step_size: float | None = None
     anneal: bool = True

@@ -5,6 +5,9 @@ from torch import Tensor
 
 from latentinv.samplers.target import Point, Target, take
 
+# A descent has arrived when the Newton step that remains would gain less than so many nats.
+ARRIVED = 1e-4
+
 
 def local_covariance(curvature: Tensor) -> Tensor:
     """The inverse of a likelihood's curvature plus the prior's, in float64."""
@@ -18,13 +21,22 @@ def root(covariance: Tensor) -> Tensor:
     return torch.linalg.cholesky(covariance + (1e-12 * diagonal + 1e-30).diag_embed()).float()
 
 
-def descend(target: Target, point: Point, covariance: Tensor, steps: int) -> Point:
-    """Preconditioned descent with momentum. A step that fails restarts that chain more slowly."""
+def descend(
+    target: Target, point: Point, covariance: Tensor, steps: int, arrived: float = 0.0
+) -> Point:
+    """Preconditioned descent with momentum. A step that fails restarts that chain more slowly.
+
+    It ends early once no Newton step would lower a potential by as much as `arrived`.
+    """
     covariance = covariance.to(point.z)
     rate = torch.full_like(point.z[..., :1], 0.5)
     velocity = torch.zeros_like(point.z)
     for _ in range(steps):
-        velocity = 0.7 * velocity + rate * (point.gradient - point.z) @ covariance
+        force = point.gradient - point.z
+        newton = force @ covariance
+        if arrived and (force * newton).sum(-1).max() / 2 < arrived:
+            break
+        velocity = 0.7 * velocity + rate * newton
         trial = Point.at(target, point.z + velocity)
         better = trial.potential() <= point.potential()
         point = trial.where(better, point)
@@ -40,11 +52,11 @@ def best_mode(target: Target, z: Tensor, potential: Tensor) -> Tensor:
     """
     starts = take(z.flatten(0, 1), potential.flatten(0, 1).argmin(1, keepdim=True))
     point = Point.at(target, starts.view_as(z[:, :, 0]))
-    for keep, steps in (4, 15), (1, 40), (1, 60):
+    for keep, steps in (4, 10), (1, 30), (1, 60):
         best = take(point.z, point.potential().argmin(1, keepdim=True))
         if keep > 1 or not target.wide:
             covariance = local_covariance(target.metric(best)[:, 0])
-        point = descend(target, point, covariance, steps)
+        point = descend(target, point, covariance, steps, ARRIVED)
         point = point.take(
             point.potential().topk(min(keep, point.z.shape[1]), largest=False).indices
         )

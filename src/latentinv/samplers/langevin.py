@@ -27,6 +27,8 @@ from latentinv.samplers.target import Position, Target
 MOST_STEPS = 24
 # The numbers of steps in a trajectory. Observations that share one move as one tensor.
 COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 36, 54, 72)
+# More starts find more modes, and only annealing is repeated for each. The surplus then stops.
+STARTS_PER_CHAIN = 2
 # Warm-up waits for at most so many short rounds for the chains to stop descending.
 MOST_RETUNES = 12
 # So many draws of each chain refit the modes' Gaussians. Each costs a gradient.
@@ -82,7 +84,13 @@ class Langevin(Sampler[KineticState]):
     def warm_up(
         self, target: Target, generator: torch.Generator, start: Tensor | None
     ) -> KineticState:
-        chains, covariance = self._annealed(target, start, 1, generator)
+        starts = STARTS_PER_CHAIN if start is None and not target.wide else 1
+        z = (
+            target.prior_draws(starts * self.chains, generator)
+            if start is None
+            else start[:, :, -1]
+        )
+        chains, covariance = self._annealed(target, z, start is None, 1, generator)
         if target.wide:
             return self._tuned_with_one_gaussian(target, chains, root(covariance), generator)
         power = chains.z.new_ones(target.observations, 1)
@@ -94,19 +102,23 @@ class Langevin(Sampler[KineticState]):
         z = torch.cat([visit.z for visit in visits], 1)
         force = torch.cat([visit.gradient for visit in visits], 1) - z
         modes = matched(modes, z, force, trust=target.guide.dim / 2)
+        going_on = torch.arange(0, starts * self.chains, starts, device=z.device)
+        position = position.take(going_on.expand(target.observations, -1))
         return self._tuned_with_modes(target, position, modes, 0.5 * power, generator)
 
     def _annealed(
-        self, target: Target, start: Tensor | None, slowdown: int, generator: torch.Generator
+        self, target: Target, z: Tensor, fresh: bool, slowdown: int, generator: torch.Generator
     ) -> tuple[MovingChains, Tensor]:
-        """Chains near the posterior, and a first guess at its covariance."""
-        z = target.prior_draws(self.chains, generator) if start is None else start[:, :, -1]
+        """Chains near the posterior, and a first guess at its covariance.
+
+        They start at `z`, which are `fresh` draws from the prior, or else near the posterior.
+        """
         ladder = z.new_ones(4, len(z), 1)
-        if start is None:
+        if fresh:
             ladder = powers(target.blended(0.0).log_likelihood(z), ratio=1.4, most=80).T[..., None]
         ladder = ladder if self.anneal else torch.ones_like(ladder)
         steps = slowdown * (self.cooling if target.wide else math.ceil(self.cooling * 3 / 8))
-        chains, curvature = cool(target, z, ladder, steps, start is None, generator)
+        chains, curvature = cool(target, z, ladder, steps, fresh, generator)
         return chains, local_covariance(curvature)
 
     def _with_modes(
@@ -132,7 +144,8 @@ class Langevin(Sampler[KineticState]):
             if not (slowdown and self.anneal and lost.any()):
                 break
             own, index = cached_subset(target, lost.any(1).nonzero()[:, 0].tolist())
-            again = self._annealed(own, None, slowdown, generator)[0].z
+            anew = own.prior_draws(z.shape[1], generator)
+            again = self._annealed(own, anew, True, slowdown, generator)[0].z
             z = position.z.index_copy(
                 0, index, again.where(lost[index, :, None], position.z[index])
             )

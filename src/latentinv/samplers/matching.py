@@ -14,7 +14,7 @@ from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.target import Target
 
 # With 16 chains, so many points each give more gradients than there are latents in a default prior.
-VISITS = 40
+VISITS = 48
 
 
 def matched(modes: Mixture, z: Tensor, force: Tensor, trust: float) -> Mixture:
@@ -54,9 +54,9 @@ def corrected(
     for _ in range(2):
         positions, forces = [], []
         for index in range(VISITS):
-            chains = baoab(target, chains, scale, power, 2, generator)
+            chains = baoab(target, chains, scale, power, 1, generator)
             forces.append((chains.gradient - chains.z)[..., :dim] @ scale)
-            positions += [chains.z[..., :dim]] if index % 4 == 3 else []
+            positions += [chains.z[..., :dim]] if index % 6 == 5 else []
         z, force = torch.cat(positions, 1), torch.cat(forces, 1)
         spread = _spiked_covariance(torch.linalg.solve(scale, (z - z.mean(1, keepdim=True)).mT).mT)
         covariance = _geometric_mean(spread, _spiked_covariance(force * _limiting_factor(force)))

@@ -10,7 +10,7 @@ from latentinv.samplers.target import Point, Position, Target, metropolis, poten
 
 # Each mode costs a Gauss-Newton matrix, and a Gaussian in every jump.
 MOST_MODES = 8
-# The search for modes descends from at most one point for each of the default chains.
+# The search for modes descends from at most so many points, which is one for each default start.
 MOST_DESCENTS = 32
 
 

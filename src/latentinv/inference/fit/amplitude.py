@@ -5,11 +5,12 @@ its strength, or in the wrong unit, may still fit well.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from latentinv.arrays.batch import Batch
 from latentinv.arrays.tensors import stream
 from latentinv.inference.fit.p_values import upper_tail
 from latentinv.inference.fixed_size.model import Model
@@ -20,6 +21,8 @@ from latentinv.system.memory import in_chunks
 # The reference measurements hold at most so many values, unless that leaves under `FEWEST_IMAGES`.
 MEASURED_VALUES = 2**23
 FEWEST_IMAGES = 64
+# A first look at so many images clears each observation whose p-values are both above `ORDINARY`.
+FIRST_IMAGES, ORDINARY = 128, 0.1
 # Beside the kernel's unit diagonal. It was the most powerful on validation digits and phantoms.
 RIDGE = 0.1
 # Decoded images are softer than real ones, which may be this many times as strong without a fault.
@@ -28,7 +31,8 @@ SOFTER = 1.3
 GROSS = 4.0
 
 
-class Amplitudes(NamedTuple):
+@dataclass(frozen=True)
+class Amplitudes(Batch):
     """For each observation, the two one-sided p-values, and whether it is grossly too strong."""
 
     p_faint: Tensor
@@ -37,7 +41,21 @@ class Amplitudes(NamedTuple):
 
 
 def check_amplitudes(problem: Problem, model: Model, seed: int) -> Amplitudes:
-    """Compare observations that are alike with measurements of the reference images.
+    """Compare observations that are alike with measurements of the reference images."""
+    most = min(
+        max(MEASURED_VALUES // problem.y[0].numel(), FEWEST_IMAGES), len(model.reference.images)
+    )
+    first = _compared(problem, model, min(FIRST_IMAGES, most), seed)
+    cleared = (first.p_faint.minimum(first.p_bright) > ORDINARY) & ~first.gross
+    if cleared.all() or most <= FIRST_IMAGES:
+        return first
+    return first.combined(
+        lambda own, full: own.where(cleared, full), _compared(problem, model, most, seed)
+    )
+
+
+def _compared(problem: Problem, model: Model, count: int, seed: int) -> Amplitudes:
+    """The tests against the first `count` reference images.
 
     A wrong gain changes a measurement's norm and leaves its direction alone, while the direction
     tells much of what the norm should be: a bold digit from a thin one, say. So the statistic is
@@ -45,7 +63,7 @@ def check_amplitudes(problem: Problem, model: Model, seed: int) -> Amplitudes:
     """
     y, operator, noise = problem.y, problem.operator, problem.noise
     seen, generator = ~y[0].flatten().isnan(), stream(seed, "amplitude")
-    prior, count = model.prior, max(MEASURED_VALUES // len(seen), FEWEST_IMAGES)
+    prior = model.prior
     images = prior.units(model.reference.images[:count]).unflatten(1, prior.shape)
     clean = in_chunks(operator, images, model.pixels)
     clean = clean[clean.flatten(1).isfinite().all(1)]

@@ -1,5 +1,6 @@
 """From the statistics of the fit check to one p-value for each observation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ MISFIT_LEVEL = 0.01
 NOISE_SHARE = 0.5
 # The tail is extrapolated from so many of the most extreme reference values.
 TAIL = 10
+# A sequential test starts with so many reference values, and multiplies them by `GROWTH` until
+# `EXCEEDANCES` of them are more extreme than the observation.
+FIRST_REFERENCES, GROWTH, EXCEEDANCES = 16, 4, 4
 
 
 class FitTest(NamedTuple):
@@ -82,3 +86,21 @@ def upper_tail(statistic: Tensor, reference: Tensor) -> Tensor:
     edge = ordered[-top - 1]
     excess = (statistic - edge) / (ordered[-top:] - edge).mean()
     return torch.where(statistic <= edge, above + 1, (top + 1) * (-excess).exp()) / (count + 1)
+
+
+def sequential_tail(statistic: Tensor, reference: Callable[[int], Tensor], most: int) -> Tensor:
+    """`upper_tail` against `reference(count)`, with the least count up to `most` that will do.
+
+    A few reference values already show that an ordinary observation is ordinary. Only a small
+    p-value needs them all (Besag and Clifford, 1991). Each observation stops by itself, so its
+    result does not depend on the others.
+    """
+    count, p = min(FIRST_REFERENCES, most), torch.ones_like(statistic)
+    undecided = torch.ones_like(statistic, dtype=torch.bool)
+    while True:
+        usual = reference(count)
+        p = upper_tail(statistic, usual).where(undecided, p)
+        undecided &= (usual >= statistic[:, None]).sum(1) < EXCEEDANCES
+        if count == most or not undecided.any():
+            return p
+        count = min(GROWTH * count, most)

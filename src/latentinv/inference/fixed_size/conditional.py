@@ -29,6 +29,8 @@ class Conditional(ABC):
     """Whether the variance in `moments` comes from a closed form, and not from a few draws."""
     within_range = False
     """Whether the value range is part of this distribution. If not, it is applied afterwards."""
+    costly = False
+    """Whether each latent takes far more work than decoding it."""
 
     @abstractmethod
     def mean(self, z: Tensor) -> Tensor:

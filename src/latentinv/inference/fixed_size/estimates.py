@@ -14,24 +14,39 @@ from latentinv.inference.results import Images, KeptDraws
 from latentinv.inference.summary import image_accuracy, summarise
 from latentinv.priors.prior import Prior
 
+# The conditional moments are first averaged over this share of the plan's latents. That is enough
+# if their Monte Carlo error is then within `EASY_SHARE` of the tolerance.
+FIRST_SHARE, EASY_SHARE = 0.25, 0.4
+
 
 class Estimates:
     """The verdict judges the very mean that the summary then reports."""
 
-    def __init__(self, prior: Prior, plan: Plan, conditional: Conditional) -> None:
+    def __init__(
+        self, prior: Prior, plan: Plan, conditional: Conditional, tolerance: float
+    ) -> None:
         self.prior, self.plan, self.conditional = prior, plan, conditional
-        self._latest: tuple[Tensor, Moments] | None = None
+        self.tolerance = tolerance
+        self._latest: tuple[Tensor, Tensor, Moments] | None = None
 
-    def _moments(self, z: Tensor) -> Moments:
-        grouped = by_group(z)
-        count = math.ceil(self.plan.averaged_latents / GROUPS)
-        grouped = grouped[:, spread_index(grouped.shape[1], count)]
-        if self._latest is None or not torch.equal(self._latest[0], grouped):
-            self._latest = grouped, self.conditional.moments(grouped)
-        return self._latest[1]
+    def _averaged(self, z: Tensor) -> tuple[Tensor, Moments]:
+        """The latents (group, draw, latent) that the moments are averaged over, and the moments.
+
+        Where the residual accounts for most of the uncertainty, a few latents are enough.
+        """
+        if self._latest is None or not torch.equal(self._latest[0], z):
+            grouped = by_group(z)
+            for share in (FIRST_SHARE, 1) if self.conditional.costly else (1,):
+                count = math.ceil(share * self.plan.averaged_latents / GROUPS)
+                latents = grouped[:, spread_index(grouped.shape[1], count)]
+                moments = self.conditional.moments(latents)
+                if not image_accuracy(self.prior, moments).failure(EASY_SHARE * self.tolerance):
+                    break
+            self._latest = z, latents, moments
+        return self._latest[1:]
 
     def accuracy(self, z: Tensor) -> Accuracy:
-        return image_accuracy(self.prior, self._moments(z))
+        return image_accuracy(self.prior, self._averaged(z)[1])
 
     def summary(
         self, z: Tensor, mode: Tensor, generator: torch.Generator
@@ -42,10 +57,10 @@ class Estimates:
         know nothing of a value range that is applied afterwards.
         """
         prior, plan, conditional, known = self.prior, self.plan, self.conditional, None
-        moments = self._moments(z)
+        latents, moments = self._averaged(z)
         if conditional.exact_moments and (conditional.within_range or prior.value_range is None):
             known = moments.means.mean(0), moments.variance
-        latents = thinned(z, min(plan.averaged_latents, plan.image_draws))
+        latents = thinned(latents, plan.image_draws)
         draws = conditional.draws(latents, math.ceil(plan.image_draws / len(latents)), generator)
         draws = conditional.centred(draws, moments.means.mean(0))
         return summarise(prior, plan, draws, mode, known)

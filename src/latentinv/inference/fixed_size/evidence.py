@@ -16,6 +16,7 @@ from latentinv.inference.results import Evidence
 from latentinv.problem.likelihood import Likelihood
 from latentinv.samplers.base import Draws, best_draws
 from latentinv.samplers.descent import local_covariance
+from latentinv.samplers.matching import matched
 from latentinv.samplers.mixture import Mixture
 from latentinv.samplers.modes import find_modes
 from latentinv.samplers.target import Target, potential
@@ -25,6 +26,8 @@ OVERLAP = 0.25
 # With hundreds of coordinates for the residual, an estimate with a larger error can be far off.
 MOST_JOINT_ERROR = 0.4
 CHECKED_DRAWS = 32
+# So many draws for each latent give the posterior's covariance well enough.
+AMPLE_DRAWS = 24
 
 
 def gaussian_evidence(
@@ -78,16 +81,14 @@ def _bridge_sampling(
     """
     guide, dim = target.guide, target.guide.dim
     covariance = local_covariance(guide.metric(draws.z[:, :1, -1, :dim])[:, 0])
-    modes = find_modes(guide, draws.z[..., :dim].flatten(1, 2), covariance)
+    modes = find_modes(guide, draws.z[:, :, -1, :dim], covariance)
     constant = dim / 2 * math.log(2 * math.pi)
     halves = draws.z.chunk(2, 1)
     results = []
     for fitted, used, heights in zip(
         halves[::-1], halves, draws.potential.chunk(2, 1), strict=True
     ):
-        leading = fitted[..., :dim].flatten(1, 2)
-        proposal = modes.refit(leading, 4 * dim) if target.wide else modes.refit(leading, 1)
-        proposal = proposal if target.wide else proposal.refit(leading, dim)
+        proposal = _fitted(guide, modes, fitted[..., :dim].flatten(1, 2))
         fresh = proposal.sample(heights[0].numel(), generator)
         if dim < target.dim:
             further = normal(fresh, generator, *fresh.shape[:2], target.dim - dim)
@@ -99,6 +100,19 @@ def _bridge_sampling(
     estimates, variances = (torch.stack(part) for part in zip(*results, strict=True))
     # The halves reuse each other's draws, so their errors are not taken to be independent.
     return estimates.mean(0), (variances.mean(0) / 1.5).sqrt()
+
+
+def _fitted(target: Target, modes: Mixture, z: Tensor) -> Mixture:
+    """The `modes`, fitted to draws `z` (observation, draw, latent).
+
+    Few draws give a poor covariance by themselves, so their gradients help.
+    """
+    if target.wide:
+        return modes.refit(z, 4 * target.dim)
+    if z.shape[1] >= AMPLE_DRAWS * target.dim:
+        return modes.refit(z, 1).refit(z, target.dim)
+    force = target.value_and_gradient(z)[1] - z
+    return matched(matched(modes, z, force, trust=1), z, force, trust=target.dim / 4)
 
 
 def _log_density(proposal: Mixture, z: Tensor) -> Tensor:

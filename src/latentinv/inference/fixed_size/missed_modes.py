@@ -6,7 +6,6 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal
 from latentinv.inference.fixed_size.dense.algebra import DenseGroup
 from latentinv.inference.fixed_size.model import Model
-from latentinv.linalg.products import square_root
 from latentinv.problem.likelihood import LatentTarget, Likelihood
 from latentinv.problem.problem import Problem
 from latentinv.samplers.descent import descend, local_covariance
@@ -38,8 +37,8 @@ def in_residual(
     likelihood: Likelihood, decoded: Tensor, group: DenseGroup, generator: torch.Generator
 ) -> bool:
     """Whether, around one `decoded` image, a residual from the prior descends to a second mode."""
-    assert group.model.covariance is not None
-    root = square_root(group.model.covariance)
+    assert group.model.explicit_residual is not None
+    root = group.model.explicit_residual.root
     slopes, rows = group.whitened.matrix @ root, root.T.float()
     target = LatentTarget(likelihood, lambda rho: decoded + rho @ rows, len(root))
     misfit = group.system.misfit(group.data, decoded[None])[0]

@@ -59,8 +59,8 @@ class Model:
             return Explicit(residual.to(self.device, torch.float64) / scale**2)
         return residual and residual.scaled(1 / scale, self.device)
 
-    @cached_property
-    def covariance(self) -> Tensor | None:
-        """That of the global residual as a matrix, for images small enough to have one."""
+    @property
+    def explicit_residual(self) -> Explicit | None:
+        """The same, for images that are small enough for it to be a matrix."""
         assert not isinstance(self.residual, Modulated)
-        return None if self.residual is None else self.residual.matrix
+        return self.residual

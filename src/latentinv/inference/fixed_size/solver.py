@@ -18,7 +18,7 @@ from latentinv.diagnostics.accuracy import Accuracy
 from latentinv.inference.fit.amplitude import Amplitudes, check_amplitudes
 from latentinv.inference.fit.density import density_tests
 from latentinv.inference.fit.p_values import FitTests
-from latentinv.inference.fit.residuals import FitCheck
+from latentinv.inference.fit.residuals import FitCheck, fit_tests
 from latentinv.inference.fixed_size.algebra import Algebra, LatentPosterior, Member
 from latentinv.inference.fixed_size.conditional import Deterministic
 from latentinv.inference.fixed_size.dense.algebra import DenseAlgebra
@@ -50,7 +50,7 @@ class Sampled(NamedTuple):
     estimates: list[Estimates]
 
 
-class FixedSizeSolver(Solver[FitCheck | Problem]):
+class FixedSizeSolver(Solver[list[FitCheck] | Problem]):
     def __init__(self, model: Model, plan: Plan, sampler: Sampler[Any], seed: int) -> None:
         super().__init__(plan, sampler, seed, model.device)
         self.model = model
@@ -72,21 +72,34 @@ class FixedSizeSolver(Solver[FitCheck | Problem]):
         with self.timed("fit_check"):
             return check_amplitudes(problem, self.model, self.seed)
 
-    def prepare(self, problem: Problem) -> FitCheck | Problem:
+    def prepare(self, problem: Problem) -> list[FitCheck] | Problem:
         """Linear Gaussian observations share their algebra, and the reference of the fit check."""
         if self.plan.likelihood != "gaussian":
             return problem.on(self.device)
+        return [self._fit_check(problem)]
+
+    @property
+    def mixes_groups(self) -> bool:
+        return self.plan.dense and self.plan.likelihood == "gaussian"
+
+    def prepare_together(self, problems: list[Problem]) -> list[FitCheck] | Problem:
+        if self.mixes_groups:
+            return [self._fit_check(problem) for problem in problems]
+        return super().prepare_together(problems)
+
+    def _fit_check(self, problem: Problem) -> FitCheck:
         return FitCheck(self.algebra.group(problem), self.plan.reference_images, self.seed)
 
-    def solve(self, shared: FitCheck | Problem, block: Block) -> Results:
-        if isinstance(shared, FitCheck):
+    def solve(self, shared: list[FitCheck] | Problem, block: Block) -> Results:
+        if isinstance(shared, list):
             return self._linear_gaussian(shared, block)
         if self.model.residual is None:
             return self._without_residual(shared.subset(block.rows), block)
         return self._through_stand_ins(shared.subset(block.rows), block)
 
-    def _linear_gaussian(self, check: FitCheck, block: Block) -> Results:
-        members = [Member(check.group, row) for row in block.rows.tolist()]
+    def _linear_gaussian(self, checks: list[FitCheck], block: Block) -> Results:
+        everyone = [Member(own.group, row) for own in checks for row in range(len(own.group.data))]
+        members = [everyone[row] for row in block.rows.tolist()]
         with self.timed("setup"):
             first = self.algebra.pilot(members)
         if self.algebra.needs_second_pass:
@@ -96,11 +109,12 @@ class FixedSizeSolver(Solver[FitCheck | Problem]):
             found = self._sampled(first, block)
             pilot = found.draws
         with self.timed("fit_check"):
-            fit = check.tests(block.rows, pilot)
+            fit = fit_tests(checks, members, pilot)
         with self.timed("evidence"):
             # The local residual has seen y, so only the global one gives a proper p(y).
             proper = (first, pilot) if self.model.local else (found.posterior, found.draws)
-            evidence = gaussian_evidence(*proper, check.group.leftover[block.rows], block.generator)
+            leftover = torch.stack([group.leftover[row] for group, row in members])
+            evidence = gaussian_evidence(*proper, leftover, block.generator)
         return self._results(found, self._modes(found.posterior, found.draws), fit, evidence, block)
 
     def _through_stand_ins(self, problem: Problem, block: Block) -> Results:
@@ -171,7 +185,8 @@ class FixedSizeSolver(Solver[FitCheck | Problem]):
 
     def _sampled(self, posterior: LatentPosterior, block: Block) -> Sampled:
         """Draw until each observation's images are accurate enough, or the budget is spent."""
-        estimates = [Estimates(self.model.prior, self.plan, own) for own in posterior.conditionals]
+        prior, tolerance = self.model.prior, self.sampler.tolerance
+        estimates = [Estimates(prior, self.plan, own, tolerance) for own in posterior.conditionals]
 
         def judge(numbers: list[int], z: Tensor) -> list[Accuracy]:
             pairs, unused = list(zip(numbers, z, strict=True)), stream(0, device=self.device)

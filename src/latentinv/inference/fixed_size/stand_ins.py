@@ -7,7 +7,7 @@ from torch import Tensor
 
 from latentinv.arrays.tensors import normal, thinned
 from latentinv.inference.fit.p_values import FitTests
-from latentinv.inference.fit.residuals import FitCheck
+from latentinv.inference.fit.residuals import FitCheck, fit_tests
 from latentinv.inference.fixed_size.algebra import Algebra, Member
 from latentinv.inference.fixed_size.dense.algebra import DenseGroup
 from latentinv.inference.fixed_size.missed_modes import in_latent, in_residual
@@ -81,13 +81,9 @@ class StandIns:
 
     def tests(self, draws: Draws) -> FitTests:
         """The fit check of each observation's stand-in."""
-        plan, seed, rows = self.algebra.plan, self.algebra.seed, torch.arange(len(self.members))
-        return FitTests.concatenated(
-            [
-                FitCheck(group, plan.reference_images, seed).tests(rows[:1], draws.subset(row))
-                for (group, _), row in zip(self.members, rows.split(1), strict=True)
-            ]
-        )
+        count, seed = self.algebra.plan.reference_images, self.algebra.seed
+        checks = [FitCheck(group, count, seed) for group, _ in self.members]
+        return fit_tests(checks, self.members, draws)
 
     def hold_at(self, images: Tensor) -> Tensor:
         """Whether each stand-in still holds at `images` (observation, draw, *shape)."""

@@ -1,7 +1,8 @@
 """Targets and conditionals for small images, from matrices over the pixels."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -9,12 +10,14 @@ from torch import Tensor
 from latentinv.arrays.tensors import normal, thinned
 from latentinv.inference.fixed_size.algebra import Algebra, Group, LatentPosterior, Member, ShortRun
 from latentinv.inference.fixed_size.conditional import Conditional
-from latentinv.inference.fixed_size.dense.features import Features
+from latentinv.inference.fixed_size.dense.features import Features, Rows, target_for
 from latentinv.inference.fixed_size.dense.local_residual import local_conditional, localise
-from latentinv.inference.fixed_size.dense.system import DenseSystem
+from latentinv.inference.fixed_size.dense.system import DenseSystem, Factors, factors_of
 from latentinv.inference.fixed_size.dense.target import QuadraticTarget
 from latentinv.inference.fixed_size.model import Model
+from latentinv.inference.plan import Plan
 from latentinv.inference.results import Locality
+from latentinv.linalg.decompositions import Remembered, thin_svd
 from latentinv.priors.prior import Prior
 from latentinv.problem.matrices import Measurements, WhitenedMatrix
 from latentinv.problem.problem import Problem
@@ -22,42 +25,38 @@ from latentinv.samplers import Draws
 from latentinv.system.threads import each
 
 # The decoder's slope is fitted to so many of the pilot's draws, which is many for each latent.
-LOCALISING_DRAWS = 512
+LOCALISING_DRAWS = 256
 # So many show which pixels the measurement puts inside the value range.
 SEEING_DRAWS = 32
 
 
 class DenseGroup(Group):
-    def __init__(self, model: Model, whitened: WhitenedMatrix, features: Features | None = None):
+    """Groups of one inversion share their `features`, and the `factors` of equal matrices."""
+
+    def __init__(
+        self,
+        model: Model,
+        whitened: WhitenedMatrix,
+        features: Features | None = None,
+        factors: Remembered[Factors] | None = None,
+    ) -> None:
         super().__init__(model)
-        self.whitened, self._features = whitened, features
+        self.whitened, self._features, self._factors = whitened, features, factors
         self.data, self.leftover = whitened.data, whitened.leftover
         self.measured = len(whitened.matrix) + whitened.spare
 
     @cached_property
     def system(self) -> DenseSystem:
-        return DenseSystem(self.whitened, self.model.covariance)
+        factors = self._factors(self.whitened.relative) if self._factors else None
+        return DenseSystem(self.whitened, self.model.explicit_residual, factors)
 
     @cached_property
-    def features(self) -> Features:
-        return self._features or Features(self.model.decode, self.model.probes)
-
-    @cached_property
-    def _reduced(self) -> tuple[Tensor, Tensor, Tensor]:
-        rows, inverse_root = self.system.marginal_matrix, self.system.inverse_root
-        return self.features.informative(rows.T @ rows, inverse_root.T @ rows)
-
-    @property
-    def rows(self) -> Tensor:
-        """W of the `QuadraticTarget`."""
-        return self._reduced[0]
-
-    def reduced(self, data: Tensor) -> Tensor:
-        """b of the `QuadraticTarget`, for `data` (..., row)."""
-        return data @ self._reduced[1] - self._reduced[2]
+    def rows(self) -> Rows:
+        features = self._features or Features(self.model.decode, self.model.probes)
+        return Rows(features, self.system.marginal_matrix)
 
     def target(self, data: Tensor) -> QuadraticTarget:
-        return self.features.target([self.rows], list(self.reduced(data)))
+        return target_for([self.rows], [data @ self.system.inverse_root.T])
 
     def simulate(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         noise = normal(self.data, generator, len(images), self.measured)
@@ -66,6 +65,11 @@ class DenseGroup(Group):
 
 
 class DenseAlgebra(Algebra[DenseGroup]):
+    def __init__(self, model: Model, plan: Plan, seed: int) -> None:
+        super().__init__(model, plan, seed)
+        self._svd = Remembered(thin_svd)
+        self._factors = Remembered(partial(factors_of, model.explicit_residual))
+
     @cached_property
     def _decoded_features(self) -> Features:
         return Features(self.model.decode, self.model.probes)
@@ -77,9 +81,9 @@ class DenseAlgebra(Algebra[DenseGroup]):
     def group(self, problem: Problem) -> DenseGroup:
         model, every = self.model, torch.arange(len(problem.y))
         whitened = Measurements.of(*problem.linear_parts).whitened(
-            every, model.prior.units, model.device
+            every, model.prior.units, model.device, self._svd
         )
-        return DenseGroup(model, whitened, self._decoded_features)
+        return DenseGroup(model, whitened, self._decoded_features, self._factors)
 
     def pilot(self, members: list[Member[DenseGroup]]) -> LatentPosterior:
         conditionals: list[Conditional] = [group.conditional(row) for group, row in members]
@@ -96,21 +100,22 @@ class DenseAlgebra(Algebra[DenseGroup]):
 
         def one(
             number: int, _: torch.Generator
-        ) -> tuple[Locality, bool, Conditional, Tensor, Tensor]:
+        ) -> tuple[Locality, bool, Conditional, Rows, Tensor]:
             (group, row), chains = members[number], pilot.z[number]
             seen = group.conditional(row).mean(thinned(chains, SEEING_DRAWS)).mean(0)
             assert group.system.variance is not None
             given = group.whitened, group.data[row]
             z = thinned(chains, LOCALISING_DRAWS)
             locality, settled = localise(model, *given, z, seen, group.system.variance.sqrt())
-            conditional, information = local_conditional(model, *given, locality)
-            rows, data, origin = features.informative(*information(), locality.active[0])
-            return locality, settled, conditional, rows, data - origin
+            conditional, likelihood_rows = local_conditional(model, *given, locality)
+            matrix, data = likelihood_rows()
+            rows = Rows(features, matrix, locality.active[0])
+            return locality, settled, conditional, rows, data[None]
 
         found = each(one, range(len(members)), generator)
         localities, settled, conditionals, rows, data = zip(*found, strict=True)
         return LatentPosterior(
-            features.target(rows, data),
+            target_for(rows, data),
             list(conditionals),
             start=pilot.z,
             locality=Locality.concatenated(localities),
@@ -119,11 +124,12 @@ class DenseAlgebra(Algebra[DenseGroup]):
 
 
 def _together(members: Sequence[Member[DenseGroup]]) -> QuadraticTarget:
-    """One target for all. Members of a single group share its matrix."""
-    groups = [group for group, _ in members]
-    shared = all(group is groups[0] for group in groups)
-    rows = [group.rows for group in groups[: 1 if shared else None]]
-    return groups[0].features.target(rows, [own.reduced(own.data[row]) for own, row in members])
+    """One target for all."""
+    rows, data = [], []
+    for group, alike in groupby(members, lambda member: member.group):
+        rows.append(group.rows)
+        data.append(group.data[[row for _, row in alike]] @ group.system.inverse_root.T)
+    return target_for(rows, data)
 
 
 def latent_posteriors(prior: Prior, singles: Sequence[Measurements]) -> QuadraticTarget:

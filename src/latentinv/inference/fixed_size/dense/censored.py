@@ -30,7 +30,7 @@ class CensoredConditional(Conditional):
     The others are all but surely at an end of the range; r has the `variance` (pixel,) there.
     """
 
-    exact_moments = within_range = True
+    exact_moments = within_range = costly = True
 
     def __init__(
         self,
@@ -49,13 +49,16 @@ class CensoredConditional(Conditional):
         self.precision = inverse(covariance)
         self.joint = Joint(matrix, y, self.precision, sites)
 
-    def information(self) -> tuple[Tensor, Tensor]:
-        """H and h of the log likelihood h'f - f'H f / 2, over the active pixels."""
+    def likelihood_rows(self) -> tuple[Tensor, Tensor]:
+        """M and d of the field's log likelihood -|d - M f|² / 2, over the active pixels."""
         joint, precision = self.joint, self.precision
         posterior = joint.covariance - joint.gain.T @ joint.gain
         prior = precision @ self.offset[self.active]
         slope = precision @ joint.means(prior)[0] - prior
-        return precision - precision @ posterior @ precision, slope
+        values, vectors = torch.linalg.eigh(precision - precision @ posterior @ precision)
+        kept = values > 1e-14 * values[-1]
+        scale, axes = values[kept].sqrt(), vectors[:, kept]
+        return (axes * scale).T, slope @ axes / scale
 
     def factor(self) -> tuple[Tensor, Tensor]:
         """Q and q of q'u - u'Q u / 2, the sites' stand-in for the log likelihood of u."""

@@ -1,10 +1,10 @@
 """A Gaussian likelihood of the image, rewritten with as few products as possible."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from latentinv.decoding import Decoder
 from latentinv.inference.fixed_size.dense.target import QuadraticTarget
@@ -12,6 +12,8 @@ from latentinv.linalg.products import PADDING
 
 # In standard deviations of the noise. A row that changes less than this cannot move the posterior.
 NEGLIGIBLE = 0.05
+# Leaving out the pixels that are not measured pays if they are at least this share.
+UNMEASURED_SHARE = 0.25
 
 
 class Features:
@@ -19,46 +21,70 @@ class Features:
     its last hidden layer. `probes` (batch, latent) are draws from the prior."""
 
     def __init__(self, decode: Decoder, probes: Tensor) -> None:
-        (self.decode, self._head), self.dim = decode.split(), probes.shape[1]
+        (self.decode, self.head), self.probes = decode.split(), probes
         seen = self.decode(probes).nan_to_num(0, 0, 0)
         self.usual, self.reach = seen.mean(0).double(), float(seen.var(0).sum().sqrt())
         """How far features lie from their mean, as a Euclidean distance."""
 
-    def informative(
-        self, curvature: Tensor, slope: Tensor, active: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """W, b and c for which the log likelihood slope'f - f' curvature f / 2 of the image f is
-        -|b - c - W h|² / 2 of the features h, up to a constant and without the rows that idle.
 
-        `slope` is (..., pixel), over the `active` pixels alone. A row is dropped if moving across
-        the whole prior would change its whitened misfit by less than `NEGLIGIBLE`.
-        """
-        pixels = slice(None) if active is None else active.to(slope.device)
-        shift = torch.zeros_like(curvature[0])
-        if self._head is not None:
-            weight, bias = (part[pixels] for part in self._head)
-            times = torch.matmul if self._head.dense else torch.mul
-            weighted = times(curvature, weight)
-            curvature, slope, shift = (
-                times(weighted.T, weight),
-                times(slope, weight),
-                bias @ weighted,
+class Rows:
+    """The log likelihood -|d - M f|² / 2 of the image f, as -|b - W h|² / 2 of the `features` h.
+
+    M is `matrix` (row, pixel), over the `active` pixels alone, and its faint rows should stand
+    apart, as after a singular value decomposition. A row is dropped if moving across the whole
+    prior would change its misfit by less than `NEGLIGIBLE`. W is `weights`.
+    """
+
+    def __init__(self, features: Features, matrix: Tensor, active: Tensor | None = None) -> None:
+        self.features, head, self._rotation = features, features.head, None
+        if active is not None and not (head and head.dense):
+            matrix, active = (
+                matrix.new_zeros(len(matrix), len(active)).masked_scatter_(active, matrix),
+                None,
             )
-            pixels = slice(None) if self._head.dense else pixels
-        values, vectors = torch.linalg.eigh(curvature)
-        kept = (values * self.reach**2 > NEGLIGIBLE**2) & (values > 1e-14 * values[-1])
-        scale, axes = values[kept].sqrt(), vectors[:, kept]
-        rows = axes.new_zeros(len(scale), len(self.usual))
-        rows[:, pixels] = (axes * scale).T
-        return rows, slope @ axes / scale, shift @ axes / scale
+        self._shift = matrix.new_zeros(len(matrix))
+        if head is not None:
+            weight, bias = head if active is None else (part[active] for part in head)
+            matrix, self._shift = matrix @ weight if head.dense else matrix * weight, matrix @ bias
+        if len(matrix) > matrix.shape[1]:
+            self._rotation, matrix = torch.linalg.qr(matrix)
+        self._kept = matrix.norm(dim=1) * features.reach > NEGLIGIBLE
+        self.weights = matrix[self._kept]
 
-    def target(self, rows: Sequence[Tensor], data: Sequence[Tensor]) -> QuadraticTarget:
-        """The posteriors with each observation's b - c, and one W for each or for all."""
-        matrices, values = (pad_sequence(list(part), batch_first=True) for part in (rows, data))
-        spare = -values.shape[1] % PADDING if values.shape[1] else PADDING
-        pad = nn.functional.pad
-        matrices, values = pad(matrices, (0, 0, 0, spare)), pad(values, (0, spare))
-        # The rows are orthogonal, so this is the posterior mean of independent features.
-        stiffness = matrices.square().sum(-1) + len(self.usual) / max(self.reach, 1e-30) ** 2
-        origin = self.usual + ((values - matrices @ self.usual) / stiffness)[:, None] @ matrices
-        return QuadraticTarget(self.decode, self.dim, matrices, values, origin)
+    def reduced(self, data: Tensor) -> Tensor:
+        """b for the data d (observation, row)."""
+        data = data - self._shift
+        return (data if self._rotation is None else data @ self._rotation)[:, self._kept]
+
+    def origin(self, reduced: Tensor) -> Tensor:
+        """Features (observation, feature) that nearly fit b: their mean given b, if they were
+        independent and Gaussian."""
+        usual, weights = self.features.usual, self.weights
+        return usual + torch.cholesky_solve((reduced - weights @ usual).T, self._root).T @ weights
+
+    @cached_property
+    def _root(self) -> Tensor:
+        gram, features = self.weights @ self.weights.T, self.features
+        precision = len(features.usual) / max(features.reach, 1e-30) ** 2
+        gram.diagonal().mul_(1 + 1e-10).add_(precision)
+        return torch.linalg.cholesky(gram)
+
+
+def target_for(rows: Sequence[Rows], data: Sequence[Tensor]) -> QuadraticTarget:
+    """The posteriors for `data` d (observation, row) under each of the `rows`, in their order."""
+    features, count = rows[0].features, max(len(own.weights) for own in rows)
+    count = max(count + -count % PADDING, PADDING)
+    matrices, values, origins = [], [], []
+    for own, given in zip(rows, data, strict=True):
+        reduced, spare = own.reduced(given), count - len(own.weights)
+        weights = nn.functional.pad(own.weights, (0, 0, 0, spare))
+        matrices.append(weights.expand(1 if len(rows) == 1 else len(given), -1, -1))
+        values.append(nn.functional.pad(reduced, (0, spare)))
+        origins.append(own.origin(reduced)[:, None])
+    weights, origin, decode = torch.cat(matrices), torch.cat(origins), features.decode
+    # A mask leaves most pixels unmeasured, and the decoder need not compute those.
+    sizes = weights.abs().amax((0, 1))
+    measured = sizes >= 1e-12 * sizes.max()
+    if measured.double().mean() <= 1 - UNMEASURED_SHARE and (part := decode.restricted(measured)):
+        weights, origin, decode = weights[..., measured], origin[..., measured], part
+    return QuadraticTarget(decode, features.probes.shape[1], weights, torch.cat(values), origin)

@@ -88,11 +88,11 @@ def _change_of_variables(
 ) -> ChangeOfVariables:
     """A batch of one, padded to `size` pixels. `field` (pixel,) is a typical decoded image."""
     resting = offset = torch.zeros_like(whitened.matrix[0])
-    active, covariance = torch.ones_like(offset, dtype=torch.bool), model.covariance
+    assert model.explicit_residual is not None
+    active, covariance = torch.ones_like(offset, dtype=torch.bool), model.explicit_residual.matrix
     if model.local is not None and locality is not None:
         offset, active, resting = locality.offset[0], locality.active[0], locality.resting[0]
         covariance = active_covariance(model.local, locality.scales[0], active)
-    assert covariance is not None
     if isinstance(conditional, CensoredConditional):
         curvature, slope = conditional.factor()
     else:

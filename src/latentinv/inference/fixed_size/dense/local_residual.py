@@ -15,15 +15,16 @@ from latentinv.inference.fixed_size.dense.propagation import propagate
 from latentinv.inference.fixed_size.dense.system import DenseSystem
 from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.results import Locality
+from latentinv.linalg.covariance import Explicit
 from latentinv.priors.local import LocalResidual
 from latentinv.problem.matrices import WhitenedMatrix
 
 # The network's offset and scales are averaged over so many draws.
 NETWORK_DRAWS = 64
 # A pixel rests at an end of the range if it is this unlikely to leave it, and its expected
-# departure is this small beside the noise.
-UNLIKELY = 1e-4
-UNNOTICED = 0.01
+# departure is this small beside the noise. The first is the tail outside the widest interval.
+UNLIKELY = 0.005
+UNNOTICED = 0.05
 # A row is left out if it moves by less than this share of the noise across the whole value range.
 FAINT = 0.01
 # Pixels that are all but known would otherwise count as exact, and lend that certainty to others
@@ -75,7 +76,7 @@ def local_conditional(
 ) -> tuple[Conditional, Callable[[], tuple[Tensor, Tensor]]]:
     """p(x | z, y) under the one residual in `locality`, and a function for the likelihood of z.
 
-    That gives H and h, for which the log likelihood of the decoder's field f is h'f - f'H f / 2
+    That gives M and d, for which the log likelihood of the decoder's field f is -|d - M f|² / 2
     over the active pixels.
     """
     local = model.local
@@ -83,9 +84,9 @@ def local_conditional(
     offset, scales, active, resting, sites = (own[0] for own in vars(locality).values())
     covariance = active_covariance(local, scales, active)
     if not local.bounded:
-        system = DenseSystem(whitened, covariance)
+        system = DenseSystem(whitened, Explicit(covariance))
         gaussian = GaussianConditional(system, y, model.field, offset)
-        return gaussian, partial(system.information, y, offset)
+        return gaussian, partial(system.likelihood_rows, y, offset)
     censored = CensoredConditional(
         *_of_active(whitened.matrix, y, active, resting),
         model.field,
@@ -96,7 +97,7 @@ def local_conditional(
         Sites(*sites[:, active]),
         local.saturation,
     )
-    return censored, censored.information
+    return censored, censored.likelihood_rows
 
 
 def active_covariance(local: LocalResidual, scales: Tensor, active: Tensor) -> Tensor:
@@ -111,7 +112,12 @@ def _of_active(matrix: Tensor, y: Tensor, active: Tensor, resting: Tensor) -> tu
     """
     sizes = matrix.norm(dim=1)
     telling = (sizes > FAINT) | (sizes == sizes.max())
-    return matrix[telling][:, active], (y - matrix @ resting)[telling]
+    matrix, y = matrix[telling][:, active], (y - matrix @ resting)[telling]
+    if len(matrix) <= matrix.shape[1]:
+        return matrix, y
+    # A rotation leaves as many rows as there are active pixels.
+    both = torch.linalg.qr(torch.cat([matrix, y[:, None]], 1), "r").R[: matrix.shape[1]]
+    return both[:, :-1], both[:, -1]
 
 
 def _linear_decoder(z: Tensor, fields: Tensor) -> tuple[Tensor, Tensor]:
