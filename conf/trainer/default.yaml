@@ -8,6 +8,6 @@ learning_rate: ${by_family:${by_size:0.003,0.002},0.01}
 shift: 1
 flips: ${by_family:false,true}
 rotations: ${by_family:false,true}
-residual_steps: 2000
+residual_steps: 1200
 keep_examples: false
 seed: ${seed}

@@ -18,7 +18,7 @@ PYRAMID = "latentinv.priors.pyramid.Pyramid"
 DENOISER = "latentinv.priors.denoising.network.Denoiser"
 DENOISER_KEYS = ("widths", "blocks")
 # Only the VAE for one image size uses these, so another value asks for it.
-FIXED_SIZE_TRAINER = {"shift": 1, "residual_steps": 2000}
+FIXED_SIZE_TRAINER = {"shift": 1, "residual_steps": 1200}
 
 _large = ContextVar("large", default=False)
 _denoising = ContextVar("denoising", default=False)

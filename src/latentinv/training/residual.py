@@ -15,12 +15,15 @@ from latentinv.priors.vae import VAE
 from latentinv.system.checkpointing import Checkpointer
 from latentinv.system.memory import chunk_size
 from latentinv.system.progress import progress_bar
+from latentinv.training.denoising.muon import Muon
 from latentinv.training.schedule import one_cycle
 from latentinv.training.settings import Means
 
 BATCH = 24
 BATCH_VALUES = 2**15
 SETS = 480
+# On validation digits, Muon reaches in 400 steps nearly the likelihood that Adam does in 2,000.
+MUON_RATE, ADAM_RATE = 0.07, 0.01
 
 
 def _chunk(images: Tensor) -> int:
@@ -81,7 +84,9 @@ def fit_residuals(
     # Few images are soon learned by heart, which would make the residual too narrow.
     size = min(max(BATCH_VALUES // images[0].numel(), 2), BATCH)
     steps = min(steps, 2 * BATCH * len(images) // size)
-    optimiser = torch.optim.Adam(local.parameters(), 1e-2, fused=True)
+    inner = [layer.weight for layer in local.network[:-1] if isinstance(layer, nn.Conv2d)]
+    others = [own for own in local.parameters() if not any(own is weight for weight in inner)]
+    optimiser = Muon(inner, others, MUON_RATE, ADAM_RATE)
     schedule = one_cycle(optimiser, steps)
     checkpointer = Checkpointer(means.kept("residual.pt"))
     parts: list[Any] = [local, optimiser, schedule]

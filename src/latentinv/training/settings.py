@@ -17,7 +17,7 @@ from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.networks import MLP, Networks
 
 EPOCHS = 120
-FEWEST_STEPS = 2000
+FEWEST_STEPS, MOST_STEPS = 2000, 10_000
 # Large images train on so many images, times their side.
 LARGE_WORK = 2**25
 SPATIAL: dict[str, Any] = {"latent_dim": 256, "batch_size": 16, "learning_rate": 2e-3}
@@ -49,7 +49,7 @@ class Settings:
     shift: int = 1
     flips: bool = False
     rotations: bool = False
-    residual_steps: int = 2000
+    residual_steps: int = 1200
     precision: str = "auto"
     seed: int = 0
 
@@ -64,9 +64,9 @@ class Settings:
         """How many optimiser steps training makes: whole epochs, unless there is room for none."""
         batches = math.ceil(images / self.batch_size)
         steps = batches * (self.max_epochs or max(EPOCHS, math.ceil(FEWEST_STEPS / batches)))
-        if is_large(shape) and not (self.max_epochs or self.max_steps):
+        if not (self.max_epochs or self.max_steps):
             affordable = LARGE_WORK // (self.batch_size * math.isqrt(math.prod(shape)))
-            steps = min(steps, max(affordable, FEWEST_STEPS))
+            steps = min(steps, max(affordable, FEWEST_STEPS) if is_large(shape) else MOST_STEPS)
         steps = min(steps, self.max_steps or steps)
         return steps - steps % min(batches, steps)
 

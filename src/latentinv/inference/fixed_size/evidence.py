@@ -28,6 +28,8 @@ MOST_JOINT_ERROR = 0.4
 CHECKED_DRAWS = 32
 # So many draws for each latent give the posterior's covariance well enough.
 AMPLE_DRAWS = 24
+# A draw from the bridge's Gaussian end needs no gradient, so a short run can afford more of them.
+FRESH_DRAWS = 384
 
 
 def gaussian_evidence(
@@ -89,7 +91,9 @@ def _bridge_sampling(
         halves[::-1], halves, draws.potential.chunk(2, 1), strict=True
     ):
         proposal = _fitted(guide, modes, fitted[..., :dim].flatten(1, 2))
-        fresh = proposal.sample(heights[0].numel(), generator)
+        fresh = proposal.sample(
+            max(heights[0].numel(), 0 if target.wide else FRESH_DRAWS), generator
+        )
         if dim < target.dim:
             further = normal(fresh, generator, *fresh.shape[:2], target.dim - dim)
             fresh = torch.cat([fresh, further], -1)
@@ -112,7 +116,9 @@ def _fitted(target: Target, modes: Mixture, z: Tensor) -> Mixture:
     if z.shape[1] >= AMPLE_DRAWS * target.dim:
         return modes.refit(z, 1).refit(z, target.dim)
     force = target.value_and_gradient(z)[1] - z
-    return matched(matched(modes, z, force, trust=1), z, force, trust=target.dim / 4)
+    for _ in range(2):
+        modes = matched(modes, z, force, trust=target.dim / 2)
+    return modes
 
 
 def _log_density(proposal: Mixture, z: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ GOAL = 0.91
 # One image's coverage scatters by 0.05, so the most give it to 0.005, and under four say little.
 MOST_IMAGES, FEWEST_IMAGES = 96, 4
 # One image is inverted for so many of the residual's training steps, so both take similar times.
-STEPS_PER_IMAGE = 16
+STEPS_PER_IMAGE = 12
 
 
 class _Scrambled(LinearOperator):

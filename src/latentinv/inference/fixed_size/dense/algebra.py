@@ -26,8 +26,6 @@ from latentinv.system.threads import each
 
 # The decoder's slope is fitted to so many of the pilot's draws, which is many for each latent.
 LOCALISING_DRAWS = 256
-# So many show which pixels the measurement puts inside the value range.
-SEEING_DRAWS = 32
 
 
 class DenseGroup(Group):
@@ -101,13 +99,10 @@ class DenseAlgebra(Algebra[DenseGroup]):
         def one(
             number: int, _: torch.Generator
         ) -> tuple[Locality, bool, Conditional, Rows, Tensor]:
-            (group, row), chains = members[number], pilot.z[number]
-            seen = group.conditional(row).mean(thinned(chains, SEEING_DRAWS)).mean(0)
-            assert group.system.variance is not None
-            given = group.whitened, group.data[row]
-            z = thinned(chains, LOCALISING_DRAWS)
-            locality, settled = localise(model, *given, z, seen, group.system.variance.sqrt())
-            conditional, likelihood_rows = local_conditional(model, *given, locality)
+            (group, row), z = members[number], thinned(pilot.z[number], LOCALISING_DRAWS)
+            y = group.data[row]
+            locality, settled = localise(model, group.system, y, z)
+            conditional, likelihood_rows = local_conditional(model, group.whitened, y, locality)
             matrix, data = likelihood_rows()
             rows = Rows(features, matrix, locality.active[0])
             return locality, settled, conditional, rows, data[None]

@@ -21,6 +21,8 @@ from latentinv.problem.matrices import WhitenedMatrix
 
 # The network's offset and scales are averaged over so many draws.
 NETWORK_DRAWS = 64
+# So many show which pixels the measurement puts inside the value range.
+SEEING_DRAWS = 32
 # A pixel rests at an end of the range if it is this unlikely to leave it, and its expected
 # departure is this small beside the noise. The first is the tail outside the widest interval.
 UNLIKELY = 0.005
@@ -32,15 +34,12 @@ FAINT = 0.01
 SITE_FLOOR = 0.06
 
 
-def localise(
-    model: Model, whitened: WhitenedMatrix, y: Tensor, z: Tensor, mean: Tensor, std: Tensor
-) -> tuple[Locality, bool]:
-    """The residual around the pilot's draws `z` (draw, latent), for the data `y` (row,).
+def localise(model: Model, system: DenseSystem, y: Tensor, z: Tensor) -> tuple[Locality, bool]:
+    """The residual around the draws `z` (draw, latent) of the pilot, which has this `system`.
 
-    `mean` and `std` (pixel,) are the pilot's conditional ones. Returns a batch of one, and whether
-    expectation propagation settled.
+    `y` is the data (row,). Returns a batch of one, and whether expectation propagation settled.
     """
-    local, matrix, fields = model.local, whitened.matrix, model.field(z)
+    local, matrix, fields = model.local, system.operator.matrix, model.field(z)
     assert local is not None
     offsets, scales = local(fields[spread_index(len(fields), NETWORK_DRAWS)])
     offset, scales = offsets.mean(0).double(), local.widening * scales.square().mean(0).sqrt()
@@ -48,15 +47,7 @@ def localise(
     sites, settled = offset.new_zeros(len(Sites._fields), len(offset)), True
     if local.bounded:
         centres, spread = fields.double() + offset, scales.square().sum(0).sqrt().double()
-        edge, level, jitter = local.saturation
-        above = ndtr((centres - edge[0]) / spread).mean(0)
-        below = ndtr((edge[1] - centres) / spread).mean(0)
-        end, doubt = (above > below).long(), above.minimum(below)
-        active = (doubt > UNLIKELY) | (doubt == doubt.max()) | (jitter[end] > 0)
-        active |= doubt * spread * matrix.norm(dim=0) > UNNOTICED
-        # The measurement can show a pixel inside the range where the prior expects none.
-        active |= torch.where(end == 1, mean < level[1] - 2 * std, mean > level[0] + 2 * std)
-        resting = level[end].double() * ~active
+        active, resting = _active_pixels(model, system, y, z, centres, spread)
         centres = centres[:, active]
         latent_mean, latent_covariance = _linear_decoder(z.double(), centres)
         found, settled = propagate(
@@ -69,6 +60,32 @@ def localise(
         )
         sites[:, active] = torch.stack(found)
     return Locality(*(part[None] for part in (offset, scales, active, resting, sites))), settled
+
+
+def _active_pixels(
+    model: Model, system: DenseSystem, y: Tensor, z: Tensor, centres: Tensor, spread: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Which pixels may lie inside the range, and the values at which the others rest.
+
+    Before clipping, the prior has each pixel at `centres` (draw, pixel), give or take `spread`.
+    """
+    assert model.local is not None and system.variance is not None
+    edge, level, jitter = model.local.saturation
+    decoded = model.decode(z[spread_index(len(z), SEEING_DRAWS)]).mean(0)
+    rows, misfit = system.likelihood_rows(y, decoded)
+    # An image that the decoder fits worse than usual strays further from it.
+    spread = spread * misfit.square().mean().sqrt().clamp_min(1)
+    above, below = (ndtr(gap / spread).mean(0) for gap in (centres - edge[0], edge[1] - centres))
+    high, doubt = above > below, above.minimum(below)
+    # A pixel's score statistic gives the most by which the data multiply its odds of leaving.
+    scores = misfit @ rows / rows.norm(dim=0).clamp_min(1e-6)
+    favour = (torch.where(high, -scores, scores).clamp(0, 30).square() / 2).exp()
+    active = (doubt * favour > UNLIKELY) | (doubt == doubt.max()) | (jitter[high.long()] > 0)
+    active |= doubt * spread * system.operator.matrix.norm(dim=0) > UNNOTICED
+    # The pilot can also put a pixel well inside the range, where the decoder expects none.
+    mean, std = system.mean(y, decoded[None])[0], system.variance.sqrt()
+    active |= torch.where(high, mean < level[1] - 2 * std, mean > level[0] + 2 * std)
+    return active, level[high.long()].double() * ~active
 
 
 def local_conditional(
