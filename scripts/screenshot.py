@@ -1,4 +1,4 @@
-"""A picture of a dashboard, with some runs ticked."""
+"""A picture of a dashboard, down to the images of its ticked runs."""
 
 import argparse
 import shutil
@@ -6,22 +6,23 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+WIDTH = 1280
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("page", type=Path)
     parser.add_argument("picture", type=Path)
-    parser.add_argument("runs", nargs="+")
+    parser.add_argument("view", nargs="?", default="", help="what follows # in the page's address")
     args = parser.parse_args()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1360, "height": 900})
-        page.goto(args.page.resolve().as_uri())
-        for box in page.get_by_role("checkbox").all():
-            box.uncheck()
-        for name in args.runs:
-            page.get_by_role("checkbox", name=name, exact=True).check()
-        page.screenshot(path=args.picture, full_page=True)
+        page = browser.new_page(viewport={"width": WIDTH, "height": 900})
+        page.goto(f"{args.page.resolve().as_uri()}#{args.view}", timeout=0)
+        ticked = page.locator("#runs :checked").count()
+        last = page.locator("#images .tiles").nth(ticked - 1).bounding_box()
+        part = {"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 6}
+        page.screenshot(path=args.picture, full_page=True, clip=part, timeout=0)
 
 
 if __name__ == "__main__":

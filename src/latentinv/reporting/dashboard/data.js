@@ -1,7 +1,9 @@
-// The runs, and statistics over their images. A user's text only ever becomes a text node.
+// What Python has stored in the page, and small helpers. A user's text only ever becomes a text node.
 "use strict";
-const DATA = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
+const DATA = JSON.parse(byId("data").textContent);
+DATA.runs.forEach((run, place) => { run.place = place; });
+DATA.rows.forEach((row, place) => { row.place = place; });
 
 function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -10,64 +12,41 @@ function element(tag, properties = {}, ...children) {
 }
 
 const decoded = new Map();
-function pooled(index, Type) {
+function stored(index, Type) {
   if (!decoded.has(index)) {
-    decoded.set(index, Uint8Array.from(atob(DATA.pool[index]), (sign) => sign.charCodeAt(0)).buffer);
+    const text = atob(DATA.store[index]), bytes = new Uint8Array(text.length);
+    for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+    decoded.set(index, bytes.buffer);
   }
   return new Type(decoded.get(index));
 }
 
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-const shown = (value) => (Number.isFinite(value) ? String(Number(value.toPrecision(4))) : "");
-const text = (value) => (value === undefined ? "" : String(value));
-const order = (a, b) =>
-  typeof a === "number" && typeof b === "number"
-    ? a - b
-    : text(a).localeCompare(text(b), "en", { numeric: true });
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const titled = (metric) => DATA.titles[metric] ?? metric;
 
+// The items that have the same key, in the order of their first appearance.
 function grouped(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
-    const key = keyOf(item);
+    const key = JSON.stringify(keyOf(item));
     groups.has(key) ? groups.get(key).push(item) : groups.set(key, [item]);
   }
-  return groups;
+  return [...groups.values()];
 }
 
-function describe(run, keys = DATA.keys) {
-  return keys.filter((key) => key in run.settings).map((key) => `${key}=${run.settings[key]}`).join(" ");
+function save(name, content, type) {
+  const address = URL.createObjectURL(new Blob([content], { type }));
+  element("a", { href: address, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(address), 60000);
 }
 
-// A run's values of a metric, one for each image. Coverage counts pixels, so its images have weights.
-function samples(run, metric) {
-  if (!(metric in run.each)) {
-    const value = run.metrics[metric];
-    return value === undefined ? [] : [{ run, image: "all", value, weight: 1 }];
-  }
-  const keys = pooled(run.keys, Uint32Array);
-  const counts = metric.endsWith("coverage") ? run.each[metric.replace(/coverage$/, "uncertain_pixels")] : undefined;
-  const weights = counts === undefined ? null : pooled(counts, Float32Array);
-  return Array.from(pooled(run.each[metric], Float32Array), (value, index) => (
-    { run, image: keys[index] ?? index, value, weight: weights ? weights[index] : 1 }
-  )).filter((sample) => Number.isFinite(sample.value));
-}
-
-// The mean and its standard error. Images recur under each seed, so the error is clustered by both:
-// the two variances add, less that of single values, which each of them holds.
-function estimate(all) {
-  const total = sum(all.map((sample) => sample.weight));
-  const mean = sum(all.map((sample) => sample.weight * sample.value)) / total;
-  const [images, seeds, single] = [(sample) => sample.image, (sample) => sample.run, (sample) => sample].map((keyOf) => {
-    const gaps = [...grouped(all, keyOf).values()].map(
-      (group) => sum(group.map((sample) => sample.weight * (sample.value - mean))) / total);
-    return gaps.length > 1 ? (sum(gaps.map((gap) => gap * gap)) * gaps.length) / (gaps.length - 1) : 0;
-  });
-  return { mean, error: Math.sqrt(Math.max(images + seeds - single, images, seeds)) };
-}
-
-function differences(run, reference, metric) {
-  const base = new Map(samples(reference, metric).map((sample) => [sample.image, sample.value]));
-  return samples(run, metric)
-    .filter((sample) => base.has(sample.image))
-    .map((sample) => ({ ...sample, value: sample.value - base.get(sample.image) }));
+// Text with a button that copies it. Where the browser refuses, the text stays selected.
+function copyable(text, what) {
+  const block = element("pre", { tabIndex: 0 }, text);
+  const button = element("button", { className: "save", ariaLabel: `Copy ${what}` }, "Copy");
+  button.onclick = async () => {
+    getSelection().selectAllChildren(block);
+    await navigator.clipboard?.writeText(text).then(() => { button.textContent = "Copied"; }, () => {});
+  };
+  return element("div", { className: "copyable" }, block, button);
 }

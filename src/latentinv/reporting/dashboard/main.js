@@ -1,51 +1,69 @@
-// The page's state, and what each control redraws.
-const finished = DATA.runs.filter((run) => run.status === "finished");
-const state = { column: null, rising: true, chosen: new Set(finished.slice(0, 3)), visible: DATA.runs };
-
-function options(id, labels, values = labels) {
-  byId(id).replaceChildren(...labels.map((name, index) => element("option", { value: values[index] }, name)));
+// Drawing the view that the address holds, and what each control changes in the address.
+function setOptions(id, options, chosen) {
+  byId(id).replaceChildren(...options.map(([value, text]) => element("option", { value }, text)));
+  Object.assign(byId(id), { value: chosen, disabled: !options.length });
 }
 
-function table() {
-  drawTable(state.visible, state, (column) => {
-    state.rising = column === state.column ? !state.rising : !column.metric;
-    state.column = column;
-    table();
-  }, (run, ticked) => {
-    ticked ? state.chosen.add(run) : state.chosen.delete(run);
-    chosen();
-  });
+function drawControls(view) {
+  const applied = FILTER.applied ? ` that match ${FILTER.applied}` : "";
+  byId("count").textContent = `${view.runs.length} of ${DATA.runs.length}${applied}`;
+  byId("message").textContent = view.message.replace(/^./, (first) => first.toUpperCase()) + (view.message && ".");
+  if (byId("filter").value !== view.filter) byId("filter").value = view.filter;
+  byId("filter").ariaInvalid = String(Boolean(view.message));
+  const nameOf = (row) => runsOf(view, row.replicates)[0].name;
+  setOptions("metric", DATA.means.metrics.map((metric) => [metric, titled(metric)]), view.metric);
+  setOptions("against", view.keys.map(({ key }) => [key, key]), view.against?.key);
+  setOptions("reference", view.rows.filter((row) => row.ours).map((row) => [nameOf(row), rowLabel(view, row)]), view.reference && nameOf(view.reference));
+  byId("baselines").checked = view.baselines;
+  byId("differences").checked = view.differences;
 }
 
-function plots() {
-  const runs = state.visible.filter((run) => run.status === "finished"), metric = byId("metric").value;
-  drawSweep(runs, metric, byId("key").value);
-  drawPaired(runs, metric, finished[byId("reference").value]);
-  drawTime(runs, metric, byId("key").value);
+// Each part of the page, with the keys of the address that it follows.
+const POOLED = ["filter", "metric", "against", "reference", "baselines", "differences"];
+const IMAGES = ["filter", "ticked", "baselines", "image", "axis", "plane"];
+const PARTS = [
+  [drawControls, POOLED],
+  [drawTable, ["filter", "sort"]],
+  [drawTicks, ["filter", "sort", "ticked"]],
+  [drawSummary, POOLED],
+  [drawSweep, ["filter", "metric", "against", "baselines", "sweep.x", "sweep.y"]],
+  [drawPaired, ["filter", "metric", "reference", "baselines", "paired.x"]],
+  [drawCalibration, ["filter", "ticked", "calibration.x", "calibration.y"]],
+  [drawTime, ["filter", "metric", "against", "baselines", "time.x", "time.y"]],
+  [drawImages, IMAGES],
+  [drawZoom, [...IMAGES, "zoom", "x", "y"]],
+  [drawDetails, ["run"]],
+];
+const drawnFor = new Map();
+
+function render() {
+  const view = currentView();
+  for (const [draw, keys] of PARTS) {
+    const state = JSON.stringify([innerWidth, ...keys.map((key) => address.getAll(key))]);
+    if (drawnFor.get(draw) !== state) draw(view);
+    drawnFor.set(draw, state);
+  }
 }
 
-function chosen() {
-  const runs = finished.filter((run) => state.chosen.has(run));
-  drawCalibration(runs);
-  drawImages(runs, Number(byId("image").value), byId("baselines").checked);
-}
-
-function filter() {
-  const terms = byId("filter").value.split(/\s+/).filter(Boolean);
-  state.visible = DATA.runs.filter((run) => terms.every((term) => matches(run, term)));
-  byId("count").textContent = `${state.visible.length} of ${DATA.runs.length}`;
-  table();
-  plots();
-}
-
-options("metric", DATA.metrics.map(titled), DATA.metrics);
-// The setting with the most values comes first.
-const values = (key) => (key === "seed" ? 0 : new Set(DATA.runs.map((run) => run.settings[key])).size);
-options("key", [...[...DATA.keys].sort((a, b) => values(b) - values(a)), "run"]);
-options("reference", finished.map(label), finished.map((_, index) => index));
-options("image", Array.from({ length: Math.max(0, ...finished.map((run) => run.images.length)) }, (_, index) => String(index)));
-byId("filter").oninput = filter;
-for (const id of ["metric", "key", "reference"]) byId(id).onchange = plots;
-for (const id of ["image", "baselines"]) byId(id).onchange = chosen;
-filter();
-chosen();
+const filterBox = byId("filter");
+filterBox.oninput = ({ data }) => change({ filter: filterBox.value || null, ...NO_PLOT_ZOOM }, data?.length > 1 ? null : "typing");
+filterBox.onchange = endGesture;
+for (const id of ["metric", "against", "reference"]) byId(id).onchange = () => change({ [id]: byId(id).value, ...NO_PLOT_ZOOM });
+for (const id of ["baselines", "differences"]) byId(id).onchange = () => change({ [id]: Number(byId(id).checked) });
+for (const id of PLOTS) byId(`save-${id}`).onclick = () => savePlot(id);
+byId("save-runs").onclick = () => saveRuns(currentView());
+byId("save-summary").onclick = () => saveSummary(currentView());
+byId("save-images").onclick = saveImages;
+byId("runs").onkeydown = moveInTable;
+// Escape closes the run, and the browser reports that a moment later.
+byId("details").oncancel = () => change({ run: null });
+byId("details").onclose = ({ target }) => { if (!target.open) change({ run: null }); };
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === filterBox) return;
+  event.preventDefault();
+  filterBox.focus();
+});
+addEventListener("popstate", followAddress);
+addEventListener("resize", render);
+listenToImages();
+render();

@@ -14,14 +14,16 @@ from latentinv.results.nested import read_json, write_json
 from latentinv.system.atomic import atomic_path
 
 MANIFEST = ".latentinv-compare.json"
+CAPTION = "(Means|Paired differences|Only runs) "
 
 
 def _markdown(heading: str) -> str:
-    return rf"\| {heading} \|\n\|( ---:? \|)+\n(\| [^\n]* \|\n)*"
+    return rf"\| {heading} \|\n\|( ---:? \|)+\n(\| [^\n]* \|\n)*(\n{CAPTION}[^\n]*\.\n)?"
 
 
 def _latex(heading: str) -> str:
-    begin, end = r"\\begin\{tabular\}\{l+r*\}\n\\toprule\n", r"\\bottomrule\n\\end\{tabular\}\n"
+    begin = r"\\begin\{tabular\}\{l+r*\}\n\\toprule\n"
+    end = r"\\bottomrule\n(\\multicolumn[^\n]* \\\\\n)*\\end\{tabular\}\n"
     return rf"{begin}{heading} \\\\\n\\midrule\n([^\n]* \\\\\n)*{end}"
 
 

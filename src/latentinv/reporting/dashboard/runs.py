@@ -1,8 +1,10 @@
-"""Finding run folders, and reading what the comparison needs from each."""
+"""Finding run folders, and reading their settings, scores and warnings."""
 
 import os
+import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,50 +14,82 @@ import numpy as np
 import yaml
 
 from latentinv.errors import InputError, described
-from latentinv.reporting.projections import projections
+from latentinv.reporting.dashboard.settings import (
+    Settings,
+    differing_keys,
+    group_of,
+    grouped,
+    settings_of,
+    settings_without_config,
+)
 from latentinv.results.nested import flattened, read_json, read_yaml
 
 OURS = "latentinv"
+CONFIG = ".hydra/config.yaml"
+STATUSES = ("finished", "failed", "unfinished", "damaged")
+# These two hold for single observations, and the third for a whole run.
 MARKS = ("unconverged", "misfitting")
-SHOWN_IMAGES = 8
-SHOWN_WARNINGS = 3
+FLAGS = (*MARKS, "unadjusted")
 PER_IMAGE = ("psnr", "ssim", "coverage", "interval_score", "log_evidence", "uncertain_pixels")
+# Runs that agree in these groups of settings should have the same prior, or the same images.
+PRIOR_GROUPS = ("model", "trainer", "dataset", "checkpoint", "prior", "study", "version", "config")
+IMAGE_GROUPS = ("dataset", "observations", "study", "config")
 DAMAGE = (
     *(OSError, ValueError, KeyError, TypeError, AttributeError, IndexError, EOFError),
     *(zipfile.BadZipFile, zlib.error, yaml.YAMLError),
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
-    """`each` has a value for every observation, and `keys` tells which true image that is.
+    """One run folder. `record` is its `run.json`, and `metrics` are those of the whole run.
 
-    `images` are the first few observations', each (channel, height, width).
-    `marked` has the observations to which each of `MARKS` applies.
+    `each` has a value for every observation, and `image_ids` tells which image that is.
+    `marked` has the observations to which each of `MARKS` applies. `problems` says what went wrong
+    with the job or its folder, and `warnings` and `notes` are the job's own.
     """
 
     name: str
+    folder: Path
     status: str = "damaged"
-    note: str = ""
-    flags: list[str] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
+    record: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    settings: Settings = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     each: dict[str, np.ndarray] = field(default_factory=dict)
-    keys: list[int] = field(default_factory=list)
-    calibration: dict[str, list[float]] | None = None
-    images: dict[str, list[np.ndarray]] = field(default_factory=dict)
-    marked: dict[str, set[int]] = field(default_factory=dict)
+    size: int = 0
+    image_ids: list[int] = field(default_factory=list)
     baselines: list[str] = field(default_factory=list)
+    calibration: dict[str, list[float]] | None = None
+    converged: bool | None = None
+    flags: list[str] = field(default_factory=list)
+    marked: dict[str, set[int]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
 
     def flags_of(self, index: int) -> list[str]:
         """Those that hold for one observation."""
         own = [name for name, marked in self.marked.items() if index in marked]
         return own + [name for name in self.flags if name not in MARKS]
 
+    def settings_in(self, groups: Sequence[str]) -> frozenset[tuple[str, Any]]:
+        return frozenset(item for item in self.settings.items() if group_of(item[0]) in groups)
 
-def metric_of(method: str, metric: str) -> str:
-    """A run's name for `metric`, as reached by our method or by a baseline."""
-    return metric if method == OURS else f"baselines.{method}.{metric}"
+
+def metric_of(baseline: str | None, metric: str) -> str:
+    """A run's name for `metric`, as reached by a `baseline` or else by our method."""
+    return metric if baseline is None else f"baselines.{baseline}.{metric}"
+
+
+def differing(runs: Sequence[Run]) -> list[str]:
+    """The settings that tell the runs apart."""
+    finished = [run.settings for run in runs if run.finished]
+    return differing_keys(finished, [run.settings for run in runs if not run.finished])
 
 
 def read_runs(roots: Sequence[Path]) -> list[Run]:
@@ -67,7 +101,11 @@ def read_runs(roots: Sequence[Path]) -> list[Run]:
     if not folders:
         raise InputError(f"there is no run folder under {', '.join(map(str, roots))}")
     common = os.path.commonpath([folder.parent for folder in folders])
-    return [_read(folder, folder.relative_to(common).as_posix()) for folder in folders]
+    runs = [_read(folder, folder.relative_to(common).as_posix()) for folder in folders]
+    finished = [run for run in runs if run.finished]
+    _number_trainings_and_repeats(finished)
+    _infer_missing_image_ids(finished)
+    return runs
 
 
 def _folders(root: Path) -> Iterator[Path]:
@@ -75,101 +113,140 @@ def _folders(root: Path) -> Iterator[Path]:
         if ".hydra" in folders or {"run.json", "metrics.json", "estimates.npz"} & set(files):
             yield Path(place)
         kept = (name for name in folders if not name.startswith(".") and name != "wandb")
-        folders[:] = sorted(kept, key=lambda name: name.rjust(20, "0") if name.isdigit() else name)
+        folders[:] = sorted(kept, key=_in_natural_order)
+
+
+def _in_natural_order(name: str) -> str:
+    """A key that puts `angles=8` before `angles=16`."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
 
 
 def _read(folder: Path, name: str) -> Run:
-    run, file = Run(name), "run.json"
+    """A run is damaged only if its record, its scores or its estimates cannot be read."""
+    run, file = Run(name, folder), "run.json"
     try:
         record = read_json(folder / file)
-        status, run.note = record["status"], str(record.get("error") or "")
-        if status == "finished" or (folder / ".hydra/config.yaml").exists():
-            file = ".hydra/config.yaml"
-            run.settings = _settings(read_yaml(folder / file), record.get("choices", {}))
+        status, run.record = record["status"], record
+        run.problems += [str(record["error"])] if record.get("error") else []
+        _add_settings(run)
         if status == "finished":
-            for file, size in record.get("files", {}).items():
-                if "/" not in file and (folder / file).stat().st_size != size:
-                    raise InputError("it is not as the job left it")
+            _note_changed_files(run)
             file = "metrics.json"
-            _add_metrics(run, read_json(folder / file))
+            _add_metrics(run, metrics := read_json(folder / file))
             file = "estimates.npz"
-            if {"psnr", "rhat_max"} <= run.metrics.keys() or (folder / file).exists():
-                _add_images(run, folder)
-            if run.keys and "timings.inference" in run.metrics:
-                run.metrics["seconds"] = run.metrics["timings.inference"] / len(run.keys)
-            if run.settings.get("checkpoint") and "prior.latent_dim" in run.metrics:
-                run.settings["model.latent_dim"] = run.metrics["prior.latent_dim"]
+            run.image_ids = _image_ids(folder / file) if (folder / file).exists() else []
+            run.size = len(run.image_ids) or run.size
+            _add_seconds(run)
+            _add_prior(run, metrics.get("prior", {}))
         run.status = status if status in ("finished", "failed") else "unfinished"
     except DAMAGE as error:
-        return Run(name, note=f"{file}: {described(error)}", settings=run.settings)
+        known: dict[str, Any] = {"record": run.record, "config": run.config}
+        problem = f"{file}: {described(error)}"
+        return Run(name, folder, settings=run.settings, problems=[problem], **known)
     return run
 
 
-def _settings(config: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
-    settings = {group: name for group, name in choices.items() if group in ("prior", "experiment")}
-    unused = ["logger", "cache", "objective", "baselines", "export"]
-    if config.get("checkpoint"):
-        unused += ["model", "trainer"] + ["dataset"] * ("path" in config.get("observations", ()))
-    for key, value in flattened({k: v for k, v in config.items() if k not in unused}).items():
-        group, _, last = key.rpartition(".")
-        if last == "_target_":
-            settings[group] = choices.get(group) or str(value).removesuffix(".run").split(".")[-1]
-            settings[key] = value
-        else:
-            settings[key] = str(value).replace("'", "") if isinstance(value, list) else value
-    return settings
+def _add_settings(run: Run) -> None:
+    try:
+        config = read_yaml(run.folder / CONFIG)
+        run.settings, run.config = settings_of(config, run.record), config
+    except DAMAGE:
+        run.settings = settings_without_config(run.name, run.record)
+        run.problems.append(f"{CONFIG} cannot be read, so most of the settings are unknown.")
+
+
+def _note_changed_files(run: Run) -> None:
+    sizes: dict[str, int] = run.record.get("files", {})
+    missing = [name for name in sizes if not (run.folder / name).is_file()]
+    present = (name for name in sizes if name not in missing)
+    changed = [name for name in present if (run.folder / name).stat().st_size != sizes[name]]
+    for names, event in (missing, "Removed"), (changed, "Changed"):
+        if names:
+            run.problems.append(f"{event} since the job finished: {', '.join(names)}.")
 
 
 def _add_metrics(run: Run, metrics: dict[str, Any]) -> None:
     for key, value in flattened(metrics).items():
-        if isinstance(value, int | float) and not isinstance(value, bool):
+        start, found, name = key.rpartition("observations.")
+        if type(value) in (int, float):
             run.metrics[key] = value
-        elif "observations." in key and key.rpartition(".")[2] in PER_IMAGE:
-            run.each[key.replace("observations.", "")] = np.array(value, dtype=np.float32)
+        elif found and name in PER_IMAGE:
+            run.each[start + name] = np.array(value, dtype=float)
+    observations = metrics.get("observations", {})
+    run.size = max(map(len, observations.values()), default=0)
     if curves := metrics.get("calibration"):
         run.calibration = {key: list(curves[key]) for key in ("levels", "coverage")}
+    run.baselines, run.converged = list(metrics.get("baselines", ())), metrics.get("converged")
     run.marked = {name: set(metrics.get(name) or ()) for name in MARKS}
-    run.baselines = list(metrics.get("baselines", ()))
     # One good measurement in a hundred is a misfit by chance.
-    chance = len(metrics.get("observations", {}).get("p_value", ())) / 100
-    marks = {
-        "unconverged": metrics.get("converged") is False,
-        "misfitting": len(run.marked["misfitting"]) > chance + 3 * chance**0.5,
-        "unadjusted": metrics.get("adjusted") is False,
+    chance = len(observations.get("p_value", ())) / 100
+    raised = (
+        run.converged is False,
+        len(run.marked["misfitting"]) > chance + 3 * chance**0.5,
+        metrics.get("adjusted") is False,
+    )
+    run.flags = [name for name, own in zip(FLAGS, raised, strict=True) if own]
+    run.warnings = list(map(str, metrics.get("warnings", ())))
+    skipped = metrics.get("baselines_skipped", {})
+    run.notes = list(map(str, metrics.get("notes", ())))
+    run.notes += [f"The baseline {name} was skipped: {why}" for name, why in skipped.items()]
+
+
+def _add_seconds(run: Run) -> None:
+    """Whatever is called `seconds` is for one image, and the totals stand under `timings`."""
+    totals = {None: "timings.inference"} | {
+        own: f"timings.baselines.{own}" for own in run.baselines
     }
-    run.flags = [name for name, marked in marks.items() if marked]
-    notes = list(map(str, metrics.get("warnings", [])))
-    more = len(notes) - SHOWN_WARNINGS
-    run.note = " ".join(notes[:SHOWN_WARNINGS] + [f"And {more} more."] * (more > 0))
+    for baseline, total in totals.items():
+        name = metric_of(baseline, "seconds")
+        if baseline is not None and name in run.metrics:
+            run.metrics[total] = run.metrics.pop(name)
+        if run.size and total in run.metrics:
+            run.metrics[name] = run.metrics[total] / run.size
 
 
-def _add_images(run: Run, folder: Path) -> None:
-    with np.load(folder / "estimates.npz") as file:
-        shapes = file.get("shapes")
-        known = _unpadded(file["truth"], shapes) if "truth" in file else file["observation"]
-        run.keys = [zlib.crc32(image.tobytes()) for image in known]
-        names = [name for name in ("truth", "mean", "std") if name in file]
-        run.images = {name: _shown(file[name], shapes) for name in names}
-        if "truth" in file and file["truth"].ndim == 5:
-            # The difference of two projections would hide errors behind brighter voxels.
-            run.images["error"] = _shown(np.abs(file["mean"] - file["truth"]), shapes)
-        y = file["pictures" if "pictures" in file else "observation"]
-        y = y if y.ndim in (4, 5) else y.reshape(len(y), 1, -1, y.shape[-1])
-        run.images["measurement"] = _shown(y, file.get("picture_shapes"))
-    if (folder / "baselines.npz").exists():
-        with np.load(folder / "baselines.npz") as file:
-            for name in file:
-                if f"baselines.{name.removesuffix('_std')}.seconds" in run.metrics:
-                    run.images[name] = _shown(file[name], shapes)
+def _add_prior(run: Run, prior: dict[str, Any]) -> None:
+    # Releases before the denoising prior do not name the family.
+    run.settings["prior.family"] = prior.get("family", "fixed_size")
+    if run.config.get("checkpoint") and "latent_dim" in prior:
+        run.settings["model.latent_dim"] = prior["latent_dim"]
 
 
-def _unpadded(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]:
+def _image_ids(estimates: Path) -> list[int]:
+    """A checksum of each true image or, where those are unknown, of each measurement."""
+    with np.load(estimates) as file:
+        has_truth = "truth" in file
+        known = unpadded(file["truth"], file.get("shapes")) if has_truth else file["observation"]
+        return [zlib.crc32(image.tobytes()) for image in known]
+
+
+def unpadded(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]:
     """Each image at its own size. A run has `shapes` if its images differ in size."""
     if shapes is None:
         return list(images)
     return [own[tuple(map(slice, shape))] for own, shape in zip(images, shapes, strict=False)]
 
 
-def _shown(images: np.ndarray, shapes: np.ndarray | None) -> list[np.ndarray]:
-    shown = _unpadded(images[:SHOWN_IMAGES], shapes)
-    return [projections(own) if own.ndim == 4 else own.copy() for own in shown]
+def _number_trainings_and_repeats(finished: list[Run]) -> None:
+    """Add two settings for runs that differ although their own settings do not.
+
+    `prior.training` counts the different weights that the same settings and seed have given, and
+    `repeat` counts the runs that are alike in every respect.
+    """
+    for alike in grouped(finished, lambda run: run.settings_in(PRIOR_GROUPS)):
+        for number, runs in enumerate(grouped(alike, lambda run: run.record.get("prior_hash")), 1):
+            for run in runs:
+                run.settings["prior.training"] = number
+    seen = Counter[frozenset[tuple[str, Any]]]()
+    for run in finished:
+        seen[settings := frozenset(run.settings.items())] += 1
+        run.settings["repeat"] = seen[settings]
+
+
+def _infer_missing_image_ids(finished: list[Run]) -> None:
+    """A run that has lost `estimates.npz` is about the same images as any with its settings."""
+    for alike in grouped(finished, lambda run: (run.size, run.settings_in(IMAGE_GROUPS))):
+        known = next((run.image_ids for run in alike if run.image_ids), None)
+        unique = [zlib.crc32(f"{own} {alike[0].name!a}".encode()) for own in range(alike[0].size)]
+        for run in alike:
+            run.image_ids = run.image_ids or known or unique

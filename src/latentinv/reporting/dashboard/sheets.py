@@ -3,64 +3,67 @@
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After \\, a bracket or a star would be read as its option.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "Δ": r"$\Delta$",
-}
+from latentinv.reporting.dashboard.latex import as_latex
+
+# A caption under a narrow table may be so many characters wide, which fits a journal's column.
+NARROWEST_CAPTION = 55
+FORMULA = r"\s*[=+\-@]|[\t\r]"
 
 
 def as_csv(rows: Iterable[Iterable[Any]]) -> str:
     """Text that a spreadsheet would take for a formula gets a leading quote."""
 
     def cell(value: Any) -> Any:
-        risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-        return f"'{value}" if risky else value
+        return f"'{value}" if isinstance(value, str) and re.match(FORMULA, value) else value
 
     csv.writer(text := io.StringIO()).writerows(map(cell, row) for row in rows)
     return text.getvalue()
 
 
 class Sheet:
-    """A header and rows for people to read, with `texts` columns of text and then numbers."""
+    """A header and rows for people to read, with `texts` columns of text and then numbers.
 
-    def __init__(self, rows: list[list[str]], texts: int) -> None:
-        self.rows = [[re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", own) for own in row] for row in rows]
+    The sentences of the `caption` say what the table holds.
+    """
+
+    def __init__(self, rows: list[list[str]], texts: int, caption: Sequence[str] = ()) -> None:
+        self.rows = [[_on_one_line(cell) for cell in row] for row in rows]
         self.texts, self.numbers = texts, len(rows[0]) - texts
+        self.caption = _on_one_line(" ".join(caption))
 
     def markdown(self) -> str:
-        lines = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", own) for own in row] for row in self.rows]
+        lines = [[_as_markdown(cell) for cell in row] for row in self.rows]
         lines.insert(1, ["---"] * self.texts + ["---:"] * self.numbers)
-        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return table + f"\n{_as_markdown(self.caption)}\n" * bool(self.caption)
 
     def latex(self) -> str:
-        """A tabular, which needs the booktabs package."""
-        escapes = str.maketrans(_LATEX)
+        """A tabular, which needs the booktabs package.
+
+        The caption forms its last rows, so that it can stand in any float or box.
+        """
 
         def line(row: list[str]) -> str:
-            cells = [own.translate(escapes) for own in row]
+            cells = list(map(as_latex, row))
             cells[self.texts :] = (re.sub("^-", "$-$", own) for own in cells[self.texts :])
             return " & ".join(cells) + r" \\"
 
         head, *body = map(line, self.rows)
+        width = sum(max(map(len, column)) + 2 for column in zip(*self.rows, strict=True))
+        caption = [
+            rf"\multicolumn{{{len(self.rows[0])}}}{{l}}{{\footnotesize {as_latex(own)}}} \\"
+            for own in textwrap.wrap(self.caption, max(width, NARROWEST_CAPTION))
+        ]
         begin = rf"\begin{{tabular}}{{{'l' * self.texts}{'r' * self.numbers}}}"
-        lines = [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-        return "\n".join(lines) + "\n"
+        lines = [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", *caption]
+        return "\n".join([*lines, r"\end{tabular}", ""])
 
     def print(self, alarming: Sequence[bool]) -> None:
         table = Table(box=None, pad_edge=False)
@@ -69,4 +72,15 @@ class Sheet:
         for row, alarm in zip(self.rows[1:], alarming, strict=True):
             table.add_row(*row, style="red" if alarm else None)
         # A narrow terminal wraps long lines, where Rich would cut the numbers short.
-        Console(markup=False, highlight=False, emoji=False, width=10_000).print(table)
+        console = Console(markup=False, highlight=False, emoji=False, width=10_000)
+        console.print(table)
+        if self.caption:
+            console.print(self.caption)
+
+
+def _on_one_line(text: str) -> str:
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text)

@@ -1,64 +1,78 @@
-// The table: filtering, sorting and choosing runs.
-const marks = (run) => (run.flags.length ? run.flags : [run.status]);
-const DIGITS = { psnr: 2, ssim: 3, coverage: 3, rhat_max: 3, ess_min: 0, log_evidence: 1, "timings.inference": 1 };
+// The table of runs: sorting, ticking and opening them.
+const marksOf = (run) => (run.flags.length ? run.flags : [run.status]);
+const badges = (run) => marksOf(run).map((mark) => element("span", { className: `badge ${mark}` }, mark));
 const COLUMNS = [
-  { title: "Run", value: (run) => run.name },
-  { title: "Status", value: (run) => marks(run).join(" "), badges: true },
-  ...DATA.keys.map((key) => ({ title: key, value: (run) => run.settings[key] })),
-  ...DATA.metrics.filter((key) => key in DATA.headline).map(
-    (key) => ({ title: DATA.headline[key], value: (run) => run.metrics[key], metric: key })),
+  { key: "run", title: "Run", value: (run) => run.name },
+  { key: "status", title: "Status", value: (run) => marksOf(run).join(" ") },
+  ...DATA.table.columns.map((column, place) => (
+    { ...column, numeric: place >= DATA.table.settings, value: (run) => FILTER.fields[column.key][run.place][0] })),
 ];
 
-function matches(run, term) {
-  if (/^-./.test(term)) return !matches(run, term.slice(1));
-  const [, name, sign, wanted] = term.match(/^([\w.]+)([=<>])(.+)$/) ?? [];
-  // Legends give only the end of a setting's name.
-  const exact = DATA.keys.includes(name) || DATA.metrics.includes(name);
-  const key = exact ? name : DATA.keys.find((own) => own.endsWith(`.${name}`));
-  if (DATA.keys.includes(key) || DATA.metrics.includes(key)) {
-    const value = run.settings[key] ?? run.metrics[key];
-    if (sign === "=") return wanted.split(",").some((one) => one === String(run.settings[key]) || Number(one) === value);
-    return sign === "<" ? value < Number(wanted) : value > Number(wanted);
-  }
-  const words = [run.name, ...marks(run), ...Object.values(run.settings)];
-  return words.join(" ").toLowerCase().includes(term.toLowerCase());
-}
-
-function sorted(runs, { column, rising }) {
+// `sort` is a column's key, after a minus for falling order. Runs without a value come last.
+function sorted(runs, sort) {
+  const column = COLUMNS.find(({ key }) => key === sort.replace(/^-/, ""));
   if (!column) return runs;
-  const lacks = (run) => column.value(run) === undefined;
-  return [...runs].sort(
-    (a, b) => lacks(a) - lacks(b) || (rising ? 1 : -1) * order(column.value(a), column.value(b)));
+  const order = (a, b) => (isNumber(a) && isNumber(b) ? a - b : String(a).localeCompare(String(b), "en", { numeric: true }));
+  const lacks = (run) => column.value(run) === undefined, direction = sort.startsWith("-") ? -1 : 1;
+  return runs.toSorted((a, b) => lacks(a) - lacks(b) || direction * order(column.value(a), column.value(b)));
 }
 
-function cell(run, column) {
-  const value = column.value(run);
-  if (column.badges) {
-    const badges = marks(run).map((mark) => element("span", { className: `badge ${mark}` }, mark));
-    return element("td", { title: run.note }, ...badges);
+function heading({ key, title, numeric }, sort) {
+  const [first, second] = numeric ? [`-${key}`, key] : [key, `-${key}`];
+  const button = element("button", { id: `sort-${key}`, title: key, onclick: () => change({ sort: sort === first ? second : first }) }, title);
+  const cell = element("th", { scope: "col", className: numeric ? "number" : "" }, button);
+  if ([first, second].includes(sort)) cell.ariaSort = sort === key ? "ascending" : "descending";
+  return cell;
+}
+
+function tableRow(run) {
+  const box = element("input", { id: `tick-${run.place}`, type: "checkbox", disabled: run.status !== "finished", ariaLabel: run.name });
+  box.onchange = () => {
+    const others = currentView().ticked.filter((own) => own !== run);
+    const names = [...others, ...(box.checked ? [run] : [])].map((own) => own.name);
+    change({ ticked: names.length ? names : "" });
+  };
+  const opener = element("button", { id: `open-${run.place}`, title: run.name, ariaLabel: `Open ${run.name}` }, run.short);
+  const remarks = run.details.problems.length + run.details.warnings.length;
+  const status = element("td", {}, ...badges(run));
+  if (remarks && run.status === "finished" && !run.flags.length) {
+    status.append(element("span", { className: "badge remarks" }, `${remarks} ${remarks > 1 ? "warnings" : "warning"}`));
   }
-  if (!column.metric) return element("td", { title: text(value) }, text(value));
-  const digits = DIGITS[column.metric];
-  return element("td", { className: "number" }, digits !== undefined && value !== undefined ? value.toFixed(digits) : shown(value));
+  const cells = run.cells.map((text, place) => (
+    place < DATA.table.settings ? element("td", { title: text }, run.shortCells[place]) : element("td", { className: "number" }, text)));
+  const row = element("tr", {}, element("th", { scope: "row" }, element("span", { className: "name" }, box, opener)), status, ...cells);
+  // A drag that selects some of the row's text also ends in a click.
+  row.onclick = ({ target }) => {
+    if (target === opener || (target !== box && getSelection().isCollapsed)) change({ run: run.name });
+  };
+  return row;
 }
 
-function drawTable(runs, state, onSort, onChoose) {
-  const headings = COLUMNS.map((column) => {
-    const heading = element("th", { className: column.metric ? "number" : "", onclick: () => onSort(column) }, column.title);
-    if (column === state.column) heading.setAttribute("aria-sort", state.rising ? "ascending" : "descending");
-    return heading;
-  });
-  const rows = sorted(runs, state).map((run) => {
-    const checked = state.chosen.has(run);
-    const box = element("input", { type: "checkbox", checked, disabled: run.status !== "finished", ariaLabel: run.name });
-    const row = element("tr", { className: checked ? "chosen" : "" },
-      element("td", {}, box), ...COLUMNS.map((column) => cell(run, column)));
-    box.onchange = () => {
-      row.classList.toggle("chosen", box.checked);
-      onChoose(run, box.checked);
-    };
-    return row;
-  });
+function drawTable(view) {
+  const focused = document.activeElement.id;
   byId("runs").replaceChildren(
-    element("thead", {}, element("tr", {}, element("th"), ...headings)), element("tbody", {}, ...rows));
+    element("thead", {}, element("tr", {}, ...COLUMNS.map((column) => heading(column, view.sort)))),
+    element("tbody", {}, ...sorted(view.runs, view.sort).map(tableRow)));
+  if (focused) byId(focused)?.focus({ preventScroll: true });
+}
+
+function drawTicks(view) {
+  for (const run of view.runs) {
+    const box = byId(`tick-${run.place}`);
+    box.checked = view.ticked.includes(run);
+    box.closest("tr").classList.toggle("ticked", box.checked);
+  }
+}
+
+// The arrow keys lead up and down the rows.
+function moveInTable(event) {
+  const step = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
+  const row = step && event.target.closest("tbody tr")?.[step];
+  if (!row) return;
+  event.preventDefault();
+  (row.querySelector(`${event.target.tagName}:enabled`) ?? row.querySelector("button")).focus();
+}
+
+function saveRuns(view) {
+  save("runs.csv", DATA.table.csv + sorted(view.runs, view.sort).map((run) => run.csv).join(""), "text/csv");
 }

@@ -1,8 +1,10 @@
 """The tables with a row for each run, and for each observation."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from latentinv.reporting.dashboard.runs import OURS, PER_IMAGE, Run, metric_of
+from latentinv.reporting.dashboard.runs import OURS, PER_IMAGE, Run, differing, metric_of
 from latentinv.reporting.dashboard.sheets import Sheet, as_csv
 
 HEADLINE = {
@@ -14,79 +16,75 @@ HEADLINE = {
     "mc_error": "MC error",
     "rhat_max": "R-hat",
     "ess_min": "ESS",
-    "timings.inference": "Seconds",
+    "seconds": "Seconds per image",
 }
+STYLES = {"psnr": ".2f", "log_evidence": ".1f", "ess_min": ".0f"}
+# The size of these depends on the images, so they get three digits wherever the point is.
+ANY_SIZE = ("interval_score", "seconds")
+WARNINGS_IN_A_CELL = 3
 
 
-def differing(runs: list[Run]) -> list[str]:
-    """The settings that tell the runs apart.
-
-    Left out are those that only come with a group's choice, and seeds that only follow `seed`.
-    """
-    keys, configured = [], [run.settings for run in runs if run.settings]
-    for key in dict.fromkeys(key for own in configured for key in own):
-        having, group = [own for own in configured if key in own], key.rpartition(".")[0]
-        if key.endswith(".seed") and all(own[key] == own.get("seed") for own in having):
-            continue
-        # A choice may be no more than a name for a value, as `prior=manifold` is.
-        named = key in ("prior.covariance", "sampler.anneal", f"{group}._target_") and all(
-            group in own for own in having
-        )
-        several = len({repr(own[key]) for own in having}) > 1 and not named
-        cases = {(own[group], repr(own.get(key))) for own in configured if own.get(group)}
-        chosen = f"{key}._target_" in having[0] and len(having) < len(configured)
-        if several or chosen or len(cases) > len({choice for choice, _ in cases}):
-            keys.append(key)
-    return keys
-
-
-def metric_names(runs: list[Run]) -> list[str]:
+def metric_names(runs: Sequence[Run]) -> list[str]:
     """All of them, headline ones first."""
     names = {name for run in runs for name in run.metrics}
     return [name for name in HEADLINE if name in names] + sorted(names - set(HEADLINE))
 
 
-def runs_csv(runs: list[Run]) -> str:
-    """Every metric."""
-    keys, names = differing(runs), metric_names(runs)
-    lines: list[list[Any]] = [["run", "status", "flags", *keys, *names, "note"]]
-    for run in runs:
-        values = [*map(run.settings.get, keys), *map(run.metrics.get, names)]
-        lines.append([run.name, run.status, " ".join(run.flags), *values, run.note])
-    return as_csv(lines)
+def number_text(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    if name in ANY_SIZE:
+        return format(value, "#.3g" if abs(value) < 99.95 else ".0f")
+    return format(value, STYLES.get(name, ".3f"))
 
 
-def observations_csv(runs: list[Run]) -> str:
-    """A row for each run, method and observation."""
-    keys = differing(runs)
-    lines: list[list[Any]] = [["run", *keys, "method", "observation", *PER_IMAGE, "flags"]]
-    for run in runs:
-        settings = list(map(run.settings.get, keys))
-        for method in OURS, *run.baselines:
-            each = [run.each.get(metric_of(method, name)) for name in PER_IMAGE]
-            for index in range(max((len(own) for own in each if own is not None), default=0)):
-                values = ["" if own is None else own[index] for own in each]
-                flags = " ".join(run.flags_of(index)) if method == OURS else ""
-                lines.append([run.name, *settings, method, index, *values, flags])
-    return as_csv(lines)
+@dataclass
+class RunTables:
+    """Tables whose columns are the settings `keys` and the `metrics`, for any choice of runs."""
 
+    keys: list[str]
+    metrics: list[str]
 
-def headline(runs: list[Run]) -> Sheet:
-    keys, names = differing(runs), [name for name in metric_names(runs) if name in HEADLINE]
-    rows = [["Run", "Status", *keys, *(HEADLINE[name] for name in names)]]
-    for run in runs:
-        settings = (str(run.settings.get(key, "")) for key in keys)
-        numbers = (_number(name, run.metrics.get(name)) for name in names)
-        rows.append([run.name, ", ".join(run.flags) or run.status, *settings, *numbers])
-    return Sheet(rows, 2 + len(keys))
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "RunTables":
+        return cls(differing(runs), metric_names(runs))
 
+    @property
+    def headline_metrics(self) -> list[str]:
+        return [name for name in self.metrics if name in HEADLINE]
 
-def _number(name: str, value: float | None) -> str:
-    style = {
-        "psnr": ".2f",
-        "log_evidence": ".1f",
-        "ess_min": ".0f",
-        "timings.inference": ".1f",
-        "interval_score": "#.3g",
-    }
-    return "" if value is None else format(value, style.get(name, ".3f"))
+    def csv_heading(self) -> str:
+        return as_csv([["run", "status", "flags", *self.keys, *self.metrics, "note"]])
+
+    def csv_line(self, run: Run) -> str:
+        more = len(run.warnings) - WARNINGS_IN_A_CELL
+        note = run.problems + run.warnings[:WARNINGS_IN_A_CELL] + [f"And {more} more."] * (more > 0)
+        values = [*map(run.settings.get, self.keys), *map(run.metrics.get, self.metrics)]
+        return as_csv([[run.name, run.status, " ".join(run.flags), *values, " ".join(note)]])
+
+    def csv(self, runs: Sequence[Run]) -> str:
+        """Every metric."""
+        return self.csv_heading() + "".join(map(self.csv_line, runs))
+
+    def observations_csv(self, runs: Sequence[Run]) -> str:
+        """A row for each run, method and observation."""
+        lines: list[list[Any]] = [["run", *self.keys, "method", "observation", *PER_IMAGE, "flags"]]
+        for run in runs:
+            settings = list(map(run.settings.get, self.keys))
+            for baseline in None, *run.baselines:
+                each = [run.each.get(metric_of(baseline, name)) for name in PER_IMAGE]
+                for index in range(max((len(own) for own in each if own is not None), default=0)):
+                    values = ["" if own is None else own[index] for own in each]
+                    flags = "" if baseline else " ".join(run.flags_of(index))
+                    lines.append([run.name, *settings, baseline or OURS, index, *values, flags])
+        return as_csv(lines)
+
+    def cells(self, run: Run) -> list[str]:
+        """The settings and the headline metrics, as people read them."""
+        settings = [str(run.settings.get(key, "")) for key in self.keys]
+        return settings + [number_text(own, run.metrics.get(own)) for own in self.headline_metrics]
+
+    def headline(self, runs: Sequence[Run], caption: Sequence[str] = ()) -> Sheet:
+        rows = [["Run", "Status", *self.keys, *(HEADLINE[own] for own in self.headline_metrics)]]
+        rows += [[run.name, ", ".join(run.flags) or run.status, *self.cells(run)] for run in runs]
+        return Sheet(rows, 2 + len(self.keys), caption)
