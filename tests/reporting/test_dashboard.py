@@ -120,7 +120,7 @@ def test_differences_are_paired_by_image_and_seed(runs):
     kept = Summary(runs, ["psnr"], reference="1", where="converged")
     wanted = gaps[1:].mean(), clustered_error(gaps[1:])
     assert kept.estimate(kept.rows[1], "psnr") == pytest.approx(wanted)
-    for options in {"metrics": ["psrn"]}, {"reference": "7"}, {"reference": "6", "where": "-pcn"}:
+    for options in {"metrics": ["psrn"]}, {"reference": "7"}, {"reference": "3", "where": "run=0"}:
         with pytest.raises(InputError):
             Summary(runs, **options)
 
@@ -297,6 +297,24 @@ def test_the_figure_has_a_line_for_each_other_setting_and_the_best_baseline(tmp_
     assert [label.get_text() for label in axes.get_xticklabels()] == ["8", "16", "32"]
 
 
+def test_a_legend_leaves_out_the_many_settings_that_go_together(tmp_path):
+    for number, (dim, sampler) in enumerate([(8, "PCN"), (16, "PCN"), (8, "HMC"), (16, "HMC")]):
+        write_run(
+            tmp_path / str(number), dim, 0, 0, sampler, config=dict.fromkeys("abcde", sampler)
+        )
+    (axes,) = figure(summary_of(tmp_path), "model.latent_dim").axes
+    assert [own.get_label() for own in axes.containers] == ["PCN", "HMC"]
+
+
+@pytest.mark.parametrize("status", ["failed", "finished"])
+def test_runs_without_an_inversion_can_be_listed(tmp_path, status):
+    write_run(tmp_path / "0", status=status)
+    (tmp_path / "0/estimates.npz").unlink(missing_ok=True)
+    (tmp_path / "0/metrics.json").write_text('{"prior": {"validation_elbo": -2}}')
+    assert li.compare(tmp_path).is_file()
+    assert [row["status"] for row in table((tmp_path / "runs.csv").read_text())] == [status]
+
+
 def test_chance_misfits_and_unused_settings_do_not_show(tmp_path):
     hundred = {"observations": {"p_value": [0.5] * 100}}
     write_run(tmp_path / "0", misfitting=[0, 1], **hundred)
@@ -322,6 +340,16 @@ def test_a_large_sweep_keeps_the_estimates_over_all_seeds(runs, monkeypatch):
     index, numbers = lookup.lookup(summary, summary.rows[:3], ["psnr"])
     assert index["subsets"][3] == ["111"]
     assert numbers.tolist() == [list(summary.estimate(row, "psnr")) for row in summary.rows]
+
+
+def test_with_many_seeds_the_page_has_ranges_of_them(tmp_path, monkeypatch):
+    for seed in range(10):
+        write_run(tmp_path / str(seed), seed=seed, gain=seed)
+    monkeypatch.setattr(lookup, "MOST_ESTIMATES", 100)
+    index, numbers = lookup.lookup(summary_of(tmp_path), [None], ["psnr"])
+    found = dict(zip(index["subsets"][10], numbers[:, 0], strict=True))
+    assert len(found) <= 100
+    assert (found["1111100000"], found["0000111111"], found["1111111110"]) == (26, 30.5, 28)
 
 
 def test_pictures_are_whole_until_their_room_runs_out(tmp_path):

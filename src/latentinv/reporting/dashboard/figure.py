@@ -116,14 +116,14 @@ def _lines(summary: Summary, key: str, places: list[Any]) -> list[tuple[str, Lin
 
     ours = [row for row in summary.rows if not row.baseline]
     scored = [row for row in summary.rows if row.baseline and psnr(row) is not None]
-    lines = []
+    lines, naming = [], summary.naming([own for own in summary.keys if own != key])
     for rows in *grouped(ours, others), *grouped(scored, others):
         line = {}
         for at, place in enumerate(places):
             if here := [row for row in rows if row.settings.get(key, place) == place]:
                 line[at] = max(here, key=lambda row: psnr(row) or 0)
         phrases, methods = summary.phrases(rows[0]), {row.method for row in line.values()}
-        names = [phrases[own] for own, _ in others(rows[0]) if own in phrases]
+        names = [phrases[own] for own in naming if own in phrases and own in dict(others(rows[0]))]
         if rows[0].baseline:
             names.insert(0, methods.pop() if len(methods) == 1 else "best baseline")
         if line:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from latentinv.errors import InputError
 from latentinv.reporting.dashboard.runs import FLAGS, STATUSES, Run, differing
+from latentinv.reporting.dashboard.settings import is_group
 from latentinv.reporting.dashboard.table import HEADLINE, metric_names, number_text
 
 # These patterns are also valid in JavaScript.
@@ -160,7 +161,7 @@ def _fields(run: Run) -> dict[str, list[Value]]:
 
 def _text(run: Run, varying: Sequence[str]) -> str:
     """The run's name, the values that its row shows, and the choice of each group."""
-    choices = [key for key in run.settings if f"{key}._target_" in run.settings or key == "prior"]
+    choices = [key for key in run.settings if is_group(key, run.settings)]
     values = (str(run.settings.get(key, "")) for key in dict.fromkeys([*varying, *choices]))
     return "\n".join([run.name, *values]).lower()
 

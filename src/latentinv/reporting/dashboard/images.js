@@ -62,7 +62,8 @@ function tileOf(rows, row, kind, { axis, plane }) {
   // A measurement of other proportions, such as a sinogram, has no place that matches the image's.
   const moves = !isSignal && Math.abs(proportion(shown) / proportion(image) - 1) < 0.02;
   const aspect = isSignal ? 2 : sources.length * (moves ? proportion(shown) : clamp(proportion(shown), proportion(image), 2 * proportion(image)));
-  const caption = `${kind.title} ${scale.map((end) => Number(end.toPrecision(3))).join(" to ")}`;
+  const which = shown.channels === 3 && kind.stops !== GREY && !isSignal ? " (largest channel)" : "";
+  const caption = `${kind.title}${which} ${scale.map((end) => Number(end.toPrecision(3))).join(" to ")}`;
   const canvas = element("canvas", { className: moves ? "moves" : "", style: `aspect-ratio: ${aspect}`, role: "img", ariaLabel: `${kind.title}, ${row.title}` });
   Object.assign(canvas.dataset, { kind: kind.kind, panels: sources.length });
   return { canvas, sources, moves, aspect, caption, stops: kind.stops };

@@ -50,7 +50,7 @@ def _character(sign: str) -> str:
     if sign in _GREEK:
         name = unicodedata.name(sign).split()[-1].replace("LAMDA", "LAMBDA")
         return rf"$\{name.capitalize() if sign.isupper() else name.lower()}$"
-    letter, *accents = unicodedata.normalize("NFD", sign)
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return rf"\{_ACCENTS[accents[0]]}{{{letter}}}"
     # XeTeX and LuaTeX, which define \Umathcode, take any character. pdfTeX would stop at it.

@@ -2,7 +2,8 @@
 
 The page computes no statistic. A filter can hide any of a row's seeds, so each mean is stored for
 each subset of them. Where that would be too many, the page has the subsets that keep or drop only a
-few seeds, and for any other it shows the command that gives the number.
+few seeds, and the first and the last so many. For any other it shows the command that gives the
+number.
 """
 
 import itertools
@@ -83,9 +84,8 @@ def _kept_counts(size: int, depth: int) -> list[int]:
 def _affordable_depth(cost_by_size: Counter[int]) -> int:
     def cost(depth: int) -> int:
         return sum(
-            each * math.comb(size, kept)
+            each * (2 * size + sum(math.comb(size, kept) for kept in _kept_counts(size, depth)))
             for size, each in cost_by_size.items()
-            for kept in _kept_counts(size, depth)
         )
 
     depths = range(1, max(cost_by_size, default=0) // 2 + 1)
@@ -96,4 +96,7 @@ def _affordable_depth(cost_by_size: Counter[int]) -> int:
 def _subsets(size: int, depth: int) -> np.ndarray:
     """Booleans (subset, term)."""
     each = (itertools.combinations(range(size), kept) for kept in _kept_counts(size, depth))
-    return np.array([np.isin(np.arange(size), own) for own in itertools.chain(*each)], bool)
+    cuts = range(1, size) if depth else ()
+    ends = [tuple(part) for cut in cuts for part in (range(cut), range(cut, size))]
+    distinct = dict.fromkeys(itertools.chain(*each, ends))
+    return np.array([[term in own for term in range(size)] for own in distinct], bool)

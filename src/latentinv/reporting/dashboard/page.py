@@ -20,10 +20,10 @@ from latentinv.reporting.dashboard.pooling import Row
 from latentinv.reporting.dashboard.runs import Run
 from latentinv.reporting.dashboard.settings import group_of, short_texts
 from latentinv.reporting.dashboard.sheets import FORMULA
-from latentinv.reporting.dashboard.summary import TITLES, Counts, Summary, counts_of
+from latentinv.reporting.dashboard.summary import KEYS_IN_A_NAME, TITLES, Counts, Summary, counts_of
 from latentinv.reporting.dashboard.table import HEADLINE
 
-# A page with so many megabytes of pictures still opens within a second or two.
+# Pictures make up most of the page, which a browser has to read whole before it shows anything.
 MEGABYTES = 20.0
 SHARE_FOR_FIGURES = 0.25
 SCRIPTS = (
@@ -166,6 +166,7 @@ def _rows(summary: Summary, gallery: Gallery) -> dict[str, Any]:
         {
             "key": key,
             "label": summary.labels[key],
+            "isChoice": key in summary.choices,
             "places": [
                 {"value": value, "short": summary.short_values[key][str(value)]}
                 for value in places_of(summary, key)
@@ -174,7 +175,8 @@ def _rows(summary: Summary, gallery: Gallery) -> dict[str, Any]:
         for key in summary.keys
     ]
     rows = [_row(summary, row, places) for row in summary.rows]
-    return found | {"rows": rows, "keys": keys, "titles": TITLES, "counts": Counts._fields}
+    found |= {"titles": TITLES, "counts": Counts._fields, "keysInAName": KEYS_IN_A_NAME}
+    return found | {"rows": rows, "keys": keys}
 
 
 def _row(summary: Summary, row: Row, places: dict[Run, int]) -> dict[str, Any]:

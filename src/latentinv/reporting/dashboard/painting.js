@@ -22,19 +22,20 @@ function flat(picture, axis, plane) {
   return { channels, size: others(sizes), shape: others(shape), range: picture.range, step };
 }
 
-// A canvas for each channel, on the `scale` from its first colour to its last. Three channels on a
-// grey scale show as one in colour, and a signal as curves.
+// A canvas for each channel, on the `scale` from its first colour to its last. Three channels show
+// as one: in colour on a grey scale, and otherwise by the largest of them. A signal shows as curves.
 function painted({ channels, size: [height, width], range: [low, high], step }, scale, stops) {
   const share = (own) => (low + (own * (high - low)) / (DATA.noValue - 1) - scale[0]) / (scale[1] - scale[0] || 1);
   if (height === 1) return [curves(channels, width, (channel, at) => step(channel, 0, at), share)];
   const colours = Array.from({ length: DATA.noValue + 1 }, (_, own) => (own === DATA.noValue ? UNKNOWN : colour(share(own), stops)));
-  const coloured = channels === 3 && stops === GREY;
-  return Array.from({ length: coloured ? 1 : channels }, (_, channel) => {
+  const largest = (_, row, column) => Math.max(step(0, row, column), step(1, row, column), step(2, row, column));
+  const isColour = channels === 3, value = isColour && stops !== GREY ? largest : step;
+  return Array.from({ length: isColour ? 1 : channels }, (_, channel) => {
     const pixels = new ImageData(width, height);
     pixels.data.fill(255);
     for (let row = 0, at = 0; row < height; row++) {
       for (let column = 0; column < width; column++, at += 4) {
-        for (let part = 0; part < 3; part++) pixels.data[at + part] = colours[step(coloured ? part : channel, row, column)][part];
+        for (let part = 0; part < 3; part++) pixels.data[at + part] = colours[value(isColour ? part : channel, row, column)][part];
       }
     }
     const canvas = element("canvas", { width, height });

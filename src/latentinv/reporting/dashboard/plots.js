@@ -67,12 +67,13 @@ function linesOf(view) {
   const places = view.against?.places.filter(({ value }) => view.rows.some((row) => row.settings[key] === value)) ?? [{ value: "", short: "all" }];
   const psnr = (row) => estimateOf(view, row, "psnr").mean;
   const others = (row) => view.keys.filter((own) => own.key !== key && (row.ours || row.problem.includes(own.key)));
+  const names = naming(view.rows, view.keys.filter((own) => own.key !== key));
   const drawn = view.rows.filter((row) => row.ours || (view.baselines && !Number.isNaN(psnr(row))));
   const lines = grouped(drawn, (row) => [row.ours, others(row).map((own) => row.settings[own.key])]).map((rows) => {
     const ranked = rows.toSorted((a, b) => psnr(b) - psnr(a));
     const points = places.map((place, at) => ({ place, at, row: ranked.find((row) => stands(row, place)) })).filter(({ row }) => row);
     const methods = [...new Set(points.map(({ row }) => row.method))], [{ ours, method }] = rows;
-    const name = [...(ours ? [] : [methods.length > 1 ? "best baseline" : methods[0]]), ...phrasesOf(rows[0], others(rows[0]))];
+    const name = [...(ours ? [] : [methods.length > 1 ? "best baseline" : methods[0]]), ...phrasesOf(rows[0], names.filter((own) => others(rows[0]).includes(own)))];
     return { name: name.join(", ") || method, ours, points };
   });
   return { places, lines };
@@ -129,7 +130,7 @@ function drawPaired(view) {
     .filter(({ row }) => row !== view.reference && (row.ours || view.baselines));
   const points = others.filter(({ mean }) => !Number.isNaN(mean)).sort((a, b) => b.mean - a.mean);
   let depth = 0;
-  for (const point of points) point.y = depth += LINE * wrapped(point.text, width).length + 18;
+  for (const point of points) point.y = depth += LINE * wrapped(point.text, width).length + 22;
   const trace = series(0, "", points, {
     mode: "markers", x: points.map(({ mean }) => mean), y: points.map(({ y }) => y), error_x: bars(points),
     hovertext: points.map(({ text }) => label(text)), hoverinfo: "text",
@@ -156,7 +157,7 @@ function drawPaired(view) {
 // A run by its name and the settings of its row.
 function runLabel(view, run) {
   const row = view.rows.find((own) => own.ours && own.replicates.some(({ runs }) => runs.includes(run.place)));
-  return [run.short, phrasesOf(row, view.keys).join(", ")].filter(Boolean).join(": ");
+  return [run.short, phrasesOf(row, view.naming).join(", ")].filter(Boolean).join(": ");
 }
 
 function drawCalibration(view) {

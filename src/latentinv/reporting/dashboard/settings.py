@@ -73,6 +73,11 @@ def group_of(key: str) -> str:
     return key.partition(".")[0]
 
 
+def is_group(key: str, settings: Settings) -> bool:
+    """Whether the value of `key` is the name of a choice."""
+    return key == "prior" or f"{key}._target_" in settings
+
+
 def is_seed(key: str) -> bool:
     return key.rpartition(".")[2] == "seed"
 

@@ -17,12 +17,20 @@ function estimateOf(view, row, metric, reference = null) {
   return { mean, error, replicates, lacking: false };
 }
 
+// The `keys` for a legend, as `Summary.naming` chooses them.
+function naming(rows, keys) {
+  if (keys.length <= DATA.keysInAName) return keys;
+  const different = (chosen) => grouped(rows, (row) => [row.method, ...chosen.map(({ key }) => row.settings[key])]).length;
+  return keys.toSorted((a, b) => b.isChoice - a.isChoice).reduce(
+    (needed, key) => (different([...needed, key]) > different(needed) ? [...needed, key] : needed), []);
+}
+
 const phrasesOf = (row, keys) => keys.flatMap(({ key }) => row.phrases[key] ?? []);
 const runsOf = (view, replicates) => replicates.map(view.runOf).filter(Boolean);
 
 // Our rows go by their settings, and a baseline's by its name too.
 function rowLabel(view, row) {
-  const phrases = phrasesOf(row, view.keys);
+  const phrases = phrasesOf(row, view.naming);
   return [...(row.ours && phrases.length ? [] : [row.method]), ...phrases].join(", ");
 }
 

@@ -12,7 +12,7 @@ from latentinv.errors import InputError
 from latentinv.reporting.dashboard.filtering import Catalogue
 from latentinv.reporting.dashboard.pooling import NOT_SET, Replicate, Row, pairs, pooled
 from latentinv.reporting.dashboard.runs import MARKS, Run, differing
-from latentinv.reporting.dashboard.settings import grouped, short_keys, short_texts
+from latentinv.reporting.dashboard.settings import grouped, is_group, short_keys, short_texts
 from latentinv.reporting.dashboard.sheets import Sheet, as_csv
 from latentinv.reporting.dashboard.statistics import Samples, estimates, samples_of
 from latentinv.reporting.dashboard.table import HEADLINE, RunTables
@@ -20,6 +20,7 @@ from latentinv.reporting.dashboard.table import HEADLINE, RunTables
 DEFAULT_METRICS = ("psnr", "coverage", "interval_score", "seconds")
 TITLES = HEADLINE | {"psnr": "PSNR (dB)", "coverage": "90% coverage", "seconds": "s / image"}
 NAMES_IN_A_CAPTION = 5
+KEYS_IN_A_NAME = 4
 MOST_DECIMALS = 9
 
 Estimate = tuple[float | None, float | None]
@@ -72,7 +73,7 @@ class Summary:
 
     def _row_of(self, name: str) -> Row:
         for row in self.rows:
-            if any(run.name == name for run in row.runs):
+            if row.baseline is None and any(run.name == name for run in row.runs):
                 return row
         raise InputError(
             f"--reference must name a finished run as the table does, and one that the filter "
@@ -135,14 +136,31 @@ class Summary:
     def short_values(self) -> dict[str, dict[str, str]]:
         return {key: short_texts(map(str, self.values(key))) for key in self.keys}
 
+    @cached_property
+    def choices(self) -> list[str]:
+        """The keys that are groups, such as `operator`."""
+        return [key for key in self.keys if any(is_group(key, run.settings) for run in self.runs)]
+
+    def naming(self, keys: Sequence[str]) -> list[str]:
+        """The `keys` for a legend. Of many, only those that it takes to tell the rows apart."""
+        if len(keys) <= KEYS_IN_A_NAME:
+            return list(keys)
+
+        def different(chosen: list[str]) -> int:
+            return len({(row.baseline, *map(row.settings.get, chosen)) for row in self.rows})
+
+        needed: list[str] = []
+        for key in sorted(keys, key=lambda own: own not in self.choices):
+            needed += [key] * (different([*needed, key]) > different(needed))
+        return needed
+
     def phrases(self, row: Row) -> dict[str, str]:
         """Each of the row's settings for a legend. The name of a choice needs no key before it."""
         found = {}
         for key in self.keys:
             if (value := row.settings.get(key, NOT_SET)) != NOT_SET:
-                is_choice = key == "prior" or f"{key}._target_" in row.runs[0].settings
                 text = self.short_values[key][str(value)]
-                found[key] = text if is_choice else f"{self.labels[key]}={text}"
+                found[key] = text if key in self.choices else f"{self.labels[key]}={text}"
         return found
 
     @property
@@ -162,7 +180,9 @@ class Summary:
     def caption(self) -> list[str]:
         what = "Means ± one standard error over images and seeds."
         if self.reference:
-            described = ", ".join([self.reference.method, *self.phrases(self.reference).values()])
+            phrases = self.phrases(self.reference)
+            named = [phrases[key] for key in self.naming(self.keys) if key in phrases]
+            described = f"{self.reference.method} with {', '.join(named)}".removesuffix(" with ")
             what = (
                 f"Paired differences (Δ) ± one standard error: each row minus the reference, "
                 f"{described} ({_listed(self.kept(self.reference.runs))}), on the same images."

@@ -66,6 +66,7 @@ function currentView() {
   view.runOf = (replicate) => DATA.runs[replicate.runs.find((place) => shown.has(place))];
   view.rows = DATA.rows.filter((row) => row.replicates.some(view.runOf));
   view.keys = DATA.keys.filter(({ key }) => new Set(view.rows.flatMap((row) => row.settings[key] ?? [])).size > 1);
+  view.naming = naming(view.rows, view.keys);
   view.baselines = address.get("baselines") !== "0";
   view.differences = (address.get("differences") ?? (DATA.defaults.reference === null ? "0" : "1")) === "1";
   view.open = DATA.runs.find((run) => run.name === address.get("run"));
@@ -74,7 +75,9 @@ function currentView() {
   const namesOf = (row) => row.replicates.flatMap((replicate) => replicate.runs.map((place) => DATA.runs[place].name));
   view.metric = first(DATA.means.metrics, (metric) => [metric], address.get("metric"), DATA.defaults.metrics[0]);
   view.against = first(view.keys, ({ key }) => [key], address.get("against"), DATA.defaults.against);
-  view.reference = first(view.rows.filter((row) => row.ours), namesOf, address.get("reference"), DATA.defaults.reference);
+  const lacksScores = (row) => Number.isNaN(estimateOf(view, row, DATA.defaults.metrics[0]).mean);
+  const ours = view.rows.filter((row) => row.ours).sort((a, b) => lacksScores(a) - lacksScores(b));
+  view.reference = first(ours, namesOf, address.get("reference"), DATA.defaults.reference);
 
   const finished = view.runs.filter((run) => run.status === "finished"), wanted = address.getAll("ticked");
   view.ticked = finished.filter((run) => wanted.includes(run.name));
