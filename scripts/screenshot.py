@@ -19,6 +19,8 @@ def main():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": 900})
         page.goto(f"{args.page.resolve().as_uri()}#{args.view}", timeout=0)
+        # The command under the summary has the absolute paths of the runs.
+        page.add_style_tag(content="#command, p:has(+ #command) { display: none; }")
         ticked = page.locator("#runs :checked").count()
         last = page.locator("#images .tiles").nth(ticked - 1).bounding_box()
         part = {"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 6}
