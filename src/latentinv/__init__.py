@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from latentinv.priors.density import DensityPrior as DensityPrior
     from latentinv.priors.prior import Prior as Prior
     from latentinv.priors.trained import load_prior as load_prior
+    from latentinv.reporting.dashboard.writing import compare as compare
     from latentinv.results.export import export as export
     from latentinv.results.posterior import load_posterior as load_posterior
     from latentinv.results.posterior import save_posterior as save_posterior
@@ -55,6 +56,7 @@ _HOMES = {
     "Prior": "priors.prior",
     "TrustWarning": "inference.invert",
     "calibrate": "inference.scoring",
+    "compare": "reporting.dashboard.writing",
     "estimate_camera": "noise.camera_calibration",
     "estimate_noise": "inference.noise_level",
     "estimate_operator": "inference.parameters.estimate",

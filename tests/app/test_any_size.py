@@ -15,7 +15,7 @@ from scipy.io import loadmat
 import latentinv as li
 from latentinv.diagnostics.images import psnr
 from latentinv.reporting.canvas import Album
-from latentinv.reporting.dashboard.page import page
+from latentinv.reporting.dashboard.pictures import read_images
 from latentinv.reporting.dashboard.runs import read_runs
 from latentinv.reporting.posterior_figures import reconstructions
 
@@ -132,10 +132,9 @@ def test_figures_and_the_dashboard_keep_proportions():
             left, right, bottom, top = image.get_extent()
             assert image.get_array().shape == (height, width)
             assert (right - left) / (bottom - top) == pytest.approx(width / height)
-    (run,) = runs = read_runs([Path("mixed")])
-    for name in "truth", "measurement", "std", "tikhonov":
-        assert [list(own.shape) for own in run.images[name]] == SHAPES
-    assert '"shape":[1,32,17]' in page(runs)
+    images = read_images(*read_runs([Path("mixed")]))
+    for method, kind in (None, "truth"), (None, "measurement"), (None, "std"), ("tikhonov", "mean"):
+        assert [list(own[method][kind].shape) for own in images] == SHAPES
 
 
 @pytest.mark.slow

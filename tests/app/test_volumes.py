@@ -15,7 +15,7 @@ from latentinv.data.arrays import read_batch
 from latentinv.data.examples import source
 from latentinv.priors.denoising.decoder import TiledDecoder
 from latentinv.reporting.canvas import Album
-from latentinv.reporting.dashboard.page import page
+from latentinv.reporting.dashboard.pictures import read_images
 from latentinv.reporting.dashboard.runs import read_runs
 from latentinv.reporting.posterior_figures import reconstructions
 from latentinv.reporting.projections import projections
@@ -68,8 +68,7 @@ def test_figures_and_the_dashboard_show_projections(inside):
     post, (run,) = li.load_posterior("first"), read_runs([Path("first")])
     wanted = projections(post.crop(post.mean)[1].numpy())
     np.testing.assert_array_equal(wanted[0, :10, :12], post.mean[1, 0, :8, :10].amax(0))
-    np.testing.assert_array_equal(run.images["mean"][1], wanted)
-    assert '"error"' in page([run])
+    np.testing.assert_array_equal(projections(read_images(run)[1][None]["mean"]), wanted)
     operators = [li.operators.Identity(own.shape) for own in TRUTH.values()]
     Album(Path("drawn")).save(figure := reconstructions(post, operators, None, [0, 1]), "volumes")
     shown = figure.axes[1].images[1].get_array().filled(np.nan)

@@ -71,6 +71,7 @@ def test_a_job_logs_in_to_a_server_with_a_port_and_uploads_its_run(uploaded):
     (prior,) = (home / "outputs/wandb/priors").glob("*.ckpt")
     assert server.uploads["prior.ckpt"] == prior.read_bytes()
     assert own["logged"]
+    assert f"Uploading to {own['wandb_url']} " in output
     assert not offline_folders(home)
 
 

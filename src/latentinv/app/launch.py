@@ -47,7 +47,7 @@ def launch(request: Request, given_gpu: bool = False, **extras: Any) -> float | 
                 # On a full disk even this fails, and the first error is the one to show.
                 with contextlib.suppress(OSError):
                     status = "failed" if isinstance(error, Exception) else "interrupted"
-                    folder.mark(status, error=described(error))
+                    folder.mark(status, error=described(error), wandb_url=tracker.address)
                 tracker.finish(exit_code=1)
                 raise
 
@@ -96,7 +96,7 @@ def _log_results(
         _track(tracker, folder, config)
         _log_stored_prior(tracker, folder, config)
     tracker.log_results(metrics, sorted((folder.path / "figures").glob("*.png")))
-    folder.mark("finished", logged=tracker.finish(exit_code=0))
+    folder.mark("finished", logged=tracker.finish(exit_code=0), wandb_url=tracker.address)
 
 
 def _log_stored_prior(tracker: Tracker, folder: RunFolder, config: Config) -> None:

@@ -87,6 +87,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self.started = False
+        self.address: str | None = None
         self._folder = Path()
         self._entries: list[Entry] = []
         self._steps: set[float] = set()
@@ -190,6 +191,7 @@ class Tracker:
             self._settled.set()
             address = writer.reply(CONNECT_SECONDS if writer.online else None)
             if writer.online:
+                self.address = address
                 print(f"Uploading to {address} (logger=none stops it)", file=sys.stderr)
             writer.reply()
             self._written = True
