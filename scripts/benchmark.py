@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from bench import features, kernels, sampling
+from bench import denoising, features, kernels, release, sampling
 from bench.own import LATENT, own_decoder
 from problems import header, images, row
 
@@ -19,7 +19,11 @@ from latentinv.system.memory import retain_freed_memory
 
 PAGE, HEADING = Path(__file__).parents[1] / "docs/benchmarks.md", "## Results\n"
 PARTS = {
+    "inversions": release.inversions,
+    "bare_command": release.bare_command,
+    "default_training": release.default_training,
     "sampling": sampling.measure,
+    "denoising": denoising.measure,
     "runs": features.runs,
     "gradients": kernels.gradients,
     "training": kernels.training,
@@ -60,6 +64,10 @@ def main():
     parser.add_argument("--root", type=absolute, default="outputs/data/mnist")
     parser.add_argument("--head", type=absolute, help="the prior of experiment=head_ct")
     parser.add_argument("--slices", type=absolute, help="its test.npz")
+    parser.add_argument("--photo-prior", type=absolute, help="the default prior of Train400")
+    parser.add_argument("--photos", type=absolute, help="the folder of set12 and kernels.npz")
+    parser.add_argument("--count", type=int, default=100, help="the digits in a batch")
+    parser.add_argument("--peers", default="", help="only the peers whose names begin with this")
     parser.add_argument("--deepinv", help="a Python that has deepinv, scipy and psutil")
     parser.add_argument(
         "--work", type=Path, default="outputs/benchmark", help="keeps the references; one per prior"

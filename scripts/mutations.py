@@ -31,12 +31,7 @@ MUTATIONS = [
     (f"{FIXED}dense/system.py", "(1 + values.square()).sqrt()", "(1 + values).sqrt()", CLOSED),
     (f"{FIXED}dense/system.py", "log_normaliser - self._half_log_det", "log_normaliser", CLOSED),
     (f"{FIXED}conditional.py", "explored.variance + variance", "explored.variance", CLOSED),
-    (
-        f"{FIXED}dense/features.py",
-        "slope @ axes / scale, shift",
-        "slope @ axes / scale, -shift",
-        CLOSED,
-    ),
+    (f"{FIXED}dense/features.py", "data - self._shift", "data + self._shift", CLOSED),
     (f"{FIXED}evidence.py", "constant = dim / 2 *", "constant = dim *", CLOSED),
     (
         "inference/clipping.py",

@@ -56,13 +56,6 @@ class Result:
     def rate(self):
         return statistics.geometric_mean(self.sizes) / statistics.mean(self.seconds)
 
-    @property
-    def time_to_converge(self):
-        """The median, as text."""
-        pairs = sorted(zip(self.converged, self.seconds, strict=True), key=lambda p: (-p[0], p[1]))
-        fine, seconds = pairs[(len(pairs) - 1) // 2]
-        return f"{seconds:.2g}" if fine and seconds < 10 else f"{'' if fine else '> '}{seconds:.0f}"
-
 
 class Field:
     def __init__(self, peers, patience, deepinv=None):
@@ -93,12 +86,12 @@ class Field:
 
         best = 0.0
         for name in self.peers:
-            if self.losses[name] == 2 and name != SERIES:
+            if self.losses[name] == 2:
                 continue
             size = 4 if name == TOGETHER else 1
             for number in range(0, len(references), size):
                 attempt(name, list(range(number, number + size)))
-                if results[name].rate * BEHIND < best and (name != SERIES or number >= 2):
+                if results[name].rate * BEHIND < best:
                     break
             else:
                 best = best if name == TOGETHER else max(best, results[name].rate)

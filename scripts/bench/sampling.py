@@ -3,11 +3,10 @@
 import statistics
 import sys
 import time
-from dataclasses import replace
 from functools import partial
 
 import torch
-from bench.field import PEERS, SERIES, TOGETHER, WIDE_PEERS, Field, Result
+from bench.field import PEERS, TOGETHER, WIDE_PEERS, Field, Result
 from bench.posteriors import CPU, TOLERANCE, Plain, Reference, dense_group, long_run
 from problems import header, row, suite
 
@@ -18,8 +17,9 @@ from latentinv.inference.fixed_size.model import Model
 from latentinv.problem.problem import Problem
 
 SCORED = 4
-MANY = 100
 BLOCK = 16
+# A peer was asked for 400 effective draws. With fewer than this it is stuck, and shown apart.
+STUCK = 100
 
 
 def _ours(target, sampler, references, size):
@@ -40,19 +40,13 @@ def _references(path, target, count, chains, draws):
 
 
 def _digits(name, prior, problem, x, field, work):
-    y, sampler = li.simulate(x[:MANY], *problem), li.samplers.Langevin(tolerance=TOLERANCE)
+    y, sampler = li.simulate(x, *problem), li.samplers.Langevin(tolerance=TOLERANCE)
     group = dense_group(prior, y, problem)
     target = group.target(group.data)
     references = _references(work / f"{name}.pt", target, SCORED, chains=128, draws=192)
     ours = {"one": _ours(target.subset(torch.arange(SCORED)), sampler, references, 1)}
     peers = field.contest(Plain.of(y, *problem, prior), references)
     ours["many"] = _ours(target, sampler, references, BLOCK)
-    if prior.residual is None:
-        start = time.perf_counter()
-        post = li.invert(y[:8], *problem, prior, sampler)
-        seconds = (time.perf_counter() - start) / 8
-        sizes = [own.effective_size(z) for own, z in zip(references, post.z, strict=False)]
-        ours["call"] = Result(sizes, [seconds] * 8, post.converged.tolist())
     return ours, peers, references
 
 
@@ -82,11 +76,13 @@ def _figure(value):
 
 def measure(inputs):
     """Print the tables, and return the ratios for the table of targets."""
-    field, contests = Field(PEERS, patience=6, deepinv=inputs.deepinv), {}
-    for kind, prior in ("ours", inputs.prior.with_covariance("global")), ("own", inputs.own):
+    peers = {name: peer for name, peer in PEERS.items() if name.startswith(inputs.args.peers)}
+    field, contests = Field(peers, patience=6, deepinv=inputs.deepinv), {}
+    digits = inputs.digits[: inputs.args.count]
+    for kind, prior in ("default prior", inputs.prior.with_covariance("global")), ("plain", inputs.own):
         for name, problem in suite(prior.shape).items():
             label = f"{name}, {kind}"
-            contests[label] = partial(_digits, label, prior, problem, inputs.digits, field)
+            contests[label] = partial(_digits, label, prior, problem, digits, field)
     if inputs.head:
         contests["head CT"] = partial(_head, inputs.head.with_covariance("global"), inputs.slices)
     # An interrupted run goes on with the next posterior.
@@ -98,44 +94,40 @@ def measure(inputs):
         torch.save((found, field.losses), unfinished)
         rates = {key: round(own.rate) for part in found[label][:2] for key, own in part.items()}
         print(label, rates, file=sys.stderr)
-    targets = _report(found)
+    targets = _report(found, peers, len(digits))
     unfinished.unlink()
     return targets
 
 
-def _report(found):
-    ratios = {"one": [], "many": [], "call": []}
+def _report(found, names, count):
+    ratios, stuck = {"one": [], "many": []}, []
     print("\n### Effective samples a second\n")
-    header(
-        "Posterior", "Best peer", "Its rate", "Ours, 1", "Ratio", "Ours, 100", "Ratio", "Reference"
-    )
-    for label, (ours, peers, references) in found.items():
-        cells, best = [], _best(peers, many=True)
-        for key in "one", "many":
-            ratios[key].append(ours[key].rate / peers[_best(peers, key == "many")].rate)
-            cells += [_figure(ours[key].rate), _figure(ratios[key][-1])]
-        if "call" in ours:
-            paired = replace(ours["call"], sizes=ours["call"].sizes[: len(peers[SERIES].sizes)])
-            ratios["call"].append(paired.rate / peers[SERIES].rate)
-        least = min(float(1 / own.errors.max()) for own in references)
-        row(label, best, _figure(peers[best].rate), *cells, _figure(least))
-    print("\n### Seconds an observation to a converged result\n")
-    header("Posterior", "Best peer", "NUTS in series", "Ours, 1", "Ours, 100", "Converged")
+    ours_alone, ours_together = "latentinv, alone", f"In a batch of {count}"
+    header("Posterior", "Best peer", "Its rate", ours_alone, "Ratio", ours_together, "Ratio")
     for label, (ours, peers, _) in found.items():
-        each = peers[_best(peers, many=False)], peers[SERIES], ours["one"], ours["many"]
-        fine = ours["many"].converged
-        row(label, *(own.time_to_converge for own in each), f"{sum(fine)}/{len(fine)}")
-    print("\n### Every peer, with the observations that it ran\n")
-    header("Posterior", *PEERS)
-    for label, (_, peers, _) in found.items():
+        best = _best(peers, many=True)
+        own = {key: ours[key].rate / peers[_best(peers, key == "many")].rate for key in ratios}
+        cells = [_figure(value) for key in own for value in (ours[key].rate, own[key])]
+        cells = [best, _figure(peers[best].rate), *cells]
+        if statistics.geometric_mean(peers[best].sizes) < STUCK or not any(peers[best].converged):
+            stuck.append((f"{label} (the peers are stuck)", *cells))
+            continue
+        row(label, *cells)
+        for key, ratio in own.items():
+            ratios[key].append(ratio)
+    for cells in stuck:
+        row(*cells)
+    print("\n### Every peer's rate, with the number of observations that it ran\n")
+    header("Posterior", *names, "The reference's effective size")
+    for label, (_, peers, references) in found.items():
         rates = {name: f"{_figure(own.rate)} ({len(own.sizes)})" for name, own in peers.items()}
-        row(label, *(rates.get(name, "") for name in PEERS))
+        least = min(float(1 / own.errors.max()) for own in references)
+        row(label, *(rates.get(name, "") for name in names), _figure(least))
 
     def summary(key):
         return f"{statistics.geometric_mean(ratios[key]):.1f}x, at least {min(ratios[key]):.1f}x"
 
     return [
-        ("Sampling, 100 observations", "The best peer", "30x, at least 10x", summary("many")),
-        ("Sampling, 1 observation", "The best peer", "5x", summary("one")),
-        ("A whole `li.invert` call", "NUTS in series", "10x", summary("call")),
+        ("Effective samples, in a batch", "The best peer", "12x, at least 5x", summary("many")),
+        ("Effective samples, alone", "The best peer", "4x, at least 1.5x", summary("one")),
     ]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import latentinv as li
+from latentinv.inference.fit.p_values import sequential_tail, upper_tail
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 # The check needs only the posterior's mode.
@@ -75,3 +76,18 @@ def test_a_gross_misfit_is_given_up_at_once(trained, phantoms):
     assert post.misfit.tolist() == [False, False, False, True]
     assert post.made[3] == 4
     assert post.converged[:3].all()
+
+
+def test_a_sequential_p_value_is_valid_and_needs_all_references_only_if_it_is_small():
+    def p_values(statistics, reference, asked):
+        return sequential_tail(statistics, lambda n: asked.append(n) or reference[:n], 1000)
+
+    asked, reference = [], torch.randn(1000)
+    assert p_values(torch.tensor([-1.0]), reference, asked) > 0.5
+    assert asked == [16]
+    extreme = torch.tensor([-1.0, 4.0])
+    assert p_values(extreme, reference, asked)[1] == upper_tail(extreme, reference)[1] < 0.002
+    # Under the null hypothesis, the statistic is one more reference value.
+    trials = torch.cat([p_values(own[:20], own[20:], []) for own in torch.randn(500, 1020)])
+    for level in 0.01, 0.05:
+        assert level / 2 < (trials < level).double().mean() < 1.3 * level
