@@ -8,6 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from latentinv.system.progress import stage
+
 
 @contextmanager
 def held(path: Path, holder: str) -> Iterator[None]:
@@ -18,7 +20,8 @@ def held(path: Path, holder: str) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         print(f"Waiting for {holder}", file=sys.stderr, flush=True)
-        lock.acquire(poll_interval=0.5)
+        with stage("Waiting for another job"):
+            lock.acquire(poll_interval=0.5)
     try:
         yield
     finally:

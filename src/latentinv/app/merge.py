@@ -17,6 +17,7 @@ from latentinv.priors.networks import Networks
 from latentinv.results.nested import read_json, read_yaml
 from latentinv.results.shards import find_shards
 from latentinv.samplers import Sampler
+from latentinv.system.progress import display
 from latentinv.system.trust import imported
 
 COMBINATIONS = ("latentinv.app.factories.composed", "latentinv.app.factories.stacked")
@@ -53,7 +54,9 @@ def main() -> None:
     values["observations"] |= {"shards": 1, "shard": 0}
     folder = (args.out or args.sweep / "merged").resolve()
     choices, sweep = record["choices"], args.sweep.resolve().name
-    launch(Request(values, folder, choices=choices, name="merged", sweep=sweep), shards=args.sweep)
+    request = Request(values, folder, choices=choices, name="merged", sweep=sweep)
+    with display():
+        launch(request, shards=args.sweep)
 
 
 def _targets(values: Any) -> Iterator[str]:
