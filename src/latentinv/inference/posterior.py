@@ -2,16 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.padding import cropped, padded
 from latentinv.arrays.tensors import Array, as_tensor, stream
-from latentinv.diagnostics.accuracy import FINDINGS, Failure
+from latentinv.diagnostics.accuracy import Failure
 from latentinv.errors import InputError, require_positive
+from latentinv.inference.concerns import MISFIT, misfit_note, shortfalls
 from latentinv.inference.fit.p_values import MISFIT_LEVEL
 from latentinv.inference.fixed_size.dense.new_draws import conditionals
 from latentinv.inference.fixed_size.model import Model
@@ -19,10 +21,14 @@ from latentinv.inference.parameters.widening import shifted, undetermined
 from latentinv.inference.plan import Plan
 from latentinv.inference.results import KeptDraws, Results
 from latentinv.inference.summary import LEVELS, central_intervals
+from latentinv.operators import ForwardMap
 from latentinv.operators.uncertain import Estimated
 from latentinv.priors.families import AnyPrior
 from latentinv.priors.prior import Prior
 from latentinv.problem.matrices import Measurements
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # So many new images give an interval that is not stored, if no plan says otherwise.
 INTERVAL_DRAWS = 1024
@@ -57,6 +63,12 @@ class Posterior:
     unpadded: tuple[KeptDraws, ...] = ()
     parameters: dict[str, Estimated] = field(default_factory=dict)
     """The estimates of an `Uncertain` operator's parameters."""
+    operator: ForwardMap | None = None
+    """The one that `invert` was given, by which `plot` lays out `y`. It is never stored."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's operator need not be one that can be pickled."""
+        return vars(self) | {"operator": None}
 
     @property
     def mean(self) -> Tensor:
@@ -186,41 +198,39 @@ class Posterior:
 
     def concerns(self) -> list[str]:
         """For each observation, why not to trust it; empty where nothing is known against it."""
-        notes, misfit, verdict = [], self.misfit, self.results.verdict
-        faults = verdict.faults()
-        for index, failure in enumerate(verdict.failure.tolist()):
-            reasons = [self._chains_note(index, Failure(failure))] if failure else []
-            reasons += [reason for reason, bad in faults.items() if bad[index]]
-            found = [self._misfit_note(index)] if misfit[index] else []
+        notes, misfit = [], self.misfit
+        for index, reasons in enumerate(shortfalls(self.results)):
+            found = [misfit_note(self.results.fit, index)] if misfit[index] else []
             notes.append("; ".join(found + [f"NOT CONVERGED ({reason})" for reason in reasons]))
         return notes
 
     def warnings(self) -> list[str]:
-        """Every reason to distrust these results, as sentences."""
+        """Every reason to distrust these results, and then what to do, as sentences."""
         pairs = zip(self.labels, self.concerns(), strict=True)
         lines = [f"Observation {name}: {note}." for name, note in pairs if note]
-        if self.misfit.any():
-            lines.append(
-                "A misfit is unlike what this prior, operator and noise produce, so its error "
-                "bars mean nothing. Check the measurements' unit, the operator and its scale (such "
-                "as a kernel's sum), the noise level and the training images. One good measurement "
-                "in a hundred is marked by chance."
-            )
+        # More draws would not mend a misfit, whose chains may have been cut short on purpose.
+        each = zip(shortfalls(self.results), self.misfit.tolist(), strict=True)
+        remedies = (text for own, misfit in each for text in ([MISFIT] if misfit else own.values()))
+        lines += dict.fromkeys(remedies)
         if self.adjusted is False:
             lines.append("The sampler is unadjusted: its draws are biased, even if they converge.")
         return lines + undetermined(self.parameters)
 
-    def _chains_note(self, index: int, failure: Failure) -> str:
-        error, rhat = float(self.mc_error[index]), float(self.rhat[index])
-        if math.isnan(error):
-            return f"R-hat {rhat:.3f}, ESS {float(self.ess[index]):.0f}"
-        finding = f", but {FINDINGS[failure]}" if failure in FINDINGS else ""
-        return f"Monte Carlo error {error:.2g} std{finding}"
+    def plot(
+        self,
+        truth: Array | Sequence[Array] | None = None,
+        index: int | Sequence[int] | None = None,
+    ) -> "Figure":
+        """The measurement, the estimates and their standard deviation, as a Matplotlib figure.
 
-    def _misfit_note(self, index: int) -> str:
-        findings = self.results.fit.findings(index)
-        reasons = f": {', and '.join(findings)}" if findings else ""
-        return f"MISFIT (p = {float(self.p_value[index]):.1g}{reasons})"
+        There is a row for each observation in `index`, by default the first eight. `truth` has the
+        true images of all observations, as for `score`, and adds them and the error. A notebook
+        shows the figure. In a script, call its `savefig`.
+        """
+        # Figures belong to a higher layer, and Matplotlib is slow to import.
+        from latentinv.reporting.posterior_figures import posterior_figure
+
+        return posterior_figure(self, truth, index)
 
     @torch.no_grad()
     def interval(

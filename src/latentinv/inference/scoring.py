@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from latentinv.arrays.outliers import without_outliers
-from latentinv.arrays.padding import by_shape, cropped, merged, padded
-from latentinv.arrays.tensors import Array, as_tensor, finite_tensor, is_volume, stream
+from latentinv.arrays.padding import by_shape, cropped, merged
+from latentinv.arrays.tensors import Array, finite_tensor, is_volume, stream
 from latentinv.diagnostics import calibration
 from latentinv.diagnostics.images import psnr, ssim
 from latentinv.errors import InputError
@@ -19,11 +19,13 @@ from latentinv.inference.fixed_size import widening
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.summary import LEVELS
+from latentinv.inference.truth import true_images
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.families import AnyPrior
 from latentinv.problem.checks import prior_for
+from latentinv.system.progress import stage
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,25 +43,10 @@ class Score:
 def score(posterior: Posterior, truth: Array | Sequence[Array]) -> Score:
     """Image quality and calibration, given the true images (observation, *shape).
 
-    Where the posterior's images differ in size, the true ones are a list, or padded as those are.
+    As for the measurements in `invert`, one image needs no batch axis and one channel no axis of
+    its own. Where the images differ in size, the true ones are a list, or padded as those are.
     """
-    if posterior.unpadded:
-        return _score_together([posterior], _padded_truth(posterior, truth))
-    truth, mean = finite_tensor(cast(Array, truth), "truth").cpu(), posterior.mean
-    truth = truth[None] if truth.shape == posterior.prior.shape else truth
-    if truth.shape != mean.shape:
-        raise InputError(f"truth must be {tuple(mean.shape)}, got {tuple(truth.shape)}")
-    return _score_together([posterior], truth)
-
-
-def _padded_truth(posterior: Posterior, truth: Any) -> Tensor:
-    if getattr(truth, "shape", None) == posterior.mean.shape:
-        truth = posterior.crop(as_tensor(truth))
-    images = [finite_tensor(own, "truth").cpu() for own in truth]
-    found, wanted = [list(own.shape) for own in images], posterior.shapes.tolist()
-    if found != wanted:
-        raise InputError(f"the true images must have the shapes {wanted}, got {found}")
-    return padded(images)
+    return _score_together([posterior], true_images(truth, posterior.shapes))
 
 
 def _score_together(posteriors: list[Posterior], truth: Tensor) -> Score:
@@ -181,11 +168,12 @@ def calibrate(
         operator = operator.of(torch.arange(count) % operator.mask_count)
     y, posteriors = simulate(truth, operator, noise, seed), []
     resume = Path(folder) if (folder := options.pop("resume", None)) else None
-    for index, own in _folds(prior, count, options, resume):
-        first = int(index[0])
-        given = y[index], operator.of(index), noise.of(y, index), own
-        kept = resume and resume / f"from-{first}"
-        posteriors.append(invert(*given, seed=seed, first=first, resume=kept, **options))
+    with stage("Scoring held-out examples", options.get("progress", False)):
+        for index, own in _folds(prior, count, options, resume):
+            first = int(index[0])
+            given = y[index], operator.of(index), noise.of(y, index), own
+            kept = resume and resume / f"from-{first}"
+            posteriors.append(invert(*given, seed=seed, first=first, resume=kept, **options))
     return _score_together(posteriors, truth)
 
 

@@ -1,5 +1,6 @@
 """What all figures share: a page, and columns of images on one colour scale."""
 
+import io
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -21,13 +22,31 @@ from latentinv.reporting.projections import projections
 from latentinv.system.atomic import atomic_buffer
 
 ALARM = "#c1121f"
+# A value that was not measured must not look like a bright or a dark one.
+MISSING_COLOUR = "#7fa6c9"
 CELL_PIXELS = 128
 NOTE_WIDTH = 26
+SCREEN_DPI = 110
+# The colours of a spread. Its low values stay apart in them, which they do not near black.
+SPREAD_COLOURS = "viridis"
+# This share of the pixels lie within a spread's colour scale.
+SPREAD_SHARE = 0.995
+
+
+class Page(Figure):
+    """A figure of `size` inches that a notebook shows once, with no help from pyplot."""
+
+    def __init__(self, size: tuple[float, float]) -> None:
+        super().__init__(figsize=size, layout="constrained")
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=SCREEN_DPI)
+        return file.getvalue()
 
 
 def page(rows: int, columns: int, size: tuple[float, float], **shared: Any) -> tuple[Figure, Any]:
     """A figure of `size` inches and its axes, as an array (row, column)."""
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Page(size)
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
@@ -41,7 +60,7 @@ class Album:
     def save(self, figure: Figure, name: str) -> None:
         for kind in ["png"] + ["pdf"] * self.pdf:
             with atomic_buffer(self.folder / f"{name}.{kind}") as file, rc_context(TRUE_TYPE):
-                figure.savefig(file, format=kind, dpi=110 if kind == "png" else 300)
+                figure.savefig(file, format=kind, dpi=SCREEN_DPI if kind == "png" else 300)
 
 
 def limits(*images: Tensor) -> tuple[float, float]:
@@ -54,6 +73,17 @@ def limits(*images: Tensor) -> tuple[float, float]:
     )
     values = torch.cat([part[part.isfinite()] for part in images] + [images[0].new_zeros(0)])
     return (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
+
+
+def spread_limits(images: Tensor) -> tuple[float, float]:
+    """A scale from zero for standard deviations or errors (row, *shape), as they are drawn.
+
+    Their few largest values are many times the usual one, and would leave the rest in one colour.
+    """
+    if is_volume(images.shape[1:]):
+        images = torch.from_numpy(np.stack([projections(own) for own in images.numpy()]))
+    values = images[images > 0].numpy()
+    return 0.0, float(np.quantile(values, SPREAD_SHARE)) if len(values) else 1.0
 
 
 def draw_grid(
@@ -72,7 +102,9 @@ def draw_grid(
     (row, 3) has other shapes to stretch it to. A volume is shown by its `projections`.
     """
     coloured = images.shape[2] == 3 and colours == "gray"
-    drawn = None
+    # In a volume's projections, NaN is only the gap between them.
+    missing = "none" if is_volume(images.shape[2:]) else MISSING_COLOUR
+    drawn, table = None, colormaps[colours].with_extremes(bad=missing)
     for (row, column), _ in np.ndenumerate(np.empty(images.shape[:2])):
         image = images[row, column]
         image = image if shapes is None else cropped(image, shapes[row].tolist())
@@ -97,7 +129,7 @@ def draw_grid(
         extent = (column - across, column + across, row + down, row - down)
         # Picking single pixels of a large image would draw patterns that it does not have.
         sampling = "nearest" if max(shown.shape) <= CELL_PIXELS else "antialiased"
-        drawn = axes.imshow(shown.numpy(), colours, extent=extent, interpolation=sampling)
+        drawn = axes.imshow(shown.numpy(), table, extent=extent, interpolation=sampling)
         drawn.set_clim(*scale)
     axes.set(xlim=(-0.5, images.shape[1] - 0.5), ylim=(len(images) - 0.5, -0.5))
     axes.set(xticks=[], yticks=[], aspect="equal", frame_on=False)
@@ -108,9 +140,10 @@ def draw_grid(
             drawn,
             cax=axes.inset_axes((0.05, -0.06 / len(images) - 0.01, 0.9, 0.06 / len(images))),
             orientation="horizontal",
+            extend="max" if bool((images > scale[1]).any()) and colours != "gray" else "neither",
         )
         colourbar.ax.tick_params(labelsize=7)
-        colourbar.ax.locator_params(nbins=3)
+        colourbar.ax.locator_params(nbins=4)
 
 
 def label_rows(axes: Axes, labels: Sequence[str], notes: Sequence[str]) -> None:
