@@ -16,6 +16,7 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0
+dry_run: false
 checkpoint: null
 trust: []
 algebra: auto

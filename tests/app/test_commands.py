@@ -1,17 +1,26 @@
 """The commands, run as a user runs them."""
 
+import re
+
 import numpy as np
 import pytest
+import torch
 from commands import TINY, command, metrics, record
+from jobs import SMALL, run_job
 from omegaconf import OmegaConf
 
 import latentinv as li
+from latentinv.app import opening
 from latentinv.app.cli import CONF
+from latentinv.inference import forecast
+from latentinv.reporting.canvas import Album
 
 
 def test_the_main_job_leaves_the_documented_folder(home, first):
     assert "Training the prior" in first.stderr
     assert "PSNR" in first.stdout
+    assert "2 of 2 converged." in first.stdout
+    assert re.match(r"Plan\n  Prior .*  Memory .*  Time .* for training", first.stdout, re.S)
     assert str(home / "first") in first.stdout
     with np.load(home / "first/estimates.npz") as file:
         for name in "mean", "map", "std", "lower", "upper", "truth":
@@ -35,6 +44,51 @@ def test_the_main_job_leaves_the_documented_folder(home, first):
     assert {path.stem for path in (home / "first/figures").iterdir()} == figures
     assert OmegaConf.load(home / "first/.hydra/config.yaml").model.latent_dim == 3
     assert li.load_posterior(home / "first").sample(2).shape == (2, 2, 1, 8, 8)
+
+
+def test_a_dry_run_prints_the_plan_and_leaves_no_file(tmp_path):
+    done = command(tmp_path, *TINY, "dry_run=true", "trainer.keep_examples=true")
+    plan = " ".join(done.stdout.split())
+    assert "A VAE for one image size, with 3 latents" in plan
+    assert "Not cached yet. The prior learns from 600 examples" in plan
+    assert "2 images of 8 x 8. The operator is Tomography" in plan
+    assert re.search(r"About [\d.]+ GiB.* About \d+ s for training and \d+ s for the inv", plan)
+    assert [path.name for path in tmp_path.rglob("*")] == ["outputs", "runs"]
+
+
+def test_a_dry_run_knows_what_is_done_already(home, first):
+    before = record(home / "first")
+    line = [*TINY, "dry_run=true", "hydra.run.dir=first"]
+    assert "would be skipped" in command(home, *line).stdout
+    assert "another config" in command(home, *line, "seed=1", status=1).stderr
+    assert record(home / "first") == before
+    plan = command(home, *line[:-1], "operator=blur").stdout
+    assert "Using the cached prior" in plan
+    assert "for training" not in plan
+
+
+def test_the_plan_changes_no_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Album, "save", lambda *_: None)
+    # The steps that are timed end within an epoch, whose random stream then goes on.
+    line = [*SMALL, "trainer.batch_size=12", "trainer.max_epochs=1"]
+    planned = li.load_posterior(run_job("planned", *line, "cache=one"))
+    monkeypatch.setattr(opening, "open_with_plan", lambda *_: None)
+    plain = li.load_posterior(run_job("plain", *line, "cache=other"))
+    assert planned.prior.digest == plain.prior.digest
+    assert torch.equal(planned.mean, plain.mean)
+
+
+def test_the_forecast_follows_the_cost_of_a_step(trained, monkeypatch):
+    operator, noise = li.operators.Identity(trained.shape), li.GaussianNoise(0.1)
+    y, state = torch.zeros(64, *trained.shape), torch.get_rng_state()
+    found = {}
+    for seconds, count in (1e-3, 32), (2e-3, 32), (1e-3, 64):
+        monkeypatch.setattr(forecast, "seconds_of", lambda *_, own=seconds: own)
+        found[seconds, count] = li.forecast(y[:count], operator, noise, trained)
+    assert found[2e-3, 32].seconds == pytest.approx(2 * found[1e-3, 32].seconds)
+    assert 1.8 < found[1e-3, 64].seconds / found[1e-3, 32].seconds < 2
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_with_no_account_wandb_logs_offline(home, first):
@@ -79,7 +133,11 @@ def test_train_then_invert_from_the_checkpoint(home):
     found = metrics(home / "short")
     assert found["converged"] is False
     assert found["unconverged"] == list(range(8))
-    assert "Observation 7: NOT CONVERGED" in done.stdout
+    assert "0 of 8 converged" in done.stdout
+    assert re.search(
+        r"Observation 7: NOT CONVERGED \(Monte Carlo error \S+ std after 4 draws", done.stdout
+    )
+    assert "Raise sampler.max_draws" in done.stdout
     assert 0 <= found["held_out"]["coverage"] <= 1
     assert "(1, 32, 32)" in command(home, *options, status=1).stderr
 
@@ -164,7 +222,8 @@ def test_imports_add_nothing_to_a_mistakes_line(tmp_path):
     errors = command(
         tmp_path, "observations.count=5000", "logger=none", status=1, fresh=True
     ).stderr
-    assert len(errors.splitlines()) == 1
+    # On a busy machine, the imports last long enough for a line of progress.
+    assert len([own for own in errors.splitlines() if not re.search(r"\d\d:\d\d", own)]) == 1
 
 
 def test_help_shows_groups_and_examples_without_torch(tmp_path, monkeypatch):
@@ -172,5 +231,7 @@ def test_help_shows_groups_and_examples_without_torch(tmp_path, monkeypatch):
     done = command(tmp_path, "--help", fresh=True)
     assert "dataset: discs, fashion_mnist, filaments, files, leaves, mnist, phantoms" in done.stdout
     assert "latentinv dataset=mnist" in done.stdout
+    assert len(done.stdout.splitlines()) <= 50
+    assert not re.search(r"\$\{|_target_", done.stdout)
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr

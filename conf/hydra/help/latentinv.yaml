@@ -1,24 +1,42 @@
 app_name: latentinv
-header: "latentinv: Bayesian inverse problems with a learned prior."
-footer: "Use --cfg job to print a config without running it, and --hydra-help for Hydra's flags."
+header: "latentinv restores images from measurements, with error bars, under a learned prior."
+footer: "The manual's docs/configuration.md explains every setting."
 template: |
   ${hydra.help.header}
 
-    latentinv [overrides]         train the prior or reuse the cached one, then invert
-    latentinv-train [overrides]   train only
-    latentinv-compare DIR...      compare runs in a table and a dashboard
+    latentinv [SETTINGS]         train a prior, or reuse the cached one, then invert
+    latentinv-train [SETTINGS]   only train the prior
+    latentinv-compare FOLDER     compare finished runs in a table and a web page
 
   == Examples ==
-    latentinv
-    latentinv dataset=mnist operator=blur operator.sigma=2 noise.std=0.025
-    latentinv checkpoint=prior.ckpt operator=subsampling operator.keep=0.2 logger=none
-    latentinv -m model.latent_dim=8,16,32 observations.split=validation
-    latentinv dataset=files dataset.path=examples observations=file observations.path=y.mat noise.std=auto
-    latentinv dataset=leaves operator=blur observations=file observations.path=blurred.png noise.std=auto
-    latentinv experiment=source_localisation
+    A demonstration: CT of generated phantoms from six angles
+      latentinv
+    Deblur test digits, and score the result against the truth
+      latentinv dataset=mnist operator=blur operator.sigma=2 noise.std=0.025
+    Deblur your own measurements, with a prior trained on your own sharp examples
+      latentinv dataset=files dataset.path=examples operator=blur operator.sigma=2 \
+        observations=file observations.path=blurred noise.std=auto
+    The same with no examples: the prior learns from generated pictures
+      latentinv dataset=leaves operator=blur operator.sigma=2 \
+        observations=file observations.path=blurred.png noise.std=auto
+    One run for each of several values
+      latentinv -m operator.angles=4,8,16
 
-  == Groups (choose with group=option) ==
+  == Common settings, written as key=value ==
+    dry_run=true            print the plan, with its time and memory, and stop
+    dataset.path=PATH       with dataset=files: the images that the prior learns from
+    checkpoint=FILE         use this trained prior
+    observations.path=PATH  with observations=file: the measurements to invert
+    observations.count=N    how many of them
+    noise.std=NUMBER        the noise level in the measurements' unit, or auto
+    sampler.max_draws=N     the most draws of each chain; raise it if a run does not converge
+    export=[tiff]           also write the results as TIFF files
+    hydra.run.dir=FOLDER    where the results go; the same command resumes there
+    logger=none             do not log to Weights & Biases
+
+  == Choices, written as group=option ==
   $APP_CONFIG_GROUPS
-  == Settings (change with key=value) ==
-  $CONFIG
+  == More ==
+    latentinv operator=blur --cfg job --resolve   list every setting of these choices
+    latentinv --hydra-help                        the flags for sweeps and your own configs
   ${hydra.help.footer}

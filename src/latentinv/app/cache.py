@@ -6,11 +6,12 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from latentinv.app.building import build, located
+from latentinv.app.importing import importing
 from latentinv.app.locks import held
 from latentinv.app.record import digest, inputs
 from latentinv.app.schema import AnyChoice, Choice, Config, Denoising
@@ -27,7 +28,10 @@ from latentinv.priors.own_decoder import OwnDecoder
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import TrainedPrior, load_prior
 from latentinv.system.atomic import require_space
+from latentinv.system.progress import paused, report
 from latentinv.training.family import Family, family_for, one_size
+from latentinv.training.forecast import rehearsed
+from latentinv.training.pace import Pace
 from latentinv.training.settings import FIXED_SIZE_SETTINGS, Means, Settings
 
 # This file marks a folder whose networks were trained with copies kept in one split and outliers
@@ -89,30 +93,50 @@ class Cache:
         self, config: Config, data: Remembered, listener: Callable[[dict[str, float]], None]
     ) -> None:
         self.config, self.data, self.listener = config, data, listener
+        self.on_pace: Callable[[Pace], None] | None = None
+        """Is told the pace of a training that starts here, as `Means.on_pace` is."""
+
+    @cached_property
+    def usual(self) -> tuple[Settings, Path]:
+        """The settings of the config's own prior, and its folder."""
+        return self._place()
 
     def prior(self, **changes: Any) -> TrainedPrior | DenoisingPrior:
         """That of the config, or with `changes` to its `Settings`."""
-        settings, home = self._place(**changes)
+        settings, home = self._place(**changes) if changes else self.usual
         path = home / "prior.ckpt"
         if not path.exists():
             with held(home / "lock", f"another job to train {path}"):
                 if not path.exists():
                     self._trained(settings, home).save(path, examples=True)
                     shutil.rmtree(home / "state")
-                    return load_prior(path, settings.architecture)
-        print(f"Using the cached prior {path}", file=sys.stderr)
         return load_prior(path, settings.architecture)
 
-    def _trained(self, settings: Settings, home: Path) -> TrainedPrior | DenoisingPrior:
-        from latentinv.training.denoising.train import fit_denoising
-        from latentinv.training.train import fit
+    def rehearsed(self) -> Pace:
+        """That of training the config's prior, from a few steps that are then dropped."""
+        trainer, fit = self.config.trainer, partial(self._fit, self.usual[0])
+        return rehearsed(fit, trainer.accelerator, trainer.devices)
 
-        trainer = self.config.trainer
-        means = Means(trainer.accelerator, trainer.devices, True, home / "state", self.listener)
+    def _trained(self, settings: Settings, home: Path) -> TrainedPrior | DenoisingPrior:
+        trainer, listeners = self.config.trainer, (self.listener, self.on_pace)
+        means = Means(trainer.accelerator, trainer.devices, True, home / "state", *listeners)
         if isinstance(self.config.model, Denoising):
             require_space(home, DENOISING_BYTES)
+        else:
+            pixels = min(self.data.batch.shape[1:].numel(), DENSE_PIXELS)
+            require_space(home, 8 * pixels**2 + 2**22)
+        # With several devices, another process draws the bar.
+        with paused() if trainer.devices > 1 else nullcontext():
+            return self._fit(settings, means)
+
+    def _fit(self, settings: Settings, means: Means) -> TrainedPrior | DenoisingPrior:
+        with importing("Lightning"):
+            from latentinv.training.denoising.train import fit_denoising
+            from latentinv.training.train import fit
+
+        report("preparing the examples for training")
+        if isinstance(self.config.model, Denoising):
             return fit_denoising(self.data.images("train"), settings, means)
-        require_space(home, 8 * min(self.data.batch.shape[1:].numel(), DENSE_PIXELS) ** 2 + 2**22)
         return fit(self.data.batch, settings, means)
 
     def autoencoder(self, like: TrainedPrior) -> Autoencoder:
@@ -167,8 +191,9 @@ class Cache:
                     file=sys.stderr,
                 )
                 return other
-        # The cache may be read-only.
-        with suppress(OSError):
-            home.mkdir(parents=True, exist_ok=True)
-            (home / SCREENED).touch()
+        if not self.config.dry_run:
+            # The cache may be read-only.
+            with suppress(OSError):
+                home.mkdir(parents=True, exist_ok=True)
+                (home / SCREENED).touch()
         return home

@@ -44,14 +44,17 @@ def _job(cfg: DictConfig, train_only: bool) -> float | None:
     from latentinv.app.optimisation import require_objective, untouched_random_state
     from latentinv.app.requests import job_name, request_of
     from latentinv.app.sweep import Launch
+    from latentinv.system.progress import display, stage
 
     runtime = HydraConfig.get()
     sweep = Launch.of(runtime)
     optimising = sweep is not None and not runtime.sweeper._target_.endswith(".BasicSweeper")
     try:
         with sweep.job(runtime, job_name(runtime)) if sweep else nullcontext():
-            with untouched_random_state():
-                request = request_of(cfg, runtime, train_only)
+            with untouched_random_state(), display():
+                # To choose the prior's family, this may read the examples.
+                with stage("Reading the settings"):
+                    request = request_of(cfg, runtime, train_only)
                 value = launch(request, given_gpu=resources.asks_for_gpus(runtime))
             return require_objective(cfg.objective, value) if optimising else value
     except Exception as error:
@@ -146,7 +149,7 @@ def _fail(error: Exception) -> NoReturn:
         first = message.splitlines()[0]
         message = re.sub(
             r"Could not override '(.*)'\.$",
-            r"\1 is not a setting; see --help, with the same groups chosen",
+            r"\1 is not a setting; --cfg job --resolve lists those of the chosen groups",
             first,
         )
         if message.startswith("Ambiguous value"):

@@ -3,7 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -49,6 +49,16 @@ class RunFolder:
         with held(self.path / ".lock", f"another job in {self.path}"):
             self._inspect()
             yield
+
+    @contextmanager
+    def viewed(self) -> Iterator[None]:
+        """Make the same check and write nothing. An empty folder, as Hydra makes, is removed."""
+        try:
+            self._inspect()
+            yield
+        finally:
+            with suppress(OSError):
+                self.path.rmdir()
 
     @property
     def finished(self) -> bool:

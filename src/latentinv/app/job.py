@@ -1,7 +1,6 @@
 """The objects that a config describes, built when first asked for."""
 
 import platform
-import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -47,7 +46,6 @@ from latentinv.reporting.canvas import Album
 from latentinv.reporting.tracking import Tracker
 from latentinv.results.export import check_formats
 from latentinv.system.devices import inference_device
-from latentinv.training.family import Family
 
 
 class _Carried(DataSet):
@@ -79,9 +77,14 @@ class Job:
         self.figures = Album(folder / "figures", "pdf" in config.export)
         self.unfinished = folder / UNFINISHED
         self._prior: TrainedPrior | DenoisingPrior | None = None
+        self.checked: list[Batch] = []
+        """This shard's batches, once the opening plan has checked them."""
         device = inference_device(config.trainer.accelerator)
         name = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
-        self.hardware = {"device": f"{device.type} ({name})", "threads": torch.get_num_threads()}
+        self.hardware: dict[str, Any] = {
+            "device": f"{device.type} ({name})",
+            "threads": torch.get_num_threads(),
+        }
 
     @cached_property
     def cache(self) -> Cache:
@@ -256,8 +259,6 @@ class Job:
         if self._prior is not None:
             return self._prior
         config, unit = self.config, self._users_unit()
-        if self.reason:
-            print(Family(self.denoising, self.reason), file=sys.stderr)
         prior = (
             load_prior(config.checkpoint, trusted(config))
             if config.checkpoint
@@ -276,7 +277,8 @@ class Job:
     @prior.setter
     def prior(self, prior: TrainedPrior | DenoisingPrior) -> None:
         self._prior = prior.with_cached_examples(self.config.cache)
-        if self.config.trainer.keep_examples and len(self._prior.examples):
+        keep = self.config.trainer.keep_examples and not self.config.dry_run
+        if keep and len(self._prior.examples):
             self._prior.save_examples(self.folder / "prior.ckpt")
 
     def _users_unit(self) -> UsersUnit | None:

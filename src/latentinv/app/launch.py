@@ -7,12 +7,14 @@ import warnings
 from typing import Any
 
 from latentinv.app.folder import RunFolder
+from latentinv.app.importing import importing
 from latentinv.app.record import Request
 from latentinv.app.schema import Config
 from latentinv.app.validation import validate
 from latentinv.errors import InputError, described, out_of_memory
 from latentinv.reporting.tracking import Tracker
 from latentinv.results.nested import flattened, read_json, write_json
+from latentinv.system.progress import stage
 
 NO_MEMORY = (
     "the memory ran out. With more, the same command and hydra.run.dir go on from here; or lower "
@@ -32,6 +34,9 @@ def launch(request: Request, given_gpu: bool = False, **extras: Any) -> float | 
     except InputError as error:
         _turn_away(folder, error)
         raise
+    if config.dry_run:
+        _dry_run(config, folder, given_gpu)
+        return None
     with folder.claimed():
         if folder.finished:
             print(f"Skipping {path}, which is finished", file=sys.stderr)
@@ -59,8 +64,18 @@ def launch(request: Request, given_gpu: bool = False, **extras: Any) -> float | 
             sys.stdout.flush()
         finally:
             if not folder.record.get("logged") and config.logger.mode != "disabled":
-                _log_results(tracker, folder, config, metrics)
+                with stage("Logging the results to W&B"):
+                    _log_results(tracker, folder, config, metrics)
     return flattened(metrics).get(config.objective or "")
+
+
+def _dry_run(config: Config, folder: RunFolder, given_gpu: bool) -> None:
+    with folder.viewed():
+        if folder.finished:
+            print(f"Dry run: {folder.path} is finished, so the job would be skipped.")
+            return
+        _work(config, folder.request, Tracker(), given_gpu, {})
+    print("Dry run: nothing was trained, inverted or saved. Leave out dry_run=true to start.")
 
 
 def _turn_away(folder: RunFolder, error: InputError) -> None:
@@ -120,13 +135,15 @@ def _log_stored_prior(tracker: Tracker, folder: RunFolder, config: Config) -> No
 def _work(
     config: Config, request: Request, tracker: Tracker, given_gpu: bool, extras: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The metrics, and what else the record is to hold."""
-    from latentinv.app.building import build
-    from latentinv.app.devices import require_usable_gpu
-    from latentinv.app.job import Job
-    from latentinv.app.studies import training
-    from latentinv.inference.invert import TrustWarning
-    from latentinv.system.memory import retain_freed_memory
+    """The metrics, and what else the record is to hold. A dry run ends after the plan."""
+    with importing("PyTorch"):
+        from latentinv.app.building import build
+        from latentinv.app.devices import require_usable_gpu
+        from latentinv.app.job import Job
+        from latentinv.app.opening import open_with_plan
+        from latentinv.app.studies import training
+        from latentinv.inference.invert import TrustWarning
+        from latentinv.system.memory import retain_freed_memory
 
     retain_freed_memory()
     require_usable_gpu(config.trainer, given_gpu)
@@ -135,6 +152,11 @@ def _work(
         # Studies put the same concerns in their metrics, and the summary prints them.
         warnings.simplefilter("ignore", TrustWarning)
         try:
+            # Merging shards trains and inverts nothing.
+            if "shards" not in extras:
+                open_with_plan(job, request.train_only)
+            if config.dry_run:
+                return {}, {}
             if request.train_only:
                 metrics = training.run(job)
             else:

@@ -48,6 +48,8 @@ def _objective(config: DictConfig) -> str:
     searched += [f"{key}={value}" for key, value in (config.hydra.sweeper.params or {}).items()]
     if any(re.match(r"\+*objective=.*[,(]", override) for override in searched):
         raise InputError("Optuna needs one objective for all trials, so objective cannot be swept")
+    if config.get("dry_run"):
+        raise InputError("a dry run gives Optuna no result; leave out -m and hydra/sweeper for it")
     if not config.objective:
         raise InputError("Optuna needs a metric to optimise; give one, as in objective=psnr")
     return config.objective

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from latentinv.app.job import Job
 from latentinv.app.schema import Model
-from latentinv.inference.plan import PriorTraits, make_plan, stored_bytes
+from latentinv.inference.plan import Plan, PriorTraits, make_plan, stored_bytes
 from latentinv.noise import Noise
 from latentinv.operators import ForwardMap
 from latentinv.problem.checks import checked
@@ -21,14 +21,18 @@ def check_plan(
 
     Returns the bytes that their results will take on the disk.
     """
-    problem, prior = Problem(checked(y, operator, noise), operator, noise), _traits(job)
-    device = inference_device(job.config.trainer.accelerator)
-    plan = make_plan(problem, prior, job.options["sampler"], algebra or job.config.algebra, device)
+    problem = Problem(checked(y, operator, noise), operator, noise)
+    plan = plan_for(job, problem, algebra)
     matrix = 0 if plan.kept_draws else 8 * y[0].numel() * math.prod(operator.shape)
-    return stored_bytes(plan, problem, prior) + matrix
+    return stored_bytes(plan, problem, traits_of(job)) + matrix
 
 
-def _traits(job: Job) -> PriorTraits:
+def plan_for(job: Job, problem: Problem, algebra: str | None = None) -> Plan:
+    device, sampler = inference_device(job.config.trainer.accelerator), job.options["sampler"]
+    return make_plan(problem, traits_of(job), sampler, algebra or job.config.algebra, device)
+
+
+def traits_of(job: Job) -> PriorTraits:
     """Those of the job's prior, which is not trained for this."""
     if job.denoising:
         return PriorTraits(latent_dim=None)

@@ -27,6 +27,7 @@ from latentinv.problem.frames import usable_frames
 from latentinv.results.shards import shard_range
 from latentinv.system.atomic import require_space
 from latentinv.system.memory import require_memory
+from latentinv.system.progress import stage
 
 UNDETERMINED = (
     "The data do not determine the noise level: they are too few, hide it under the signal, are "
@@ -43,17 +44,18 @@ class Preparation:
     """
 
     def __init__(self, job: Job, stored: Posterior | None) -> None:
-        config, batches = job.config, _checked_batches(job)
+        config, batches = job.config, job.checked or checked_batches(job)
         prior = in_unit_of(job.prior, job.batches[0].operator.brightness)
         job.prior, self._rescaling = in_scan_unit(config, job.batches[0], prior)
         if config.calibration_examples:
             held_out(job.prior, config.calibration_examples)
         self._fit = None
         if job.unknowns:
-            self._fit = OperatorFit(job, stored, lambda own: _noise_level(job, own).std)
+            with stage(f"Estimating the operator's {' and '.join(job.unknowns)}"):
+                self._fit = OperatorFit(job, stored, lambda own: _noise_level(job, own).std)
             # A back-projection around the wrong axis gave the scan's unit only roughly.
             job.prior, self._rescaling = in_scan_unit(config, job.batches[0], prior)
-            batches = _checked_batches(job)
+            batches = checked_batches(job)
         self._level = _noise_level(job, job.batches) if job.estimates_noise else None
         if self._level:
             noise = GaussianNoise(self._level.std)
@@ -77,6 +79,7 @@ class Preparation:
             metrics["warnings"] += [] if level.determined else [UNDETERMINED.format(level.std)]
 
 
+@stage("Estimating the noise level")
 def _noise_level(job: Job, batches: list[Batch]) -> NoiseLevel:
     """The residual belongs to the estimate also where the inversion leaves it out."""
     prior = job.prior
@@ -93,7 +96,7 @@ def _notes(batches: list[Batch]) -> list[str]:
     return notes
 
 
-def _checked_batches(job: Job) -> list[Batch]:
+def checked_batches(job: Job) -> list[Batch]:
     """This job's observations, once all that can be checked without the prior has been."""
     wanted, total = job.config.observations, sum(len(batch.index) for batch in job.batches)
     if (count := wanted.count or total) > total:

@@ -25,7 +25,10 @@ FILE_KEYS = (
 # These name a file or a key, unless they are numbers.
 SCAN_KEYS = ("flat", "dark", "angles")
 # These change where a job runs or what is done with its result, and not the result.
-INCIDENTAL = ("logger.", "cache", "objective", "trust", "trainer.accelerator", "trainer.devices")
+INCIDENTAL = (
+    *("logger.", "cache", "objective", "trust", "dry_run"),
+    *("trainer.accelerator", "trainer.devices"),
+)
 # An operator has the same keys as a part of another, and in a simulation.
 OPERATOR = re.compile(r"^(operator|simulation)\.(\w+\.)*")
 # With these values a job is the same as one from a release that lacked the setting.

@@ -397,6 +397,7 @@ class Logger(Section):
 
 class Config(Section):
     seed: Whole
+    dry_run: bool = False
     checkpoint: File | None
     trust: list[str] = []
     algebra: Literal["auto", "dense", "factored", "iterative"] = "auto"

@@ -14,6 +14,7 @@ from latentinv.data.arrays import read_batch
 from latentinv.errors import InputError
 from latentinv.noise import CameraNoise
 from latentinv.noise.camera_calibration import dark_pattern, estimate_camera
+from latentinv.system.progress import report
 
 ESTIMATED = ("gain", "read_std", "offset", "correlation")
 # A file with so many values gives its own noise to a few percent. Smaller ones are pooled.
@@ -58,6 +59,7 @@ def calibrated(config: Config, batches: list[Batch]) -> list[Batch]:
 def _estimated(batches: Sequence[Batch], known: dict[str, Any], named: bool) -> Iterator[Batch]:
     subject = _file(batches[0].observations.names[0]) if named else "the frames"
     try:
+        report("estimating the camera's noise")
         noise = estimate_camera([own.observations.y for own in batches], **known)
     except InputError as error:
         raise InputError(f"noise=camera, for {subject}: {error}") from None

@@ -26,7 +26,7 @@ from latentinv.results.export import export
 from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import save_posterior
-from latentinv.system.progress import progress_bar
+from latentinv.system.progress import progress_bar, stage
 
 # One view for so many degrees, within these numbers. More would add little but time.
 VIEW_DEGREES = 4.5
@@ -48,15 +48,14 @@ def run(job: Job, span: float | None, starts: list[float]) -> dict[str, Any]:
     if prior.shape != (1, prior.shape[1], prior.shape[1]) or prior.value_range != (0, 1):
         raise InputError("experiment=htc2022 needs a prior on square images in [0, 1], as discs")
     size, posteriors, others = prior.shape[1], [], []
-    options: dict[str, Any] = job.options | {"progress": False, "algebra": "factored"}
-    with progress_bar("Inverting", len(scans), True, "scan") as bar:
+    options: dict[str, Any] = job.options | {"algebra": "factored"}
+    with progress_bar("Inverting", len(scans), True, "scan"):
         for number, scan in enumerate(scans):
             y, operator = scan.reduced(size, views(scan))
             noise, resume = model_error(y, operator, std), job.unfinished / str(number)
             found = invert(y, operator, noise, prior, resume=resume, **options)
             posteriors.append(dataclasses.replace(found, names=(scan.name,)))
             others.append(_baselines(job, scan, size, std))
-            bar.update()
     probability = torch.stack([_probability(own) for own in posteriors])
     posterior = joined(posteriors)
     baselines = {name: torch.cat([own[name] for own in others]) for name in others[0]}
@@ -96,6 +95,7 @@ def _inputs(job: Job, span: float | None, starts: list[float]) -> tuple[list[Sca
     return arcs, [truth for truth in truths for _ in starts]
 
 
+@stage("Running the baselines")
 def _baselines(job: Job, scan: Scan, size: int, std: float) -> dict[str, Tensor]:
     """Filtered back-projection gets every row of the scan, and the others get what we get."""
     found: dict[str, Tensor] = {}

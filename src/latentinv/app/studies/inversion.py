@@ -19,7 +19,6 @@ from latentinv.arrays.padding import merged
 from latentinv.inference.invert import invert
 from latentinv.inference.posterior import Posterior
 from latentinv.inference.scoring import calibrate, score
-from latentinv.operators import ForwardMap, Uncertain
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.trained import TrainedPrior
 from latentinv.reporting.calibration_figures import calibration_figure
@@ -32,6 +31,7 @@ from latentinv.results.export import export
 from latentinv.results.joining import joined
 from latentinv.results.metrics import inversion_metrics, prior_metrics
 from latentinv.results.posterior import load_posterior, save_posterior
+from latentinv.system.progress import progress_bar, stage
 
 
 def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
@@ -43,17 +43,18 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     prepared = Preparation(job, stored)
     batches, prior = prepared.batches, job.prior
     places = [batch.index for batch in batches]
-    each = (_inverted(job, batch, prepared.operator(batch)) for batch in batches)
-    posterior = joined(list(each), places) if stored is None else stored
+    posterior = joined(_inverted(job, prepared), places) if stored is None else stored
     truths = [own for batch in batches if (own := batch.observations.truth) is not None]
     truth, operators = merged(truths, places) if truths else None, _operators(batches)
 
-    _save(job, posterior, operators, truth)
-    save_maps(batches, job.folder)
-    scored = None if truth is None else score(posterior, truth)
+    with stage("Saving and scoring the results"):
+        _save(job, posterior, operators, truth)
+        save_maps(batches, job.folder)
+        scored = None if truth is None else score(posterior, truth)
     metrics = inversion_metrics(posterior, scored) | prior_metrics(prior)
     prepared.add_metrics(metrics)
-    comparison = Comparison(job, batches, config.baselines)
+    with stage("Running the baselines"):
+        comparison = Comparison(job, batches, config.baselines)
     _compare(job, comparison, posterior, truth, metrics)
     if count := config.calibration_examples:
         first, resume = batches[0], job.unfinished / "held_out"
@@ -63,19 +64,25 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
             operator, noise, prior, count, resume=resume, **options
         ).overall
     start = time.perf_counter()
-    write_posterior_figures(posterior, operators, truth, job.figures)
-    _draw(job, comparison, posterior, truth, metrics)
+    with stage("Drawing the figures"):
+        write_posterior_figures(posterior, operators, truth, job.figures)
+        _draw(job, comparison, posterior, truth, metrics)
     metrics["timings"]["figures"] = time.perf_counter() - start
     return metrics
 
 
-def _inverted(job: Job, batch: Batch, operator: ForwardMap | Uncertain) -> Posterior:
-    own, resume = batch.observations, job.unfinished
-    if len(job.batches) > 1:
-        resume /= f"from-{batch.first}"
-    given = own.y, operator, batch.noise, job.prior
-    posterior = invert(*given, first=batch.first, resume=resume, **job.options)
-    return dataclasses.replace(posterior, names=own.names)
+def _inverted(job: Job, prepared: Preparation) -> list[Posterior]:
+    """Each batch's posterior. The bars of their inversions count towards the one here."""
+    posteriors, count = [], sum(len(batch.index) for batch in prepared.batches)
+    with progress_bar("Inverting", count, True, "image"):
+        for batch in prepared.batches:
+            own, resume = batch.observations, job.unfinished
+            if len(job.batches) > 1:
+                resume /= f"from-{batch.first}"
+            given = own.y, prepared.operator(batch), batch.noise, job.prior
+            posterior = invert(*given, first=batch.first, resume=resume, **job.options)
+            posteriors.append(dataclasses.replace(posterior, names=own.names))
+    return posteriors
 
 
 def _operators(batches: list[Batch]) -> Operators:
