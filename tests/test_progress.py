@@ -10,7 +10,7 @@ import pytest
 
 import latentinv as li
 from latentinv.system import progress
-from latentinv.system.progress import display, progress_bar, report, stage
+from latentinv.system.progress import display, progress_bar, report, stage, tick
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 
@@ -43,7 +43,7 @@ def statuses(monkeypatch):
 
     def noted(self, name, value):
         set_field(self, name, value)
-        if (screen := progress._current.get()) and name in ("detail", "_counted_at"):
+        if (screen := progress._current.get()) and name in ("ticks", "_counted_at"):
             found.append(screen.status())
 
     monkeypatch.setattr(progress.Stage, "__setattr__", noted)
@@ -60,6 +60,7 @@ def wait_for(text, read):
 def test_nothing_is_shown_unasked(hurried, capsys):
     with progress_bar("Counting", 2, False, "item") as bar, stage("Inner"):
         report("a detail")
+        tick("step")
         bar.update(2)
         time.sleep(0.02)
     assert capsys.readouterr().err == ""
@@ -67,7 +68,9 @@ def test_nothing_is_shown_unasked(hurried, capsys):
 
 def test_work_that_reports_nothing_is_not_silent(hurried, capsys):
     with progress_bar("Inverting", 7, True, "image"), stage("Factorising"):
-        wait_for("Inverting 0/7 images, 00:00: factorising\n", lambda: capsys.readouterr().err)
+        wait_for("Inverting 0/7 images, ", lambda: capsys.readouterr().err)
+        tick("step"), tick("step")
+        wait_for(": factorising, step 2\n", lambda: capsys.readouterr().err)
 
 
 def test_a_log_gets_a_line_every_few_seconds_and_later_seldom(monkeypatch, capsys):

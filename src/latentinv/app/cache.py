@@ -94,7 +94,7 @@ class Cache:
     ) -> None:
         self.config, self.data, self.listener = config, data, listener
         self.on_pace: Callable[[Pace], None] | None = None
-        """Is told the pace of a training that starts here, as `Means.on_pace` is."""
+        """Is told the pace of the next training, as `Means.on_pace` is."""
 
     @cached_property
     def usual(self) -> tuple[Settings, Path]:
@@ -118,9 +118,10 @@ class Cache:
         return rehearsed(fit, trainer.accelerator, trainer.devices)
 
     def _trained(self, settings: Settings, home: Path) -> TrainedPrior | DenoisingPrior:
-        trainer, listeners = self.config.trainer, (self.listener, self.on_pace)
-        means = Means(trainer.accelerator, trainer.devices, True, home / "state", *listeners)
-        if isinstance(self.config.model, Denoising):
+        trainer = self.config.trainer
+        means = Means(trainer.accelerator, trainer.devices, True, home / "state", self.listener)
+        means, self.on_pace = dataclasses.replace(means, on_pace=self.on_pace), None
+        if settings.architecture is Denoiser:
             require_space(home, DENOISING_BYTES)
         else:
             pixels = min(self.data.batch.shape[1:].numel(), DENSE_PIXELS)
@@ -135,7 +136,7 @@ class Cache:
             from latentinv.training.train import fit
 
         report("preparing the examples for training")
-        if isinstance(self.config.model, Denoising):
+        if settings.architecture is Denoiser:
             return fit_denoising(self.data.images("train"), settings, means)
         return fit(self.data.batch, settings, means)
 

@@ -143,7 +143,7 @@ def draw_grid(
             extend="max" if bool((images > scale[1]).any()) and colours != "gray" else "neither",
         )
         colourbar.ax.tick_params(labelsize=7)
-        colourbar.ax.locator_params(nbins=4)
+        colourbar.ax.locator_params(nbins=3 if colours == "gray" else 4)
 
 
 def label_rows(axes: Axes, labels: Sequence[str], notes: Sequence[str]) -> None:

@@ -35,9 +35,9 @@ def prior_figure(prior: AnyPrior, seed: int) -> Figure:
         return _samples_alone(prior, images)
     heights = len(images) + TITLE_HEIGHT, CURVES_HEIGHT
     figure = Page((WIDTH, sum(heights)))
-    above, below = figure.subfigures(2, 1, height_ratios=heights)
-    _draw_samples(above.subplots(), prior, images)
-    _draw_curves(below.subplots(1, 2), prior)
+    grid = figure.add_gridspec(2, 2, height_ratios=heights)
+    _draw_samples(figure.add_subplot(grid[0, :]), prior, images)
+    _draw_curves([figure.add_subplot(grid[1, column]) for column in range(2)], prior)
     return figure
 
 

@@ -1,9 +1,9 @@
 """One status line that says what the program is doing, to which any layer can contribute.
 
 Code names its work with `stage` or, if it can be counted, `progress_bar`, and adds a few words with
-`report`. These only change a list in memory, so they may stand in any loop, and they do nothing
-unless a caller has turned the `display` on. A thread draws the line, which therefore keeps moving
-during a long factorisation too. The outermost stage is its headline, and inner ones follow:
+`report` or `tick`. These write nothing themselves, so they may stand in any loop, and they have no
+effect unless a caller has turned the `display` on. A thread draws the line, which therefore keeps
+moving during a long factorisation. The outermost stage is its headline, and inner ones follow:
 
     Inverting [###-------] 2/7 images, 01:10, 02:55 left: sampling, draw 48
 """
@@ -35,6 +35,7 @@ class Stage:
     unit: str = ""
     done: int = 0
     detail: str = ""
+    ticks: dict[str, int] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -62,10 +63,13 @@ class Stage:
         left = self._counted_at + each * (self.total - self.done) - time.monotonic()
         return f"{text}, {tqdm.format_interval(left)} left" if left >= 1 else text
 
-    def clause(self) -> str:
+    def details(self) -> list[str]:
+        return [self.detail, *(f"{name} {count}" for name, count in self.ticks.copy().items())]
+
+    def clauses(self) -> list[str]:
         """The stage as a part of an outer one's line."""
         name = self.label[:1].lower() + self.label[1:]
-        return f"{name} {self.count}" if self.total else name
+        return [f"{name} {self.count}" if self.total else name, *self.details()]
 
 
 class _Display:
@@ -82,7 +86,7 @@ class _Display:
     def status(self) -> str:
         idle, *named = self.stages
         first, *inner = named or [idle]
-        clauses = [first.detail, *(text for own in inner for text in (own.clause(), own.detail))]
+        clauses = [*first.details(), *(text for own in inner for text in own.clauses())]
         details = ", ".join(filter(None, clauses))
         return first.headline(self.in_place) + f": {details}" * bool(details)
 
@@ -191,8 +195,9 @@ def progress_bar(label: str, total: int, shown: bool, unit: str, done: int = 0) 
         if screen is None or screen.stages[-1].label == label:
             yield screen.stages[-1] if screen else own
             return
-        outer = screen.stages
-        outer[0].detail, screen.stages = "", [*outer, own]
+        if len(outer := screen.stages) == 1:
+            report("")
+        screen.stages = [*outer, own]
         try:
             yield own
         finally:
@@ -211,4 +216,11 @@ def stage(label: str, shown: bool = False) -> Iterator[None]:
 def report(detail: str) -> None:
     """Say in a few words how far the innermost stage has got."""
     if screen := _current.get():
-        screen.stages[-1].detail = detail
+        screen.stages[-1].detail, screen.stages[-1].ticks = detail, {}
+
+
+def tick(name: str) -> None:
+    """Count one more `name` since the last `report`, in a loop whose length is not known."""
+    if screen := _current.get():
+        ticks = screen.stages[-1].ticks
+        ticks[name] = ticks.get(name, 0) + 1
