@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from latentinv.data.places import read_images as read_images
     from latentinv.data.scans import read_scan as read_scan
     from latentinv.errors import InputError as InputError
+    from latentinv.inference.forecast import forecast as forecast
     from latentinv.inference.invert import TrustWarning as TrustWarning
     from latentinv.inference.invert import invert as invert
     from latentinv.inference.noise_level import estimate_noise as estimate_noise
@@ -62,6 +63,7 @@ _HOMES = {
     "estimate_operator": "inference.parameters.estimate",
     "export": "results.export",
     "fit_prior": "training.decoder",
+    "forecast": "inference.forecast",
     "invert": "inference.invert",
     "load_posterior": "results.posterior",
     "load_prior": "priors.trained",

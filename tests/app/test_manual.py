@@ -50,6 +50,7 @@ SCRIPTS = {
     "baselines.py": ("--count 1", 7),
     "derived.py": ("--count 1", 6),
     "evidence.py": ("--count 1 --seeds 2", 5),
+    "forecasts.py": ("--count 1 --problems denoise", 1),
     "htc2022.py": ("", None),
     "likelihoods.py": ("--count 1 --max-draws 4", 4),
     "many_examples.py": ("--count 100 --steps 2", 1),

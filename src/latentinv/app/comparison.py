@@ -20,6 +20,7 @@ from latentinv.data.mixed import mosaics
 from latentinv.limits import is_large
 from latentinv.priors.covariance import checked_covariance
 from latentinv.priors.denoising.prior import DenoisingPrior
+from latentinv.system.progress import report
 
 # A denoising prior restores a large image in seconds, and the baselines must not take far longer.
 # So they are tuned on about this many values, and Tikhonov makes at most this many steps a solve.
@@ -41,6 +42,7 @@ class Comparison:
         problems: list[Problem] = []
         for name in names:
             start = time.perf_counter()
+            report(name)
             try:
                 problems = problems or [self._problem(batch) for batch in batches]
                 options = [self._options(name, own.shape) for own in problems]

@@ -13,6 +13,7 @@ from latentinv.baselines.problem import Estimate, Problem
 from latentinv.baselines.system import System
 from latentinv.diagnostics.images import psnr
 from latentinv.errors import InputError, require_positive
+from latentinv.system.progress import tick
 
 Solve = Callable[[Tensor], Tensor]
 """From parameters (batch, 1) to flat images."""
@@ -34,6 +35,7 @@ class Family:
 
 def quality(problem: Problem, estimate: Tensor, truth: Tensor) -> float:
     """The mean PSNR, up to a constant."""
+    tick("tuning trial")
     return float(psnr(problem.clip(estimate), truth, 1.0).nan_to_num(-math.inf).mean())
 
 

@@ -97,6 +97,7 @@ def invert(
         adjusted=None if isinstance(prior, DenoisingPrior) else sampler.adjusted,
         seed=seed,
         seconds=dict(solver.seconds),
+        operator=operator,
     )
     return _announced(posterior)
 

@@ -284,6 +284,13 @@ def _working_bytes(plan: Plan, pixels: int, rows: int, latent_dim: int | None) -
     return 20 * plan.image_draws * pixels + algebra + 200 * latent_dim**2
 
 
+def host_bytes(plan: Plan, problem: Problem, prior: PriorTraits, device: torch.device) -> int:
+    """What an inversion on `device` adds to the host's memory."""
+    sizes = math.prod(problem.operator.shape), problem.y[0].numel()
+    working = _working_bytes(plan, *sizes, prior.latent_dim) if device.type == "cpu" else 0
+    return stored_bytes(plan, problem, prior) + working
+
+
 def _require_memory(plan: Plan, problem: Problem, prior: PriorTraits, device: torch.device) -> None:
     """The work is done on `device`, and the results are kept in the host's memory."""
     pixels, rows, host = (
@@ -298,5 +305,4 @@ def _require_memory(plan: Plan, problem: Problem, prior: PriorTraits, device: to
     )
     if device != host:
         require_memory(RUNTIME_BYTES + working, device, subject)
-    stored = stored_bytes(plan, problem, prior)
-    require_memory(RUNTIME_BYTES + stored + (working if device == host else 0), host, subject)
+    require_memory(RUNTIME_BYTES + host_bytes(plan, problem, prior, device), host, subject)

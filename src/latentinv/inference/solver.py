@@ -21,6 +21,7 @@ from latentinv.inference.results import Results
 from latentinv.problem.grouping import alike_groups
 from latentinv.problem.problem import Problem
 from latentinv.samplers import Sampler
+from latentinv.system import progress
 from latentinv.system.checkpointing import Checkpointer
 
 Shared = TypeVar("Shared")
@@ -131,7 +132,8 @@ class Solver(ABC, Generic[Shared]):
     def timed(self, stage: str) -> Iterator[None]:
         """Count the time towards this `stage`, apart from that of any stages within it."""
         start = time.perf_counter() - sum(self.seconds.values())
-        yield
+        with progress.stage(stage.replace("_", " ")):
+            yield
         spent = time.perf_counter() - sum(self.seconds.values()) - start
         self.seconds[stage] += max(spent, 0.0)
 

@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from latentinv.system.progress import tick
+
 Product: TypeAlias = Callable[[Tensor], Tensor]
 Stop: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Which vectors are solved, from the solutions, their residuals and the right-hand sides (flat)."""
@@ -66,6 +68,7 @@ def conjugate_gradients(
     residual = wanted.clone() if start is None else wanted - flat(times, x)
     directions = images = None
     for _ in range(steps):
+        tick("Krylov step")
         if (done := stop(x, residual, wanted)).all():
             break
         search = flat(precondition, residual)
@@ -90,6 +93,7 @@ def lanczos(times: Product, probes: Tensor, steps: int) -> Tensor:
     before, link = torch.zeros_like(now), torch.zeros_like(now[:, :1])
     diagonal, links = [], []
     for _ in range(steps):
+        tick("Krylov step")
         image = times(now) - link * before
         diagonal.append((image * now).sum(1, keepdim=True))
         image = image - diagonal[-1] * now

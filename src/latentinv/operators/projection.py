@@ -22,6 +22,7 @@ from latentinv.arrays.tensors import Array, finite_tensor, image_shape
 from latentinv.errors import InputError, require_positive
 from latentinv.limits import check_operator
 from latentinv.operators.base import LinearOperator
+from latentinv.system.progress import tick
 
 BLOCK_SHADOWS = 2**23
 # Rays gather from so many pixels at a time, which stay in the processor's cache.
@@ -265,6 +266,7 @@ class Projection(LinearOperator):
         for number, (bases, views) in enumerate(self._blocks):
             key = number, dtype, like.device
             if (matrix := self._kept.get((*key, transposed))) is None:
+                tick("projector matrix")
                 by_pixel = self._kept.get((*key, True)) or self._by_pixel(bases, dtype)
                 self._kept.offer((*key, True), by_pixel.to(like.device))
                 rays = len(bases) * self.output_shape[2]

@@ -13,6 +13,7 @@ from latentinv.errors import InputError, require_positive
 from latentinv.linalg.covariance import Explicit
 from latentinv.priors.covariance import checked_residual
 from latentinv.priors.local import LocalResidual
+from latentinv.priors.plotting import Plottable
 from latentinv.priors.vae import Affine
 
 # Draws that stand in for examples hold about this many values in all.
@@ -29,7 +30,7 @@ def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | 
     return float(value_range[0]), float(value_range[1])
 
 
-class Prior:
+class Prior(Plottable):
     """z ~ N(0, latent_std² I) and x | z ~ N(decoder(z), residual).
 
     `decoder` maps (batch, latent) to images, flat or of `shape`. `residual` is a covariance

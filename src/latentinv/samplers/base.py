@@ -23,6 +23,7 @@ from latentinv.errors import InputError, require_positive
 from latentinv.samplers.subsets import forget_subsets
 from latentinv.samplers.target import Target, take
 from latentinv.system.checkpointing import Checkpointer
+from latentinv.system.progress import report
 
 State = TypeVar("State", bound=Batch)
 
@@ -178,6 +179,7 @@ class Sampler(ABC, Generic[State]):
             generator.set_state(position)
         else:
             everything = torch.arange(target.observations, device=target.device)
+            report("warm-up")
             state = self.warm_up(target, generator, start)
             run = _Run(state, everything, kept, max(PATIENCE, 3 * kept))
         while len(run.active):
@@ -185,6 +187,7 @@ class Sampler(ABC, Generic[State]):
             while run.due > 0 and run.made < self.max_draws:
                 run.state, record = self.draw(own, run.state, generator)
                 run.made, run.due = run.made + 1, run.due - 1
+                report(f"draw {run.made}")
                 if run.due % run.stride == 0:
                     run.window.append(record)
                 checkpointer.offer(lambda: (run, generator.get_state()))

@@ -13,6 +13,7 @@ from latentinv.arrays.tensors import normal
 from latentinv.diagnostics.convergence import GROUPS
 from latentinv.samplers.annealing import survivors
 from latentinv.samplers.target import Target, mixed, potential, take
+from latentinv.system.progress import report
 
 # In preconditioned coordinates, where the posterior has about unit width, this friction damps a
 # chain's excess energy within a period, and this step is safely stable.
@@ -73,6 +74,7 @@ def cool(
         return chains.take(survivors(height, target.dim + 10, generator))
 
     for stage, power in enumerate(ladder):
+        report(f"warm-up, temperature {stage + 1}/{len(ladder)}")
         own, due = target.blended(float(power.mean())), stage % REFRESH == 0
         if due:
             chains = pruned(own, power) if fresh else chains

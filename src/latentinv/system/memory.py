@@ -34,6 +34,11 @@ def capacity(device: torch.device) -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def resident_bytes() -> int:
+    """What this process holds now."""
+    return psutil.Process().memory_info().rss
+
+
 def require_memory(size: int, device: torch.device, subject: str) -> None:
     if size > (there := capacity(device)):
         kind = "GPU memory" if device.type == "cuda" else "memory"

@@ -22,6 +22,8 @@ WEIGHTS = "weights.pt"
 class _Plain(VAE):
     """No noise in the latent, and no prior on it."""
 
+    title = "the autoencoder"
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.codes = StandardCodes()

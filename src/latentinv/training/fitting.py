@@ -18,7 +18,7 @@ from latentinv.arrays.tensors import stream
 from latentinv.errors import InputError, require_positive
 from latentinv.system.checkpointing import load_intact
 from latentinv.system.devices import fast_bfloat16, inference_device
-from latentinv.training.callbacks import Listening, Progress, Resumable
+from latentinv.training.callbacks import Listening, Pacing, Progress, Resumable
 from latentinv.training.settings import Means, Settings
 
 
@@ -78,6 +78,7 @@ def run_training(
     device = training_device(means)
     callbacks: list[Callback] = [Progress()] if means.progress else []
     callbacks += [Listening(means.listener)] if means.listener and means.devices == 1 else []
+    callbacks += [Pacing(means.on_pace)] if means.on_pace and means.devices == 1 else []
     with quiet_and_seeded(module.settings.seed), tempfile.TemporaryDirectory() as spare:
         state = means.kept("last.ckpt") or Path(spare, "last.ckpt")
         # This also keeps Lightning from unpickling anything but plain values.

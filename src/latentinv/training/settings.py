@@ -15,6 +15,7 @@ from latentinv.errors import InputError, require_positive
 from latentinv.limits import is_large
 from latentinv.priors.denoising.network import Denoiser
 from latentinv.priors.networks import MLP, Networks
+from latentinv.training.pace import Pace
 
 EPOCHS = 120
 FEWEST_STEPS, MOST_STEPS = 2000, 10_000
@@ -104,6 +105,8 @@ class Means:
     progress: bool = True
     resume: Path | None = None
     listener: Callable[[dict[str, float]], None] | None = None
+    on_pace: Callable[[Pace], None] | None = None
+    """Is called after the first few steps, if there is one device."""
 
     def kept(self, name: str) -> Path | None:
         return self.resume and self.resume / name

@@ -25,6 +25,7 @@ from latentinv.priors.prior import checked_range
 from latentinv.priors.stuck import StuckPixels, restoring
 from latentinv.priors.trained import Fitted, TrainedPrior
 from latentinv.priors.vae import VAE
+from latentinv.system.progress import display
 from latentinv.training.augmentation import turned
 from latentinv.training.autoencoder import fit_autoencoder
 from latentinv.training.denoising.train import fit_denoising
@@ -67,11 +68,14 @@ def train(
             print(family, file=sys.stderr)
     if model != "denoising":
         batch = one_size(examples)
-        return fit(batch, _settings(images, batch.shape[1:], model, value_range, settings), means)
+        chosen = _settings(images, batch.shape[1:], model, value_range, settings)
+        with display(progress and devices == 1):
+            return fit(batch, chosen, means)
     if unused := [name for name in FIXED_SIZE_SETTINGS if name in settings]:
         raise InputError(f"the denoising model takes no {unused[0]}, which is for one image size")
     chosen = _checked(Denoiser, images, value_range, DENOISING | settings)
-    return fit_denoising(examples, chosen, means)
+    with display(progress and devices == 1):
+        return fit_denoising(examples, chosen, means)
 
 
 def _family(examples: Examples, settings: dict[str, Any]) -> Family:

@@ -14,6 +14,7 @@ from latentinv.inference.denoising.langevin import Estimate, LatentLangevin, Sta
 from latentinv.inference.denoising.summary import Tally
 from latentinv.priors.denoising.bands import BandResidual, pink
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Decoded
+from latentinv.system.progress import report
 
 # τ falls by this factor at each step of cooling, and the chains then settle for some steps.
 COOLING = 0.82
@@ -69,6 +70,7 @@ class Annealer:
         while tally.made < most_draws:
             for state, found in self._draws(GROUPS, min(ROUND_DRAWS, most_draws - tally.made)):
                 tally.add(state.z, found, self.dynamics, self.generator)
+                report(f"draw {tally.made}")
                 if not tally.made % (ROUND_DRAWS // (1 + costly)) or tally.made == most_draws:
                     yield
 
@@ -102,6 +104,7 @@ class Annealer:
         steps = math.ceil(math.log(final / MOST_NOISE, COOLING))
         factor = (final / MOST_NOISE) ** (1 / max(steps, 1))
         for number in range(steps + SETTLING_STEPS):
+            report(f"warm-up {number + 1}/{steps + SETTLING_STEPS}")
             tau = final / factor ** max(steps - number, 0)
             found = self._estimate(state, tau)
             state = self.dynamics.step(state, found, tau, self.generator)

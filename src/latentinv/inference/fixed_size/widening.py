@@ -17,6 +17,7 @@ from latentinv.noise import GaussianNoise
 from latentinv.operators import LinearOperator, Sensing
 from latentinv.priors.prior import Prior
 from latentinv.samplers import Langevin
+from latentinv.system.progress import stage
 
 # The middle of the band of coverages, 0.87 to 0.95, that 90% intervals should have.
 GOAL = 0.91
@@ -71,7 +72,7 @@ def coverage_counts(
     sampler = Langevin(chains=8, max_draws=8 if large else 32)
     truth = prior.examples[:count]
     y = noise.sample(operator(truth), stream(0, "noise"))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), stage("Calibrating the error bars", progress):
         warnings.simplefilter("ignore", TrustWarning)
         plain = widened(prior, 1.0)
         posterior = invert(y, operator, noise, plain, sampler, 0, accelerator, progress, resume)

@@ -31,6 +31,7 @@ from latentinv.problem.checks import above_rounding, checked, prior_for
 from latentinv.problem.frames import usable_frames
 from latentinv.problem.grouping import alike_groups
 from latentinv.problem.problem import Problem
+from latentinv.system.progress import report
 
 # More observations would gain little, since the examples' spectrum has an error of its own.
 MOST_OBSERVATIONS, MOST_PIXELS = 16, 2**20
@@ -121,6 +122,7 @@ def _under_gaussian(parts: list[_Part], seed: int) -> tuple[Tensor, Tensor]:
     if jitter is None:
         # The truth may then be anywhere between the last point and the start.
         return point, identity + point.outer(point)
+    report("checking on the examples")
     examples = _calibration(parts[0], point, seed)
     scatter = _scatter(examples)
     if len(score.gradient) >= FEWEST_STUDIES:
@@ -207,7 +209,8 @@ def _search(parts: list[_Part]) -> tuple[Tensor, Score, float | None]:
     point = anchor = torch.zeros(len(parts[0].operator.parameters), dtype=torch.float64)
     score = _scores(parts, [_operators(own.operator, point) for own in parts])
     taken, proposed, length = 0 * point, 0 * point, 1.0
-    for _ in range(MOST_ITERATIONS):
+    for iteration in range(MOST_ITERATIONS):
+        report(f"iteration {iteration + 1}")
         step, covariance = _newton(score, point)
         small = bool((step.abs() <= SMALL_STEP * covariance.diagonal().sqrt()).all())
         if secant := not torch.equal(point, anchor) and bool(taken.any()):

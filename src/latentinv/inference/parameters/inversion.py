@@ -22,6 +22,7 @@ from latentinv.operators import ForwardMap
 from latentinv.operators.uncertain import Uncertain
 from latentinv.priors.families import AnyPrior
 from latentinv.samplers import Sampler
+from latentinv.system.progress import stage
 
 # The further inversions have this many times the tolerance, and so about a quarter of the draws.
 # By default their Monte Carlo error then adds at most 5% to the variance.
@@ -46,7 +47,8 @@ def invert_uncertain(
 
     start = time.perf_counter()
     if operator.estimate is None:
-        operator = estimate_operator(y, operator, noise, prior, seed)
+        with stage("Estimating the operator", options["progress"]):
+            operator = estimate_operator(y, operator, noise, prior, seed)
     assert operator.estimate is not None
     best, seconds = operator.at(), time.perf_counter() - start
     sampler = sampler or default_sampler(best.shape)
@@ -57,7 +59,8 @@ def invert_uncertain(
             _beside(operator, step),
             resume and Path(resume) / f"error-{number}",
         )
-        moved = inverted(other, brief, folder)
+        with stage("Adding the operator's uncertainty", options["progress"]):
+            moved = inverted(other, brief, folder)
         shifts.append((moved.mean - posterior.mean) / share)
         seconds += sum(moved.seconds.values())
     along, results = torch.stack(shifts, 1), posterior.results

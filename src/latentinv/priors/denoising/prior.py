@@ -16,6 +16,7 @@ from latentinv.priors import checkpoint
 from latentinv.priors.denoising.bands import BandResidual
 from latentinv.priors.denoising.decoder import TiledDecoder
 from latentinv.priors.denoising.network import LEAST_NOISE, MOST_NOISE, Denoiser
+from latentinv.priors.plotting import Plottable
 from latentinv.priors.vae import Affine
 from latentinv.system.checkpointing import save_plain
 
@@ -50,7 +51,7 @@ class Statistics(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class DenoisingPrior:
+class DenoisingPrior(Plottable):
     """A VAE with the fixed encoder q(z|x) = N(x, τ² I), and a `denoiser` as its decoder.
 
     It serves images of any height and width: `invert` takes their shape from the operator. Its own

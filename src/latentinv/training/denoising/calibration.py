@@ -16,6 +16,7 @@ from latentinv.priors.denoising.bands import split_into_bands
 from latentinv.priors.denoising.network import MOST_NOISE, USUAL_NOISE, Denoiser
 from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
 from latentinv.samplers import Langevin
+from latentinv.system.progress import stage
 
 # The first τ to try was best on validation photographs. Much smoother images start lower, where the
 # denoiser's error is this share of the noise's variance.
@@ -57,6 +58,7 @@ def measured_statistics(denoiser: Denoiser, held_out: Tensor, seed: int) -> Stat
     )
 
 
+@stage("Choosing the sampler's noise level")
 def with_stable_tau(prior: DenoisingPrior, held_out: Tensor, accelerator: str) -> DenoisingPrior:
     """The prior with the largest τ that costs no sharpness.
 
