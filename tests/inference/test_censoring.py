@@ -74,7 +74,7 @@ def test_propagation_matches_importance_sampling():
     assert 0 <= draws.min() <= draws.max() <= 1
 
     # The likelihood that the second pass samples from changes as the true one does.
-    curvature, slope = conditional.information()
+    rows, data = conditional.likelihood_rows()
     for moved in mean + 0.1, mean - 0.1 * torch.randn(pixels):
-        gain = slope @ (moved - mean) - (moved @ curvature @ moved - mean @ curvature @ mean) / 2
+        gain = ((data - rows @ mean).square() - (data - rows @ moved).square()).sum() / 2
         assert float(gain) == pytest.approx(float(brute_force(moved)[2] - evidence), abs=0.05)

@@ -6,7 +6,7 @@ from torch import Tensor
 from latentinv.samplers.target import Point, Target, take
 
 # A descent has arrived when the Newton step that remains would gain less than so many nats.
-ARRIVED = 1e-4
+ARRIVED = 1e-6
 
 
 def local_covariance(curvature: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def best_mode(target: Target, z: Tensor, potential: Tensor) -> Tensor:
     """
     starts = take(z.flatten(0, 1), potential.flatten(0, 1).argmin(1, keepdim=True))
     point = Point.at(target, starts.view_as(z[:, :, 0]))
-    for keep, steps in (4, 10), (1, 30), (1, 60):
+    for keep, steps in (4, 10), (1, 40), (1, 60):
         best = take(point.z, point.potential().argmin(1, keepdim=True))
         if keep > 1 or not target.wide:
             covariance = local_covariance(target.metric(best)[:, 0])

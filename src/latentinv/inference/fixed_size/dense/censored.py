@@ -1,5 +1,6 @@
 """The image given the latent and the measurement, when the residual is clipped to [0, 1]."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtr
 
-from latentinv.arrays.tensors import normal, spread_index
+from latentinv.arrays.tensors import normal, spread_index, uniform
 from latentinv.diagnostics.accuracy import Moments
 from latentinv.inference.clipping import Cavity, Sites, Tilted
 from latentinv.inference.fixed_size.conditional import Conditional, averaged
@@ -105,7 +106,10 @@ class CensoredConditional(Conditional):
         )
 
     def draws(self, z: Tensor, repeats: int, generator: torch.Generator) -> Tensor:
-        """Each pixel has its exact clipped marginal, and the Gaussian posterior is their copula."""
+        """Each pixel has its exact clipped marginal, and the Gaussian posterior is their copula.
+
+        The resting pixels are independent.
+        """
         spread = self._covariance.diagonal().clamp_min(1e-24).sqrt()
         root = square_root(self._covariance / spread / spread[:, None]).float()
         draws, gaussian = [], []
@@ -115,8 +119,10 @@ class CensoredConditional(Conditional):
             draws.append(pixels.quantile(ndtr(white)))
             gaussian.append(mean + spread * white)
         found, tied = (torch.cat(parts, 1).flatten(0, 1) for parts in (draws, gaussian))
-        ends = self._resting(z).mean.mean(0).round()
-        return self._joined(self._restore(found, tied, spread), ends)
+        resting = self._resting(z)
+        rounds = math.ceil(len(found) / len(resting.mean))
+        others = resting.quantile(uniform(resting.mean, generator, rounds, *resting.mean.shape))
+        return self._joined(self._restore(found, tied, spread), others.flatten(0, 1)[: len(found)])
 
     @cached_property
     def _covariance(self) -> Tensor:
