@@ -1,7 +1,8 @@
-"""Classical reconstructions. Each takes a `Problem` and returns an `Estimate`."""
+"""Other methods' reconstructions. Each takes a `Problem` and returns an `Estimate`."""
 
 from latentinv.baselines.autoencoder import Autoencoder, autoencoder
 from latentinv.baselines.dpir import dpir
+from latentinv.baselines.external import external
 from latentinv.baselines.fbp import fbp
 from latentinv.baselines.gaussian import gaussian
 from latentinv.baselines.lucy import richardson_lucy
@@ -9,14 +10,17 @@ from latentinv.baselines.problem import Estimate, NotApplicable, Problem
 from latentinv.baselines.spectral import minimum_norm, tsvd
 from latentinv.baselines.tikhonov import tikhonov
 from latentinv.baselines.tv import tv
+from latentinv.baselines.unet import UNet, unet
 
 __all__ = [
     "Autoencoder",
     "Estimate",
     "NotApplicable",
     "Problem",
+    "UNet",
     "autoencoder",
     "dpir",
+    "external",
     "fbp",
     "gaussian",
     "minimum_norm",
@@ -24,4 +28,5 @@ __all__ = [
     "tikhonov",
     "tsvd",
     "tv",
+    "unet",
 ]

@@ -33,7 +33,8 @@ def autoencoder(problem: Problem, trained: Autoencoder) -> Estimate:
     decode = Decoder(trained.decoder, torch.device("cpu"))
 
     def nearest(system: System) -> dict[str, Tensor]:
-        clean = torch.cat([system.forward(decode(part)) for part in trained.codes.split(64)])
+        parts = trained.codes.split(64)
+        clean = torch.cat([system.forward(decode(part).double()) for part in parts])
         order = torch.cdist(system.data, clean).argsort(1)
         return {"z": trained.codes[order[:, :STARTS]]}
 

@@ -1,7 +1,7 @@
 """The three ways to a regularisation parameter: validation, Morozov's principle, or given."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,19 +17,26 @@ from latentinv.errors import InputError, require_positive
 Solve = Callable[[Tensor], Tensor]
 """From parameters (batch, 1) to flat images."""
 
+# In tuning, each solve starts from the last one, and makes about so many steps at most.
+DRAFT_STEPS = 25
+# A search ends where a step gains fewer decibels than this.
+LEAST_GAIN = 0.01
+
 
 @dataclass(frozen=True)
 class Family:
     """One method on one system. A larger parameter regularises more.
 
-    `bind` readies the method for data (batch, row). The search starts at `guess`, or tries all of
-    `grid` if the quality is not smooth in the parameter. Tuning takes at most `examples` images.
+    `bind` readies the method for data (batch, row). Tuning takes at most `examples` images, and the
+    less exact `draft` if there is one. Its search starts at `guess`, or tries all of `grid` if the
+    quality is not smooth in the parameter.
     """
 
     bind: Callable[[Tensor], Solve]
     guess: float
     grid: list[float] = field(default_factory=list)
     examples: int = 100
+    draft: Callable[[Tensor], Solve] | None = None
 
 
 def quality(problem: Problem, estimate: Tensor, truth: Tensor) -> float:
@@ -37,30 +44,53 @@ def quality(problem: Problem, estimate: Tensor, truth: Tensor) -> float:
     return float(psnr(problem.clip(estimate), truth, 1.0).nan_to_num(-math.inf).mean())
 
 
-def tuned(problem: Problem, system: System, family: Family) -> tuple[float, float]:
-    """The best `quality` on the problem's examples, and the parameter that reaches it."""
+def validation_pairs(problem: Problem, system: System, most: int) -> tuple[Tensor, Tensor]:
+    """At `most` so many of the problem's examples (image, pixel), and their simulated data."""
     if not len(problem.examples):
-        raise InputError("tuning needs examples; give some, or choose morozov or a number")
-    truth = problem.examples[: min(family.examples, system.most_examples)].flatten(1).double()
-    solve = family.bind(system.simulate(truth, stream(problem.seed, "tuning")))
-    seen: dict[float, float] = {}
+        raise InputError("tuning needs examples; give some, or choose the parameter another way")
+    truth = problem.examples[: min(most, system.most_examples)].flatten(1).double()
+    return truth, system.simulate(truth, stream(problem.seed, "tuning"))
+
+
+def search(
+    score: Callable[[float], float], guess: float, grid: Sequence[float] = (), most: int = 20
+) -> tuple[float, float]:
+    """The highest `score` of a positive parameter, and that parameter.
+
+    Unless there is a `grid`, it climbs from `guess` by factors of four, then of two, and ends at
+    the top of a parabola, with at `most` so many trials.
+    """
+    seen = {value: score(value) for value in (guess, *grid)}
 
     def best(*candidates: float) -> float:
-        for value in set(candidates) - set(seen):
-            seen[value] = quality(problem, solve(torch.full_like(truth[:, :1], value)), truth)
-        return max(candidates, key=seen.__getitem__)
+        for value in candidates:
+            if value not in seen and len(seen) < most:
+                seen[value] = score(value)
+        return max(seen, key=seen.__getitem__)
 
-    centre = best(family.guess, *family.grid)
-    if not family.grid:
-        for _ in range(12):
-            centre, before = best(centre, centre / 4, centre * 4), centre
-            if seen[centre] < seen[before] + 0.01:
+    if not grid:
+        for factor in 4, 1 / 4:
+            centre = guess
+            while seen[best(centre * factor)] > seen[centre] + LEAST_GAIN:
+                centre *= factor
+            if centre != guess:
                 break
-        centre = best(centre, centre / 2, centre * 2)
+        centre = best(best() / 2, best() * 2)
         low, middle, high = (seen.get(centre * factor) for factor in (0.5, 1, 2))
         if low and middle and high and (bend := 2 * middle - low - high) > 0:
-            centre = best(centre, centre * 2 ** ((high - low) / (2 * bend)))
-    return seen[centre], centre
+            best(centre * 2 ** ((high - low) / (2 * bend)))
+    return seen[best()], best()
+
+
+def tuned(problem: Problem, system: System, family: Family) -> tuple[float, float]:
+    """The best `quality` on the problem's examples, and the parameter that reaches it."""
+    truth, y = validation_pairs(problem, system, family.examples)
+    solve = (family.draft or family.bind)(y)
+
+    def score(value: float) -> float:
+        return quality(problem, solve(torch.full_like(truth[:, :1], value)), truth)
+
+    return search(score, family.guess, family.grid)
 
 
 def morozov(system: System, solve: Solve, guess: float) -> tuple[Tensor, Tensor]:

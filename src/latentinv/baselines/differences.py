@@ -8,13 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.arrays.tensors import Shape
-from latentinv.baselines.krylov import Product
+from latentinv.linalg.krylov import Product
 
 
 def gradient(x: Tensor) -> Tensor:
     """(axis, *x.shape): differences of (batch, *shape) along each axis, zero at the far edges."""
-    axes = range(2, x.ndim)
-    return torch.stack([x.diff(dim=axis, append=x.narrow(axis, -1, 1)) for axis in axes])
+    field = x.new_empty(x.ndim - 2, *x.shape)
+    for axis, part in enumerate(field, 2):
+        inner = x.shape[axis] - 1
+        later, earlier = x.narrow(axis, 1, inner), x.narrow(axis, 0, inner)
+        torch.sub(later, earlier, out=part.narrow(axis, 0, inner))
+        part.narrow(axis, inner, 1).zero_()
+    return field
 
 
 def gradient_adjoint(field: Tensor) -> Tensor:

@@ -1,19 +1,21 @@
 """What a baseline is given, and what it returns."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import Array, finite_tensor
+from latentinv.arrays.tensors import Array, as_tensor, finite_tensor
 from latentinv.baselines.camera import weighted
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
-from latentinv.limits import fits
+from latentinv.inference.scoring import Score, score_images
+from latentinv.limits import DENSE_PIXELS, fits
 from latentinv.noise import CameraNoise, GaussianNoise, Noise
 from latentinv.noise.stabilising import Stabiliser, plausible_range
 from latentinv.operators import ForwardMap, Identity, LinearOperator
@@ -24,6 +26,10 @@ from latentinv.problem.grouping import alike_groups
 from latentinv.problem.matrices import Measurements
 
 KEPT_ENTRIES = 2**25
+# By default, an iterative solve on an image past the dense limit ends after so many steps.
+MOST_STEPS = 200
+# A decomposition of up to this rank takes a few seconds, which many steps with it repay.
+QUICK_RANK = 2048
 
 
 class NotApplicable(InputError):
@@ -47,13 +53,29 @@ class Estimate:
     chosen: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
+    def score(
+        self,
+        truth: Array,
+        value_range: Sequence[float] | None = None,
+        shapes: Tensor | None = None,
+    ) -> Score:
+        """The figures that `li.score` gives for a posterior. Padded images need their `shapes`."""
+        truth = as_tensor(truth).cpu()
+        if truth.shape != self.mean.shape:
+            raise InputError(f"truth must be {tuple(self.mean.shape)}, got {tuple(truth.shape)}")
+        bounds = {}
+        if self.lower is not None and self.upper is not None:
+            bounds[0.9] = self.lower, self.upper
+        return score_images(self.mean, truth, checked_range(value_range), bounds, shapes)
+
 
 class Problem:
     """Measurements `y`, with all that a baseline may know. It shares its set-up between them.
 
     `examples` (image, *shape) serve for tuning, and must not include the images behind `y`.
     `matrix_free` is chosen by the operator's size unless it is given. `most_steps` trades
-    digits for time: matrix-free Tikhonov then makes at most so many iterations for each solve.
+    digits for time: each iterative solve of `tikhonov` and `tv` ends after so many steps. It is 200
+    by default for images past the dense limit.
     """
 
     def __init__(
@@ -68,10 +90,10 @@ class Problem:
         most_steps: int | None = None,
     ) -> None:
         self.y = checked(y, operator, noise)
-        self._camera = (self.y, noise) if isinstance(noise, CameraNoise) else None
+        self.camera = (self.y, noise) if isinstance(noise, CameraNoise) else None
         self._restored: Callable[[Tensor], Tensor] = lambda x: x
-        if self._camera:
-            self.y, noise = weighted(*self._camera)
+        if self.camera:
+            self.y, noise = weighted(*self.camera)
         if not isinstance(operator, LinearOperator) or not isinstance(noise, GaussianNoise):
             raise NotApplicable(
                 "baselines need a linear operator, and Gaussian noise or a camera's"
@@ -87,9 +109,29 @@ class Problem:
             )
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
-        self.most_steps = most_steps
+        large = math.prod(self.shape) > DENSE_PIXELS
+        self.most_steps = most_steps or (MOST_STEPS if large else None)
         self._kept: dict[int, System] = {}
         self.groups = alike_groups(self.y, operator, noise)
+
+    def _changed(self, **attributes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("stabilised", None)
+        vars(other).update(attributes)
+        return other
+
+    def with_examples(self, examples: Tensor) -> Self:
+        return self._changed(examples=examples)
+
+    def with_algebra(self, matrix_free: bool) -> Self:
+        same = matrix_free == self.matrix_free
+        return self if same else self._changed(matrix_free=matrix_free, _kept={})
+
+    @property
+    def for_many_steps(self) -> Self:
+        """With a matrix only where one quick decomposition serves all data-consistency steps."""
+        rank = min(math.prod(self.shape), self.y[0].numel())
+        return self.with_algebra(self.matrix_free or len(self.groups) > 1 or rank > QUICK_RANK)
 
     @cached_property
     def stabilised(self) -> "Problem":
@@ -98,9 +140,9 @@ class Problem:
         It suits methods that have learned nothing of the images' contrast. Its `images` are
         transformed back.
         """
-        if self._camera is None or type(self.operator) is not Identity:
+        if self.camera is None or type(self.operator) is not Identity:
             return self
-        y, noise = self._camera
+        y, noise = self.camera
         ends = self.value_range or plausible_range(y, noise)
         stabiliser = Stabiliser(noise, *ends, ends)
         low, high = stabiliser.expected(torch.tensor(ends, dtype=torch.float64)).tolist()
@@ -117,20 +159,21 @@ class Problem:
     def systems(self) -> Iterator[tuple[Tensor, System]]:
         """Each set of observations that share their noise: its indices and its system."""
         for number, index in enumerate(self.groups):
-            system = self._kept.get(number) or self._system(index)
+            system = self._kept.get(number) or self.system(index, torch.device("cpu"))
             if len(self._kept) * self.y[0].numel() * math.prod(self.shape) < KEPT_ENTRIES:
                 self._kept[number] = system
             yield index, system
 
-    def _system(self, index: Tensor) -> System:
+    def system(self, index: Tensor, device: torch.device) -> System:
+        """That of one of the `groups`."""
         own = self.y[index], self.operator.of(index[:1]), self.noise.of(self.y, index[:1])
         if self.matrix_free:
-            return FreeSystem(*own)
+            return FreeSystem(*own, device)
         if self.operator.individual:
             measurements, index = Measurements.of(*own), torch.arange(1)
         else:
             measurements = self._measurements
-        return DenseSystem(measurements.whitened(index, Affine(0, 1), torch.device("cpu")))
+        return DenseSystem(measurements.whitened(index, Affine(0, 1), device))
 
     def gather(self, solve: Callable[[System], dict[str, Tensor]]) -> dict[str, Tensor]:
         """Solve every system, and put the results in the order of the observations."""

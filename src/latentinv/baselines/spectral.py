@@ -15,12 +15,12 @@ ROUNDING = 1e-13
 def _family(system: System) -> dict[str, Family]:
     def bind(y: Tensor) -> Solve:
         # A matrix-free spectrum is large, so it is kept only for a batch as small as a tuning one.
-        kept = system.spectrum(y) if len(y) <= system.most_examples else None
+        kept = system.singular_values(y) if len(y) <= system.most_decomposed else None
 
         def solve(cutoff: Tensor) -> Tensor:
             images = []
-            for rows in torch.arange(len(y)).split(system.most_examples):
-                values, coefficients, synthesis = kept or system.spectrum(y[rows])
+            for rows in torch.arange(len(y)).split(system.most_decomposed):
+                values, coefficients, synthesis = kept or system.singular_values(y[rows])
                 # The margin keeps equal singular values together.
                 used = values > cutoff[rows] * values.amax(1, keepdim=True) * (1 - 1e-9)
                 images.append(synthesis((coefficients / values).where(used & (values > 1e-290), 0)))
@@ -28,7 +28,8 @@ def _family(system: System) -> dict[str, Family]:
 
         return solve
 
-    return {"": Family(bind, guess=0.01, grid=torch.logspace(-7, 0, 71).tolist(), examples=24)}
+    grid = torch.logspace(-7, 0, 71).tolist()
+    return {"": Family(bind, guess=0.01, grid=grid, examples=min(system.most_decomposed, 24))}
 
 
 def tsvd(problem: Problem, cutoff: float | str = "validation") -> Estimate:

@@ -5,16 +5,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from latentinv.baselines.choice import Family, Solve, regularised
+from latentinv.baselines.choice import DRAFT_STEPS, Family, Solve, regularised
+from latentinv.baselines.circulant import laplacian
 from latentinv.baselines.differences import gradient, gradient_adjoint, smoother
-from latentinv.baselines.krylov import Product
 from latentinv.baselines.problem import Estimate, Problem
-from latentinv.baselines.system import System
+from latentinv.baselines.system import FreeSystem, System
 from latentinv.errors import InputError
-from latentinv.linalg.krylov import conjugate_gradients, relative
 
-# The relative residual at which a solve with bounded steps ends.
-TOLERANCE = 1e-5
+PENALTIES = ("identity", "gradient")
+MOST_STEPS = 2000
+# The relative error at which a matrix-free solve ends: with no bound on its steps, with one, and
+# in tuning, which only has to tell qualities a hundredth of a decibel apart.
+EXACT_TOLERANCE, TOLERANCE, DRAFT_TOLERANCE = 1e-7, 1e-4, 1e-3
 
 
 def tikhonov(
@@ -25,54 +27,55 @@ def tikhonov(
     `weight` is a number, `validation` or `morozov`. The `penalty` L is `identity` or `gradient`.
     With None, validation picks the better one, and the other rules take the identity.
     """
-    problem = problem.stabilised
-    # The gradient leaves a constant image free, and a tiny penalty on it stands in for none.
-    least = 1e-3 / max(problem.shape) ** 2
-    spreads: dict[str, Product] = {
-        "identity": lambda x: x,
-        "gradient": smoother(problem.shape, lambda values: 1 / values.clamp_min(least)),
-    }
-    if penalty is not None and penalty not in spreads:
+    if penalty is not None and penalty not in PENALTIES:
         raise InputError(f"penalty must be identity or gradient, got {penalty!r}")
-    names = list(spreads) if penalty is None and weight == "validation" else [penalty or "identity"]
-
-    settled: list[bool] = []
+    names = PENALTIES if penalty is None and weight == "validation" else [penalty or "identity"]
+    problem = problem.stabilised
+    steps = problem.most_steps or MOST_STEPS
+    tolerance = TOLERANCE if problem.most_steps else EXACT_TOLERANCE
+    settled: dict[System, bool] = {}
 
     def family(system: System, name: str) -> Family:
         guess = 4 / system.typical**2
-        if problem.matrix_free and problem.most_steps:
-            return Family(partial(_normal_equations, problem, system, name, settled), guess)
-        fit = system.fitter(spreads[name])
+        if isinstance(system, FreeSystem):
+            final = partial(_normal_equations, system, name, steps, tolerance, settled)
+            draft = partial(_normal_equations, system, name, DRAFT_STEPS, DRAFT_TOLERANCE, {})
+            return Family(final, guess, draft=draft)
+        # The gradient leaves a constant image free, and a tiny penalty on it stands in for none.
+        least = 1e-3 / max(problem.shape) ** 2
+        spread = smoother(problem.shape, lambda values: 1 / values.clamp_min(least))
+        fit = system.fitter(spread if name == "gradient" else lambda x: x)
         return Family(lambda y: partial(fit, y), guess)
 
     estimate = regularised(problem, weight, lambda system: {n: family(system, n) for n in names})
-    if not all(settled):
-        estimate.warnings.append(f"Tikhonov had not settled after {problem.most_steps} steps.")
+    if not all(settled.values()):
+        estimate.warnings.append(f"Tikhonov had not settled after {steps} steps.")
     return estimate
 
 
 def _normal_equations(
-    problem: Problem, system: System, penalty: str, settled: list[bool], y: Tensor
+    system: FreeSystem,
+    penalty: str,
+    steps: int,
+    tolerance: float,
+    settled: dict[System, bool],
+    y: Tensor,
 ) -> Solve:
-    """Solves (A'A + weight L'L) x = A'y, which takes few steps near the best weight.
-
-    A solve for the measurements themselves adds to `settled` whether it met its tolerance.
-    """
-    target = system.back(y)
-    x = torch.zeros_like(target)
+    """Solves (A'A + weight L'L) x = A'y. `settled` tells whether the latest solve ended in time."""
+    shape, target = system.shape, system.back(y)
+    response = laplacian(shape) if penalty == "gradient" else torch.ones(())
+    x = None
 
     def solve(weight: Tensor) -> Tensor:
         def times(v: Tensor) -> Tensor:
-            images = v.view(-1, *problem.shape)
+            images = v.view(-1, *shape)
             rough = gradient_adjoint(gradient(images)) if penalty == "gradient" else images
-            return system.back(system.forward(v)) + weight * rough.flatten(1)
+            return weight.to(v) * rough.flatten(1)
 
         # Each solve starts from the last, which a search over weights leaves close by.
         nonlocal x
-        steps = problem.most_steps or 0
-        x, _, solved = conjugate_gradients(times, target, steps, x, stop=relative(TOLERANCE))
-        if y is system.data:
-            settled.append(solved)
+        own = weight.view(-1, *[1] * len(shape)) * response
+        x, _, settled[system] = system.solve(target, times, own, steps, tolerance, x)
         return x
 
     return solve

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from latentinv.baselines import Estimate
 from latentinv.diagnostics.calibration import ValueRange
-from latentinv.inference.scoring import score_images
 from latentinv.results.arrays import write_arrays
 
 
@@ -29,10 +28,7 @@ def baseline_metrics(
     if estimate.parameter is not None:
         metrics["parameter"] = float(estimate.parameter.median())
     if truth is not None:
-        bounds = {}
-        if estimate.lower is not None and estimate.upper is not None:
-            bounds[0.9] = estimate.lower, estimate.upper
-        score = score_images(estimate.mean, truth, value_range, bounds, shapes)
+        score = estimate.score(truth, value_range, shapes)
         metrics |= score.overall
         metrics["observations"] = {name: values.tolist() for name, values in score.each.items()}
     return metrics | {"warnings": estimate.warnings}
