@@ -5,12 +5,16 @@ import math
 import numpy as np
 import pytest
 import torch
+from pretend_cuda import CUDA, pretend_cuda
 
 import latentinv as li
 from latentinv import baselines, operators
 from latentinv.baselines.choice import search
 from latentinv.baselines.simulation import Simulation
-from latentinv.baselines.unrolled import Consistency
+from latentinv.baselines.unrolled import Consistency, Unrolled
+from latentinv.priors.vae import Affine
+from latentinv.training.settings import Settings
+from latentinv.training.unet.module import UNetModule
 
 SHAPE, CPU = (1, 6, 8), torch.device("cpu")
 NOISE = li.GaussianNoise(0.05)
@@ -124,3 +128,15 @@ def test_external_intervals_come_from_a_standard_deviation():
     assert found.score(x).overall["coverage"] == pytest.approx(0.9, abs=0.012)
     with pytest.raises(li.InputError, match="both"):
         baselines.external(x, lower=x)
+
+
+@pytest.mark.parametrize("matrix_free", [False, True])
+@pytest.mark.parametrize("operator", [operators.Blur(SHAPE, 1.0), operators.Subsampling(SHAPE)])
+def test_a_training_step_keeps_to_a_gpu(operator, matrix_free):
+    x, network = torch.rand(2, *SHAPE), Unrolled(SHAPE, False, 2, [4], 1)
+    problem = baselines.Problem(operator(x), operator, NOISE, matrix_free=matrix_free)
+    with pretend_cuda() as faults:
+        simulation = Simulation(problem, CUDA)
+        module = UNetModule(network, simulation, Affine(0.0, 1.0), Settings(), 1).to(CUDA)
+        module.training_step(x.to(CUDA))
+    assert not faults

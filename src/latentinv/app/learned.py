@@ -15,7 +15,7 @@ from latentinv.app.cache import Cache, Remembered, remembered
 from latentinv.app.job import Carried, Job
 from latentinv.app.locks import held
 from latentinv.app.record import digest
-from latentinv.app.schema import Leaves, Measured
+from latentinv.app.schema import Denoising, Leaves, Measured
 from latentinv.arrays.tensors import spread_index
 from latentinv.baselines import Estimate, Problem, UNet
 from latentinv.data.mixed import central_crops
@@ -25,7 +25,7 @@ from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.priors.prior import checked_range
 from latentinv.priors.trained import load_prior
 from latentinv.priors.vae import Affine
-from latentinv.training.settings import DENOISING, FIXED_SIZE_SETTINGS, Means, Settings
+from latentinv.training.settings import DENOISING, Means, Settings
 
 LEARNED = ("unet", "dpir")
 SUPPLY = "name the prior's training images with dataset=files dataset.path=PATH"
@@ -116,14 +116,15 @@ class Learned:
             return prior
         steps = self._priors_steps
         brief = steps if steps and steps < STEPS_ON_A_SLOW_CPU else None
-        # Settings that the denoiser has no use for must not set two jobs' networks apart.
-        changes = {name: getattr(Settings, name) for name in FIXED_SIZE_SETTINGS}
-        changes |= {name: DENOISING[name] for name in ("batch_size", "learning_rate")}
+        changes = {name: DENOISING[name] for name in ("batch_size", "learning_rate")}
         changes |= {"max_epochs": None, "max_steps": self.config.baseline.dpir.max_steps or brief}
+        # With no widths and blocks, the denoiser has its default size.
+        model = Denoising.model_construct(target=f"{Denoiser.__module__}.{Denoiser.__name__}")
+        trainer = self.config.trainer.model_copy(update=changes)
+        config = self.config.model_copy(update={"model": model, "trainer": trainer})
         print("dpir needs a denoising prior for the same examples.", file=sys.stderr)
         # Its curves are not those of the job's prior, so nothing listens to them.
-        cache = Cache(self.config, self._data, lambda row: None)
-        trained = cache.prior(architecture=Denoiser, options={}, **changes)
+        trained = Cache(config, self._data, lambda row: None).prior()
         assert isinstance(trained, DenoisingPrior)
         offset, gain = self._rescaling.offset, self._rescaling.scale
         units = Affine(offset + gain * trained.units.offset, gain * trained.units.scale)
@@ -144,9 +145,9 @@ class Learned:
         if not (path := home / "unet.pt").exists():
             with held(home / "lock", f"another job to train {path}"):
                 if not path.exists():
+                    print(f"Training unet for {recipe.steps:,} steps.", file=sys.stderr)
                     recipe.trained(dataclasses.replace(means, resume=home / "state")).save(path)
                     shutil.rmtree(home / "state")
-        print(f"Using the unet {path}", file=sys.stderr)
         trained = UNet.load(path)
         self.training_seconds[path] = trained.report["seconds"]
         return trained

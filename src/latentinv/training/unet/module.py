@@ -26,7 +26,7 @@ class UNetModule(TrackedModule):
     Each batch is measured anew, with the operator and the noise of one of the observations.
     """
 
-    title, criterion = "Training the unet", "validation_psnr"
+    criterion = "validation_psnr"
 
     def __init__(
         self,
