@@ -17,7 +17,7 @@ from latentinv.app.locks import held
 from latentinv.app.record import digest
 from latentinv.app.schema import Denoising, Leaves, Measured
 from latentinv.arrays.tensors import spread_index
-from latentinv.baselines import Estimate, Problem, UNet
+from latentinv.baselines import Estimate, NotApplicable, Problem, UNet
 from latentinv.data.mixed import central_crops
 from latentinv.errors import InputError
 from latentinv.priors.denoising.network import Denoiser
@@ -56,9 +56,15 @@ class Learned:
     def options(self, name: str, problem: Problem) -> dict[str, Any]:
         """The keywords of the baseline of that `name`, whose network is trained if need be."""
         options = {"accelerator": self.config.trainer.accelerator}
-        if name == "unet":
-            return options | {"trained": self._unet(problem)}
-        return options | {"prior": self._denoiser, "weight": self.config.baseline.dpir.weight}
+        try:
+            if name == "unet":
+                return options | {"trained": self._unet(problem)}
+            return options | {"prior": self._denoiser, "weight": self.config.baseline.dpir.weight}
+        except InputError as error:
+            # A checkpoint may carry too few examples to set any aside.
+            if self._carried and not isinstance(error, NotApplicable):
+                raise NotApplicable(f"{error}; {SUPPLY}") from None
+            raise
 
     def estimate(self, name: str, problem: Problem, **options: Any) -> Estimate:
         """Run the baseline with its `options`."""

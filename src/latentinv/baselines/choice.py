@@ -17,8 +17,6 @@ from latentinv.errors import InputError, require_positive
 Solve = Callable[[Tensor], Tensor]
 """From parameters (batch, 1) to flat images."""
 
-# In tuning, each solve starts from the last one, and makes about so many steps at most.
-DRAFT_STEPS = 25
 # A search ends where a step gains fewer decibels than this.
 LEAST_GAIN = 0.01
 

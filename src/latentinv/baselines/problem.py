@@ -26,8 +26,9 @@ from latentinv.problem.grouping import alike_groups
 from latentinv.problem.matrices import Measurements
 
 KEPT_ENTRIES = 2**25
-# By default, an iterative solve on an image past the dense limit ends after so many steps.
-MOST_STEPS = 200
+# By default, an iterative solve on an image past the dense limit ends once its steps have passed
+# over so many values, but not before so many steps.
+MOST_WORK, FEWEST_STEPS = 2**24, 200
 # A decomposition of up to this rank takes a few seconds, which many steps with it repay.
 QUICK_RANK = 2048
 
@@ -74,8 +75,8 @@ class Problem:
 
     `examples` (image, *shape) serve for tuning, and must not include the images behind `y`.
     `matrix_free` is chosen by the operator's size unless it is given. `most_steps` trades
-    digits for time: each iterative solve of `tikhonov` and `tv` ends after so many steps. It is 200
-    by default for images past the dense limit.
+    digits for time: each iterative solve of `tikhonov` and `tv` ends after so many steps. Past the
+    dense limit it has a default, which falls with the images' size to 200.
     """
 
     def __init__(
@@ -109,8 +110,9 @@ class Problem:
             )
         small = fits(self.shape, operator.output_shape)
         self.matrix_free = not small if matrix_free is None else matrix_free
-        large = math.prod(self.shape) > DENSE_PIXELS
-        self.most_steps = most_steps or (MOST_STEPS if large else None)
+        self.most_steps = most_steps
+        if not most_steps and (values := math.prod(self.shape)) > DENSE_PIXELS:
+            self.most_steps = max(MOST_WORK // values, FEWEST_STEPS)
         self._kept: dict[int, System] = {}
         self.groups = alike_groups(self.y, operator, noise)
 

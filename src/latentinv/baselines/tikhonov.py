@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from latentinv.baselines.choice import DRAFT_STEPS, Family, Solve, regularised
+from latentinv.baselines.choice import Family, Solve, regularised
 from latentinv.baselines.circulant import laplacian
 from latentinv.baselines.differences import gradient, gradient_adjoint, smoother
 from latentinv.baselines.problem import Estimate, Problem
@@ -38,9 +38,11 @@ def tikhonov(
     def family(system: System, name: str) -> Family:
         guess = 4 / system.typical**2
         if isinstance(system, FreeSystem):
+            # In tuning, each solve goes on from the last, so it needs few steps of its own.
             final = partial(_normal_equations, system, name, steps, tolerance, settled)
-            draft = partial(_normal_equations, system, name, DRAFT_STEPS, DRAFT_TOLERANCE, {})
-            return Family(final, guess, draft=draft)
+            draft = partial(_normal_equations, system, name, steps // 8 + 1, DRAFT_TOLERANCE, {})
+            # Small weights take the most steps, so the search comes from above.
+            return Family(final, max(guess, system.precision / 2), draft=draft)
         # The gradient leaves a constant image free, and a tiny penalty on it stands in for none.
         least = 1e-3 / max(problem.shape) ** 2
         spread = smoother(problem.shape, lambda values: 1 / values.clamp_min(least))

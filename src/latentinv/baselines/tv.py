@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from latentinv.baselines.choice import DRAFT_STEPS, Family, Solve, regularised
+from latentinv.baselines.choice import Family, Solve, regularised
 from latentinv.baselines.circulant import convolution, laplacian
 from latentinv.baselines.differences import gradient, gradient_adjoint
 from latentinv.baselines.problem import Estimate, Problem
@@ -45,8 +45,7 @@ def tv(problem: Problem, weight: float | str = "validation") -> Estimate:
         assert isinstance(system, FreeSystem)
         splitting = _Splitting(system, problem.value_range)
         final = partial(splitting.bind, steps, TOLERANCE, settled)
-        most = 2 * DRAFT_STEPS if problem.most_steps else MOST_STEPS
-        draft = partial(splitting.bind, most, DRAFT_TOLERANCE, {})
+        draft = partial(splitting.bind, math.ceil(steps / 4), DRAFT_TOLERANCE, {})
         return {"": Family(final, guess=2 / system.typical, draft=draft)}
 
     estimate = regularised(problem, weight, families)
