@@ -20,7 +20,8 @@ from latentinv.linalg.krylov import lanczos
 
 MOST_STEPS = 3000
 # A solve ends once a step moves the image and the edges' dual by this share of the contrast.
-TOLERANCE, DRAFT_TOLERANCE = 1e-4, 2e-3
+# With little noise the image moves slowly and far, so a looser draft would pick a wrong weight.
+TOLERANCE, DRAFT_TOLERANCE = 5e-5, 3e-4
 CHECK_EVERY = 5
 # These four set the pace and not the result. They were chosen on validation photographs, head
 # slices and digits. The dual steps of the data and of the range are relative to that of the edges.
@@ -30,6 +31,8 @@ RELAXATION = 1.8
 # Lanczos' method finds the largest eigenvalue from below, so it gets a margin.
 LANCZOS_STEPS, MARGIN = 12, 1.05
 START_STEPS = 4
+# The quality is flat around the best weight, so examples of this many values in all find it.
+TUNING_VALUES = 2**16
 
 
 def tv(problem: Problem, weight: float | str = "validation") -> Estimate:
@@ -46,7 +49,8 @@ def tv(problem: Problem, weight: float | str = "validation") -> Estimate:
         splitting = _Splitting(system, problem.value_range)
         final = partial(splitting.bind, steps, TOLERANCE, settled)
         draft = partial(splitting.bind, math.ceil(steps / 4), DRAFT_TOLERANCE, {})
-        return {"": Family(final, guess=2 / system.typical, draft=draft)}
+        examples = max(TUNING_VALUES // math.prod(problem.shape), 1)
+        return {"": Family(final, 2 / system.typical, examples=examples, draft=draft)}
 
     estimate = regularised(problem, weight, families)
     if not all(settled.values()):
