@@ -34,6 +34,11 @@ baseline:
     weight: validation
   dpir:
     weight: validation
+    max_steps: null
+  unet:
+    max_steps: null
+    stages: null
+  external: {}
   richardson_lucy:
     iterations: validation
   fbp:

@@ -12,6 +12,7 @@ from problems import header, row
 import latentinv as li
 from latentinv import operators
 from latentinv.data.examples import source
+from latentinv.data.mixed import mosaics
 from latentinv.diagnostics.calibration import uncertain_pixels
 
 NOISE = 2.55
@@ -65,7 +66,7 @@ def calibration(parts):
 
 
 def dpir_psnr(y, x, operator, noise, prior):
-    examples = prior.at(operator.shape).examples_or_draws()
+    examples = mosaics(prior.examples_or_draws(), operator.shape, 1)
     found = li.baselines.dpir(li.baselines.Problem(y, operator, noise, examples, (0, 255)), prior)
     return f"{-10 * ((found.mean - x) / 255).square().mean((1, 2, 3)).log10().mean():.2f}"
 

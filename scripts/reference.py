@@ -65,7 +65,11 @@ def shown(value):
 def rows(kind, values, prefix):
     for key, own in kind.model_json_schema()["properties"].items():
         if key in values and key not in ("_target_", "default_level", "study"):
-            if isinstance(values[key], dict):
+            if key == "external":
+                fields = schema.External.model_fields
+                defaults = {k: "???" if f.is_required() else f.default for k, f in fields.items()}
+                yield from rows(schema.External, defaults, f"{prefix}{key}.NAME.")
+            elif isinstance(values[key], dict):
                 yield from rows(kind.model_fields[key].annotation, values[key], f"{prefix}{key}.")
             else:
                 yield f"| `{prefix}{key}` | {described(own)} | {shown(values[key])} |"

@@ -7,7 +7,7 @@ dataset:
 model:
   latent_dim: ${by_family:${by_size:24,128},null}
 trainer:
-  max_epochs: ${by_size:16,null}
+  max_epochs: ${by_size:28,null}
   residual_steps: ${by_size:360,600}
   shift: 0
   flips: ${by_size:false,true}

@@ -55,7 +55,7 @@ class Plain:
         if not is_large(prior.shape):
             probes = torch.randn(64, dim, generator=torch.Generator().manual_seed(0))
             kept = Rows(Features(Decoder(decoder, CPU), probes), rows)
-            rows, data = kept.weights, kept.reduced(data)
+            rows, data = kept.weights, kept.reduced(data)[0]
         return cls(decoder, rows.float().contiguous(), data.float(), dim)
 
     def measured(self, z):

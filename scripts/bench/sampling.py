@@ -79,7 +79,10 @@ def measure(inputs):
     peers = {name: peer for name, peer in PEERS.items() if name.startswith(inputs.args.peers)}
     field, contests = Field(peers, patience=6, deepinv=inputs.deepinv), {}
     digits = inputs.digits[: inputs.args.count]
-    for kind, prior in ("default prior", inputs.prior.with_covariance("global")), ("plain", inputs.own):
+    for kind, prior in (
+        ("default prior", inputs.prior.with_covariance("global")),
+        ("plain", inputs.own),
+    ):
         for name, problem in suite(prior.shape).items():
             label = f"{name}, {kind}"
             contests[label] = partial(_digits, label, prior, problem, digits, field)

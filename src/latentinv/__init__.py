@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from latentinv.training.scan_units import scaled_to_scan as scaled_to_scan
     from latentinv.training.train import train as train
     from latentinv.training.train import train_autoencoder as train_autoencoder
+    from latentinv.training.unet.train import train_unet as train_unet
 
 _PACKAGES = ("baselines", "data", "mri", "operators", "samplers")
 _HOMES = {
@@ -75,6 +76,7 @@ _HOMES = {
     "simulate": "inference.scoring",
     "train": "training.train",
     "train_autoencoder": "training.train",
+    "train_unet": "training.unet.train",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 

@@ -5,7 +5,7 @@ import torch
 
 import latentinv as li
 from latentinv.priors.denoising import decoder
-from latentinv.training.denoising.muon import orthogonalised
+from latentinv.training.muon import orthogonalised
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentinv.TrustWarning")
 operators, NOISE = li.operators, li.GaussianNoise(0.02)

@@ -7,10 +7,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from latentinv.app.baseline_settings import INTERVAL_KEYS, added_key
 from latentinv.app.record import FILE_KEYS
 
 PATH_KEYS = (*FILE_KEYS, "root", "dir", "cache")
-ARRAY_KEYS = ("key", "truth_key", "test_key", "coils_key", "noise_key")
+ARRAY_KEYS = ("key", "truth_key", "test_key", "coils_key", "noise_key", *INTERVAL_KEYS)
 NAMES = ("logger.project", "logger.entity", "hydra.job.name")
 # One launch has one of each, so a comma in them is never a sweep.
 OUTPUTS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "logger.dir", "cache")
@@ -24,9 +25,10 @@ def with_quoted_paths(argument: str) -> str:
     A comma makes a sweep, unless a space follows it, a file has just that name, or the setting
     says where the output goes.
     """
-    key, _, value = argument.partition("=")
-    name = key.lstrip("+")
-    if not re.fullmatch(r"\w[\w.@/]*", name) or value in ("", "null"):
+    key, equals, value = argument.partition("=")
+    key = added_key(key)
+    argument, name = key + equals + value, key.lstrip("+")
+    if not re.fullmatch(r"\w[\w.@/-]*", name) or value in ("", "null"):
         return argument
     last = name.rpartition(".")[2]
     if last in PATH_KEYS and _exists(value):

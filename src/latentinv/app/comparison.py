@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -11,9 +12,11 @@ from torch import Tensor
 from latentinv import baselines
 from latentinv.app.batches import Batch
 from latentinv.app.job import Job
+from latentinv.app.learned import LEARNED, Learned
 from latentinv.arrays.padding import merged
 from latentinv.arrays.tensors import Shape, image_shape, is_volume
 from latentinv.baselines import Estimate, NotApplicable, Problem
+from latentinv.baselines.system import TUNING_VALUES
 from latentinv.data.arrays import flattening, in_c_order, read_batch
 from latentinv.data.formats import open_array
 from latentinv.data.mixed import mosaics
@@ -21,11 +24,6 @@ from latentinv.limits import is_large
 from latentinv.priors.covariance import checked_covariance
 from latentinv.priors.denoising.prior import DenoisingPrior
 from latentinv.system.progress import report
-
-# A denoising prior restores a large image in seconds, and the baselines must not take far longer.
-# So they are tuned on about this many values, and Tikhonov makes at most this many steps a solve.
-TUNING_VALUES = 2**17
-MOST_STEPS = 200
 
 
 class Comparison:
@@ -35,23 +33,30 @@ class Comparison:
     """
 
     def __init__(self, job: Job, batches: Sequence[Batch], names: Sequence[str]) -> None:
-        self.job = job
+        self.job, self.learned = job, Learned(job)
         self.estimates: dict[str, Estimate] = {}
         self.seconds: dict[str, float] = {}
         self.skipped: dict[str, str] = {}
         problems: list[Problem] = []
         for name in names:
-            start = time.perf_counter()
             report(name)
             try:
                 problems = problems or [self._problem(batch) for batch in batches]
-                options = [self._options(name, own.shape) for own in problems]
-                method = getattr(baselines, name)
+                options = [self._options(name, own) for own in problems]
+                # The networks are trained by now, which a later job finds done.
+                start, learned = time.perf_counter(), partial(self.learned.estimate, name)
+                method = learned if name in LEARNED else getattr(baselines, name)
                 each = [method(own, **given) for own, given in zip(problems, options, strict=True)]
                 self.estimates[name] = _joined(each, batches)
                 self.seconds[name] = time.perf_counter() - start
             except NotApplicable as reason:
                 self.skipped[name] = str(reason)
+
+    def times(self, name: str) -> dict[str, float]:
+        """A baseline's seconds as metrics. An external one has none."""
+        times = {"seconds": self.seconds[name]} if name in self.seconds else {}
+        training = sum(self.learned.training_seconds.values())
+        return times | ({"training_seconds": training} if name == "unet" else {})
 
     def _problem(self, batch: Batch) -> Problem:
         prior, shape, seed = self.job.prior, batch.operator.shape, self.job.config.seed
@@ -60,25 +65,23 @@ class Comparison:
             return Problem(*given, self.job.tuning_images, prior.value_range, seed)
         if is_volume(shape):
             some = prior.at(shape).examples_or_draws()[: max(TUNING_VALUES // math.prod(shape), 1)]
-            return Problem(*given, some, prior.value_range, seed, True, MOST_STEPS)
+            return Problem(*given, some, prior.value_range, seed, True)
         if not is_large(shape):
             return Problem(*given, prior.at(shape).examples_or_draws(), prior.value_range, seed)
         # The examples are small, and several of them side by side are more typical than one.
         sides = prior.reserve.shape[1:] if len(prior.reserve) else prior.shape
         tiles = prior.at(image_shape(sides)).examples_or_draws()
         examples = mosaics(tiles, shape, min(max(TUNING_VALUES // math.prod(shape), 1), len(tiles)))
-        return Problem(*given, examples, prior.value_range, seed, True, MOST_STEPS)
+        return Problem(*given, examples, prior.value_range, seed, True)
 
-    def _options(self, name: str, shape: Shape) -> dict[str, Any]:
-        job, prior = self.job, self.job.prior
+    def _options(self, name: str, problem: Problem) -> dict[str, Any]:
+        if name in LEARNED:
+            return self.learned.options(name, problem)
         if name == "autoencoder":
-            return {"trained": job.autoencoder}
+            return {"trained": self.job.autoencoder}
         if name == "gaussian":
-            return given_gaussian(job, shape) or self._moments()
-        options: dict[str, Any] = job.config.baseline.model_dump().get(name, {})
-        if name == "dpir" and not isinstance(prior, DenoisingPrior):
-            raise NotApplicable("dpir needs the network of model=denoising")
-        return options | ({"prior": prior} if name == "dpir" else {})
+            return given_gaussian(self.job, problem.shape) or self._moments()
+        return self.job.config.baseline.model_dump().get(name, {})
 
     def _moments(self) -> dict[str, Tensor]:
         if not isinstance(prior := self.job.prior, DenoisingPrior):

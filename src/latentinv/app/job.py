@@ -48,7 +48,7 @@ from latentinv.results.export import check_formats
 from latentinv.system.devices import inference_device
 
 
-class _Carried(DataSet):
+class Carried(DataSet):
     """The examples of a checkpoint, in place of a data set."""
 
     def __init__(self, prior: TrainedPrior | DenoisingPrior) -> None:
@@ -95,7 +95,7 @@ class Job:
         """What the prior is trained on. Dead leaves are then in [0, 1], whatever the unit."""
         config = self.config
         if config.checkpoint and isinstance(config.observations, Measured):
-            return Remembered(_Carried(self.prior))
+            return Remembered(Carried(self.prior))
         if isinstance(config.dataset, Leaves):
             return leaves_in(config.dataset, self._kind.channels, (0.0, 1.0))
         return remembered(config.dataset)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from latentinv.app.batches import Batch
+from latentinv.app.external import external_estimates
 from latentinv.app.family import INVERSION
 from latentinv.app.job import Job
 from latentinv.app.planning import plan_for, traits_of
@@ -43,6 +44,9 @@ def open_with_plan(job: Job, train_only: bool) -> None:
             return
     with stage("Reading the data and checking the settings"):
         job.checked = [] if train_only or rows else checked_batches(job)
+        if job.checked:
+            # This refuses results that do not pair with the observations.
+            external_estimates(job)
         trained = bool(config.checkpoint) or (job.cache.usual[1] / "prior.ckpt").exists()
         rows |= {"Prior": _family(job), "Training": _training(job, trained)}
     print_plan(rows | ({"Problem": _problem(job)} if job.checked else {}))

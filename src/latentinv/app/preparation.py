@@ -8,8 +8,10 @@ import torch
 
 from latentinv.app.batches import Batch
 from latentinv.app.comparison import given_gaussian
+from latentinv.app.external import external_estimates
 from latentinv.app.instruments.ct import in_scan_unit
 from latentinv.app.job import Job
+from latentinv.app.learned import Learned
 from latentinv.app.model_error import with_model_error
 from latentinv.app.planning import check_plan
 from latentinv.app.uncertain import OperatorFit
@@ -45,6 +47,7 @@ class Preparation:
 
     def __init__(self, job: Job, stored: Posterior | None) -> None:
         config, batches = job.config, job.checked or checked_batches(job)
+        self.external = external_estimates(job)
         prior = in_unit_of(job.prior, job.batches[0].operator.brightness)
         job.prior, self._rescaling = in_scan_unit(config, job.batches[0], prior)
         if config.calibration_examples:
@@ -112,6 +115,7 @@ def checked_batches(job: Job) -> list[Batch]:
         # This refuses measurements that are all constant.
         usable_frames(batch.observations.y)
     _require_storage(job, batches, size)
+    Learned(job).check()
     return batches
 
 

@@ -34,8 +34,11 @@ OPERATOR = re.compile(r"^(operator|simulation)\.(\w+\.)*")
 # With these values a job is the same as one from a release that lacked the setting.
 UNSET = (
     ("algebra", "auto"),
+    ("baseline.dpir.max_steps", None),
     ("baseline.dpir.weight", "validation"),
     ("baseline.richardson_lucy.iterations", "validation"),
+    ("baseline.unet.max_steps", None),
+    ("baseline.unet.stages", None),
     ("dataset.spatial_dims", 2),
     ("dataset.test_key", None),
     ("model_error", "auto"),
@@ -103,6 +106,7 @@ def inputs(values: dict[str, Any]) -> dict[str, str]:
             found[key] = _source(package)
         elif isinstance(value, str) and last != "_target_":
             path = Path(value).expanduser()
+            last = "path" if group == "baseline.external" else last
             # Any setting of a user's own component may name a file.
             if last in FILE_KEYS + SCAN_KEYS or (package != "latentinv" and os.path.isfile(path)):  # noqa: PTH113
                 found[key] = _content(path, nested=group in ("dataset", "observations", ""))

@@ -8,7 +8,9 @@ This module imports no torch, so that a mistake is reported at once.
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from latentinv.app.baseline_settings import external_sections
 
 
 def _existing(path: str) -> str:
@@ -304,6 +306,22 @@ class Tikhonov(Weighted):
 
 class DPIR(Section):
     weight: Literal["validation"] | Positive = "validation"
+    max_steps: Count | None = None
+
+
+class UNet(Section):
+    max_steps: Count | None = None
+    stages: Annotated[int, Field(gt=0, le=32)] | None = None
+
+
+class External(Section):
+    path: Place
+    key: Key = None
+    std_key: Key = None
+    lower_key: Key = None
+    upper_key: Key = None
+    batch_axis: End = None
+    scale: Positive = 1.0
 
 
 class Iterated(Section):
@@ -327,6 +345,8 @@ class Baseline(Section):
     richardson_lucy: Iterated = Iterated()
     fbp: Filtered
     gaussian: Moments
+    unet: UNet = UNet()
+    external: Annotated[dict[str, External], BeforeValidator(external_sections)] = {}
 
 
 class Prior(Section):
@@ -415,11 +435,13 @@ class Config(Section):
             "autoencoder",
             "dpir",
             "richardson_lucy",
+            "unet",
         ]
     ]
     baseline: Baseline
     study: Choice
     dataset: Choice
+    named_dataset: Choice | None = Field(None, exclude=True)
     model: Model | Denoising
     prior: Prior
     operator: Choice

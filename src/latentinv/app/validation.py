@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from latentinv.app.baseline_settings import names_examples
 from latentinv.app.instruments.ct_settings import takes_noise_from_frames, with_flat_frames
 from latentinv.app.schema import (
     AnyChoice,
@@ -25,7 +26,7 @@ OBJECTIVES = re.compile(
     r"|mcc|mc_error|tau|rhat_max|ess_min|acceptance|p_value_min|log_evidence(_error)?|sbc\.p_value"
     r"|prior\.(validation_elbo|validation_psnr|active_units)|timings\.\w+|noise\.std"
     r"|(source_localisation|ill_posedness|stability|latent_dimension|samplers|htc2022)\.[\w.]+"
-    r"|baselines\.\w+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds|mcc)"
+    r"|baselines\.[\w-]+\.(psnr(_median)?|ssim|coverage|interval_score|gross_misses|seconds|mcc)"
 )
 
 
@@ -36,7 +37,8 @@ def _checked(kind: type[Section], values: Any, *place: str) -> Any:
         # A misspelt key also leaves the right one missing, and the misspelling is the news.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         names = [str(name) for name in problem["loc"] if str(name).isidentifier()]
-        key = ".".join([*place, *names[: 1 if place else 3 if names[:1] == ["baseline"] else 2]])
+        depth = 3 + ("external" in names) if names[:1] == ["baseline"] else 2
+        key = ".".join([*place, *names[: 1 if place else depth]])
         if problem["type"] == "extra_forbidden":
             raise InputError(f"{key} is not a setting") from None
         if problem["type"] == "missing":
@@ -76,6 +78,8 @@ def validate(values: dict[str, Any]) -> Config:
                 sections["noise"] = AnyChoice(_target_="")
         if kind is Measured and values.get("checkpoint"):
             sections["dataset"] = AnyChoice(_target_="")
+            if names_examples(values):
+                sections["named_dataset"] = checked_choice(values["dataset"], "dataset")
     for name in "study", "dataset", "model", "operator", "simulation", "noise", "sampler":
         if name not in sections and isinstance(section := values.get(name), dict):
             if name == "noise":
@@ -87,6 +91,8 @@ def validate(values: dict[str, Any]) -> Config:
     special = config.study.target in Choice.known and "inversion" not in config.study.target
     if special and (config.simulation or "auto" in values["noise"].values()):
         raise InputError("an experiment takes neither simulation nor noise.std=auto")
+    if special and config.baseline.external:
+        raise InputError("this experiment takes no baseline.external")
     if config.simulation and isinstance(config.observations, Measured):
         raise InputError("simulation is for observations=simulated; a file is measured already")
     own_images = isinstance(config.dataset, Leaves) and config.dataset.test_path

@@ -79,6 +79,8 @@ class Unrolled(nn.Module):
     is (channel, 1, 1). `widths` and `blocks` are as for the denoiser.
     """
 
+    title = "the unet baseline"
+
     def __init__(
         self, shape: Sequence[int], signal: bool, stages: int, widths: Sequence[int], blocks: int
     ) -> None:

@@ -234,7 +234,7 @@ class _Files(Source):
         self.shape = (channels, *map(min, zip(*sides, strict=True)))
         if len(set(sides)) > 1:
             self.shapes = [(channels, *own) for own in sides]
-            self.names = [path.name for path, _ in self.pages]
+        self.names = [path.name for path, _ in self.pages]
 
     def __call__(self, index: Tensor) -> Tensor:
         wanted, order = index.unique(return_inverse=True)

@@ -45,12 +45,12 @@ TRIALS, TRIAL_SECONDS = 3, 0.2
 TRIAL_VALUES = 2**16
 
 # A prior for one size: the gradients that each chain takes, in warm-up and in both passes.
-DENSE_GRADIENTS, MATRIX_FREE_GRADIENTS = 900, 2000
+DENSE_GRADIENTS, MATRIX_FREE_GRADIENTS = 850, 1000
 # The gradients that the fit check of small images takes, once for observations that are alike.
-REFERENCE_GRADIENTS = 30_000
+REFERENCE_GRADIENTS = 4000
 # The algebra on n x n matrices, in products of two such: for observations that are alike, and for
 # each one's local residual.
-SHARED_PRODUCTS, OWN_PRODUCTS = 30, 10
+SHARED_PRODUCTS, OWN_PRODUCTS = 20, 6
 # The products with the operator that an iterative solve for one image draw takes.
 SOLVE_PRODUCTS = 10
 

@@ -15,8 +15,8 @@ from latentinv.training.pace import Pace
 from latentinv.training.residual import BATCH, BATCH_VALUES, SETS
 from latentinv.training.settings import Means
 
-# The inversions that calibrate the residual's width take about as long as its fit.
-RESIDUAL_FACTOR = 2.0
+# The inversions that calibrate the residual's width take about half as long as its fit.
+RESIDUAL_FACTOR = 1.5
 
 
 class TrainingForecast(NamedTuple):

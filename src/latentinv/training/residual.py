@@ -15,7 +15,7 @@ from latentinv.priors.vae import VAE
 from latentinv.system.checkpointing import Checkpointer
 from latentinv.system.memory import chunk_size
 from latentinv.system.progress import progress_bar
-from latentinv.training.denoising.muon import Muon
+from latentinv.training.muon import Muon
 from latentinv.training.schedule import one_cycle
 from latentinv.training.settings import Means
 

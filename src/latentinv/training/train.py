@@ -59,7 +59,7 @@ def train(
     sizes, unless a setting such as `latent_dim` belongs to the VAE for one image size. Volumes
     (volume, channel, depth, height, width) train the denoising prior.
     """
-    means, examples = Means(accelerator, devices, progress), _any_examples(images)
+    means, examples = Means(accelerator, devices, progress), any_examples(images)
     settings |= {} if latent_dim is None else {"latent_dim": latent_dim}
     if model == "auto":
         family = _family(examples, settings)
@@ -98,13 +98,13 @@ def train_autoencoder(
     **settings: Any,
 ) -> Autoencoder:
     """Like `train`, for the plain autoencoder that `baselines.autoencoder` takes."""
-    examples = one_size(_any_examples(images))
+    examples = one_size(any_examples(images))
     settings |= {} if latent_dim is None else {"latent_dim": latent_dim}
     chosen = _settings(images, examples.shape[1:], model, value_range, settings)
     return fit_autoencoder(examples, chosen, Means(accelerator, devices, progress))
 
 
-def _any_examples(images: Array | Streamed | Sequence[Array]) -> Examples:
+def any_examples(images: Array | Streamed | Sequence[Array]) -> Examples:
     """A batch (image, channel, height, width), or a list if the images differ in size."""
     if isinstance(images, Streamed | Mixed):
         return images

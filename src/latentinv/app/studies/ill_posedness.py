@@ -18,7 +18,7 @@ def run(job: Job) -> dict[str, Any]:
     y = simulate(truth, operator, job.noise, job.config.seed)
     problem = baselines.Problem(y, operator, job.noise)
     ((_, system),) = problem.systems()
-    values, measured, _ = system.spectrum(system.data)
+    values, measured, _ = system.singular_values(system.data)
     order = torch.arange(1, values.shape[1] + 1)
     chosen, naive = baselines.tikhonov(problem, "morozov"), baselines.minimum_norm(problem)
     assert chosen.parameter is not None

@@ -55,6 +55,7 @@ def run(job: Job, shards: Path | None = None) -> dict[str, Any]:
     prepared.add_metrics(metrics)
     with stage("Running the baselines"):
         comparison = Comparison(job, batches, config.baselines)
+    comparison.estimates |= prepared.external
     _compare(job, comparison, posterior, truth, metrics)
     if count := config.calibration_examples:
         first, resume = batches[0], job.unfinished / "held_out"
@@ -117,7 +118,7 @@ def _compare(
     metrics["timings"]["baselines"] = sum(comparison.seconds.values())
     for name, estimate in estimates.items():
         found = baseline_metrics(estimate, truth, value_range, posterior.shapes)
-        metrics["baselines"][name] = found | {"seconds": comparison.seconds[name]}
+        metrics["baselines"][name] = found | comparison.times(name)
         metrics["warnings"] += [f"{name}: {line}" for line in estimate.warnings]
     if estimates:
         save_baselines(estimates, job.folder)

@@ -13,15 +13,13 @@ from latentinv.priors.denoising.network import (
     Decoded,
     Denoiser,
 )
-from latentinv.training.denoising.muon import Muon
 from latentinv.training.fitting import TrackedModule
+from latentinv.training.muon import scheduled_muon
 from latentinv.training.settings import Settings
 
 VALIDATION_NOISE = (0.02, 0.06, 0.18)
 # The variances share the mean's features, and with a larger weight they would cost it sharpness.
 VARIANCE_WEIGHT = 0.06
-# Adam's rate for the weights that Muon does not train, as a share of Muon's.
-ADAM_SHARE = 0.25
 
 
 class DenoisingModule(TrackedModule):
@@ -74,17 +72,7 @@ class DenoisingModule(TrackedModule):
             own.zero_()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        inner, others = list[Tensor](), list[Tensor]()
-        for name, weight in self.denoiser.named_parameters():
-            is_inner = weight.ndim == 4 and not name.startswith(("entry", "exit"))
-            (inner if is_inner else others).append(weight)
-        rate, steps = self.settings.learning_rate, self.steps
-        optimiser = Muon(inner, others, rate, ADAM_SHARE * rate)
-        # The rate rises over a fiftieth of the steps, and then falls along a straight line.
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: min(50 * (step + 1) / steps, 1 - step / steps)
-        )
-        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return scheduled_muon(self.denoiser, self.settings.learning_rate, self.steps)
 
 
 def _loss(decoded: Decoded, x: Tensor, tau: Tensor) -> Tensor:

@@ -41,11 +41,10 @@ LEAST_CORRELATION = 0.3
 def fit_denoising(images: Examples, settings: Settings, means: Means) -> DenoisingPrior:
     """Train the network, and then measure what inference needs to know of its errors."""
     device = training_device(means)
-    examples, units, bounded = _in_units(_as_trained(_listed(images)), settings.value_range)
-    data = Patches(examples, settings)
+    data, units, bounded = patches_of(images, settings)
     with quiet_and_seeded(settings.seed):
         try:
-            denoiser = Denoiser(len(examples[0]), data.signal, **settings.options)
+            denoiser = Denoiser(len(data.training[0]), data.signal, **settings.options)
         except TypeError:
             raise InputError(
                 f"the denoising model's options are widths and blocks, got {list(settings.options)}"
@@ -72,6 +71,16 @@ def fit_denoising(images: Examples, settings: Settings, means: Means) -> Denoisi
         shape=tuple(data.reserve.shape[1:]),
     )
     return with_stable_tau(prior, data.held_out, means.accelerator)
+
+
+def patches_of(images: Examples, settings: Settings) -> tuple[Patches, Affine, bool]:
+    """The split images in the network's unit, and `chosen_units`."""
+    examples, units, bounded = _in_units(_as_trained(_listed(images)), settings.value_range)
+    return Patches(examples, settings), units, bounded
+
+
+def usual_steps(device: torch.device) -> int:
+    return STEPS if device.type == "cuda" or fast_bfloat16(device) else STEPS_ON_A_SLOW_CPU
 
 
 def _listed(images: Examples) -> list[Tensor]:
@@ -125,7 +134,7 @@ def _in_units(
 
 def _steps(data: Patches, settings: Settings, device: torch.device) -> int:
     """`max_steps`, or else what `max_epochs` or the default allow, in whole rounds."""
-    usual = STEPS if device.type == "cuda" or fast_bfloat16(device) else STEPS_ON_A_SLOW_CPU
+    usual = usual_steps(device)
     steps = settings.max_steps or max(min(usual, passes_to_steps(data, PASSES)), FEWEST_STEPS)
     if settings.max_epochs:
         steps = min(passes_to_steps(data, settings.max_epochs), settings.max_steps or 2**62)

@@ -10,8 +10,8 @@ from latentinv.baselines.unet import LEVEL, ends_in
 from latentinv.baselines.unrolled import Interval, Unrolled
 from latentinv.diagnostics.calibration import interval_score
 from latentinv.priors.vae import Affine
-from latentinv.training.denoising.muon import scheduled_muon
 from latentinv.training.fitting import TrackedModule
+from latentinv.training.muon import scheduled_muon
 from latentinv.training.settings import Settings
 
 # An image stops counting beyond 55 dB, or a blank one would take all of the network's attention.

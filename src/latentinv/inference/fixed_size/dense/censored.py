@@ -1,6 +1,5 @@
 """The image given the latent and the measurement, when the residual is clipped to [0, 1]."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtr
 
-from latentinv.arrays.tensors import normal, spread_index, uniform
+from latentinv.arrays.tensors import normal, uniform
 from latentinv.diagnostics.accuracy import Moments
 from latentinv.inference.clipping import Cavity, Sites, Tilted
 from latentinv.inference.fixed_size.conditional import Conditional, averaged
@@ -21,7 +20,6 @@ RESTORING_STEPS = 4
 RESTORING_FREEDOM = 0.3
 # So many latents are worked on at a time. Each takes about a hundred images' worth of memory.
 TOGETHER = 64
-RESTING_LATENTS = 16
 
 
 class CensoredConditional(Conditional):
@@ -57,9 +55,9 @@ class CensoredConditional(Conditional):
         prior = precision @ self.offset[self.active]
         slope = precision @ joint.means(prior)[0] - prior
         values, vectors = torch.linalg.eigh(precision - precision @ posterior @ precision)
-        kept = values > 1e-14 * values[-1]
-        scale, axes = values[kept].sqrt(), vectors[:, kept]
-        return (axes * scale).T, slope @ axes / scale
+        # A site can pull on a pixel without any curvature. The floor keeps that pull, in `d`.
+        scale = values.clamp_min(1e-12 * values[-1].clamp_min(1)).sqrt()
+        return (vectors * scale).T, slope @ vectors / scale
 
     def factor(self) -> tuple[Tensor, Tensor]:
         """Q and q of q'u - u'Q u / 2, the sites' stand-in for the log likelihood of u."""
@@ -79,10 +77,11 @@ class CensoredConditional(Conditional):
         return Tilted(self.joint.cavity(u, e), self.saturation), gaussian_mean
 
     def _resting(self, z: Tensor) -> Tilted:
-        """The other pixels' marginals. They hardly depend on z, so a few latents stand for all."""
-        centre = self.field(z[spread_index(len(z), RESTING_LATENTS)]).double() + self.offset
-        cavity = Cavity.gaussian(centre[:, ~self.active], self.variance[~self.active])
-        return Tilted(cavity, self.saturation)
+        """The other pixels' marginals. They hardly depend on z, so its part counts as Gaussian."""
+        field = (self.field(z).double() + self.offset)[:, ~self.active]
+        centre = field.mean(0)
+        variance = self.variance[~self.active] + (field - centre).square().mean(0)
+        return Tilted(Cavity.gaussian(centre, variance), self.saturation)
 
     def _joined(self, active: Tensor, resting: Tensor) -> Tensor:
         images = active.new_empty(*active.shape[:-1], len(self.active))
@@ -90,7 +89,7 @@ class CensoredConditional(Conditional):
         return images
 
     def mean(self, z: Tensor) -> Tensor:
-        return self._joined(self._active(z)[0].mean, self._resting(z).mean.mean(0))
+        return self._joined(self._active(z)[0].mean, self._resting(z).mean)
 
     def moments(self, z: Tensor) -> Moments:
         flat, means, variances = z.flatten(0, 1), [], []
@@ -100,8 +99,8 @@ class CensoredConditional(Conditional):
             variances.append(pixels.variance.sum(0) / len(flat))
         resting = self._resting(flat)
         return averaged(
-            self._joined(torch.cat(means), resting.mean.mean(0)).unflatten(0, z.shape[:2]),
-            self._joined(torch.stack(variances).sum(0), resting.variance.mean(0)),
+            self._joined(torch.cat(means), resting.mean).unflatten(0, z.shape[:2]),
+            self._joined(torch.stack(variances).sum(0), resting.variance),
             self._covariance.sum().clamp_min(0),
         )
 
@@ -120,9 +119,8 @@ class CensoredConditional(Conditional):
             gaussian.append(mean + spread * white)
         found, tied = (torch.cat(parts, 1).flatten(0, 1) for parts in (draws, gaussian))
         resting = self._resting(z)
-        rounds = math.ceil(len(found) / len(resting.mean))
-        others = resting.quantile(uniform(resting.mean, generator, rounds, *resting.mean.shape))
-        return self._joined(self._restore(found, tied, spread), others.flatten(0, 1)[: len(found)])
+        others = resting.quantile(uniform(resting.mean, generator, len(found), len(resting.mean)))
+        return self._joined(self._restore(found, tied, spread), others)
 
     @cached_property
     def _covariance(self) -> Tensor:

@@ -28,11 +28,11 @@ class Features:
 
 
 class Rows:
-    """The log likelihood -|d - M f|² / 2 of the image f, as -|b - W h|² / 2 of the `features` h.
+    """The log likelihood -|d - M f|² / 2 of the image f, as t'h - |b - W h|² / 2 of `features` h.
 
     M is `matrix` (row, pixel), over the `active` pixels alone, and its faint rows should stand
-    apart, as after a singular value decomposition. A row is dropped if moving across the whole
-    prior would change its misfit by less than `NEGLIGIBLE`. W is `weights`.
+    apart, as after a singular value decomposition. If moving across the whole prior would change a
+    row's misfit by less than `NEGLIGIBLE`, only its linear term is kept, in t. W is `weights`.
     """
 
     def __init__(self, features: Features, matrix: Tensor, active: Tensor | None = None) -> None:
@@ -49,12 +49,14 @@ class Rows:
         if len(matrix) > matrix.shape[1]:
             self._rotation, matrix = torch.linalg.qr(matrix)
         self._kept = matrix.norm(dim=1) * features.reach > NEGLIGIBLE
-        self.weights = matrix[self._kept]
+        self.weights, self._faint = matrix[self._kept], matrix[~self._kept]
 
-    def reduced(self, data: Tensor) -> Tensor:
-        """b for the data d (observation, row)."""
+    def reduced(self, data: Tensor) -> tuple[Tensor, Tensor]:
+        """b and t for the data d (observation, row)."""
         data = data - self._shift
-        return (data if self._rotation is None else data @ self._rotation)[:, self._kept]
+        data = data if self._rotation is None else data @ self._rotation
+        misfit = data[:, ~self._kept] - self._faint @ self.features.usual
+        return data[:, self._kept], misfit @ self._faint
 
     def origin(self, reduced: Tensor) -> Tensor:
         """Features (observation, feature) that nearly fit b: their mean given b, if they were
@@ -74,17 +76,21 @@ def target_for(rows: Sequence[Rows], data: Sequence[Tensor]) -> QuadraticTarget:
     """The posteriors for `data` d (observation, row) under each of the `rows`, in their order."""
     features, count = rows[0].features, max(len(own.weights) for own in rows)
     count = max(count + -count % PADDING, PADDING)
-    matrices, values, origins = [], [], []
+    parts = []
     for own, given in zip(rows, data, strict=True):
-        reduced, spare = own.reduced(given), count - len(own.weights)
+        (reduced, tilt), spare = own.reduced(given), count - len(own.weights)
         weights = nn.functional.pad(own.weights, (0, 0, 0, spare))
-        matrices.append(weights.expand(1 if len(rows) == 1 else len(given), -1, -1))
-        values.append(nn.functional.pad(reduced, (0, spare)))
-        origins.append(own.origin(reduced)[:, None])
-    weights, origin, decode = torch.cat(matrices), torch.cat(origins), features.decode
+        weights = weights.expand(1 if len(rows) == 1 else len(given), -1, -1)
+        padded = nn.functional.pad(reduced, (0, spare))
+        parts.append((padded, weights, tilt[:, None], own.origin(reduced)[:, None]))
+    (values, weights, tilt, origin), decode = (
+        map(torch.cat, zip(*parts, strict=True)),
+        features.decode,
+    )
     # A mask leaves most pixels unmeasured, and the decoder need not compute those.
-    sizes = weights.abs().amax((0, 1))
+    sizes = weights.abs().amax((0, 1)) + tilt.abs().amax((0, 1))
     measured = sizes >= 1e-12 * sizes.max()
     if measured.double().mean() <= 1 - UNMEASURED_SHARE and (part := decode.restricted(measured)):
-        weights, origin, decode = weights[..., measured], origin[..., measured], part
-    return QuadraticTarget(decode, features.probes.shape[1], weights, torch.cat(values), origin)
+        decode = part
+        weights, tilt, origin = (own[..., measured] for own in (weights, tilt, origin))
+    return QuadraticTarget(decode, features.probes.shape[1], weights, values, tilt, origin)

@@ -24,8 +24,8 @@ NETWORK_DRAWS = 64
 # So many show which pixels the measurement puts inside the value range.
 SEEING_DRAWS = 32
 # A pixel rests at an end of the range if it is this unlikely to leave it, and its expected
-# departure is this small beside the noise. The first is the tail outside the widest interval.
-UNLIKELY = 0.005
+# departure is this small beside the noise. The first is well inside the widest interval's tail.
+UNLIKELY = 0.001
 UNNOTICED = 0.05
 # A row is left out if it moves by less than this share of the noise across the whole value range.
 FAINT = 0.01

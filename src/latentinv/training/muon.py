@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
 
 from latentinv.system.devices import fast_bfloat16
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.02
+# Adam's rate for the weights that Muon does not train, as a share of Muon's.
+ADAM_SHARE = 0.25
 # Jordan's quintic, which drives all singular values to about one within five steps.
 QUINTIC = (3.4445, -4.7750, 2.0315)
 
@@ -62,3 +65,17 @@ class Muon(torch.optim.Adam):
             last = weight.mul_(1 - rate * WEIGHT_DECAY).movedim(1, -1)
             last.add_(direction.view(last.shape), alpha=-rate)
             weight.grad = None
+
+
+def scheduled_muon(network: nn.Module, rate: float, steps: int) -> OptimizerLRScheduler:
+    """Muon for all of a U-Net's convolutions but its `entry` and `exit`, over so many `steps`."""
+    inner, others = list[Tensor](), list[Tensor]()
+    for name, weight in network.named_parameters():
+        is_inner = weight.ndim == 4 and not name.endswith(("entry.weight", "exit.weight"))
+        (inner if is_inner else others).append(weight)
+    optimiser = Muon(inner, others, rate, ADAM_SHARE * rate)
+    # The rate rises over a fiftieth of the steps, and then falls along a straight line.
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min(50 * (step + 1) / steps, 1 - step / steps)
+    )
+    return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
