@@ -24,6 +24,13 @@ validation:
   anchors: warn
 nav:
   - Overview: index.md
+  - Getting started:
+      - choosing.md
+      - running.md
+      - own-data.md
+      - diagnostics.md
+      - python.md
+      - glossary.md
   - Tutorials:
       - tutorials/microscope.md
       - tutorials/ct.md
@@ -31,33 +38,31 @@ nav:
       - tutorials/colour.md
       - tutorials/matlab.md
       - tutorials/operator.md
-  - Guides:
-      - own-data.md
-      - formats.md
-      - python.md
-      - sweeps.md
-      - diagnostics.md
-      - any-size.md
-      - large-images.md
-      - likelihoods.md
-      - uncertain-operators.md
-      - extending.md
   - Instruments:
       - cameras.md
       - volumes.md
       - ct.md
       - mri.md
+  - Going further:
+      - sweeps.md
+      - comparing.md
+      - baselines.md
+      - likelihoods.md
+      - uncertain-operators.md
+      - extending.md
   - Method and results:
       - method.md
-      - baselines.md
+      - large-images.md
+      - any-size.md
       - gallery.md
       - performance.md
       - benchmarks.md
   - Reference:
       - configuration.md
       - reference.md
-      - api.md
+      - formats.md
       - files.md
+      - api.md
       - changelog.md
   - Development:
       - architecture.md
