@@ -6,6 +6,8 @@ Images are (batch, channel, height, width), and a band axis comes second. In a v
 are those of each plane.
 """
 
+from collections.abc import Iterable
+
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
@@ -17,6 +19,8 @@ WIDTHS = (0.8, 1.8, 4.0)
 BANDS = len(WIDTHS) + 1
 # The coarsest band's correlation is below 0.02 at this distance, so it does not wrap around.
 MARGIN = 16
+# Frequencies with less than this share of the largest power hold about that share of the variance.
+NEGLIGIBLE = 1e-4
 
 
 def band_power(height: int, width: int, like: Tensor) -> Tensor:
@@ -88,25 +92,53 @@ class BandResidual:
 
     def __init__(self, variances: Tensor, mixing: Tensor) -> None:
         self.scales, self.mixing = variances.sqrt(), mixing
+        self.variance = variances.sum(1)
+        """That of each pixel."""
+        self.band_variances = variances.flatten(2).mean((0, 2))
+        """That of each band, averaged over the pixels and the batch."""
         height, width = (
             next_fast_len(side + MARGIN, real=True) if side > 1 else 1
             for side in variances.shape[-2:]
         )
-        self.size, power = (height, width), unit_band_power(height, width, variances)
-        self.power = _broadcast(power, variances.ndim - 1)
+        self.size, self.power = (height, width), unit_band_power(height, width, variances)[:, 0]
 
     def times(self, images: Tensor) -> Tensor:
         """C `images`."""
-        spectra = torch.fft.rfft2(self.scales * images[:, None], self.size) * self.power
-        return self._summed(spectra, self.mixing @ self.mixing.mT)
+        spectra = (
+            torch.fft.rfft2(scales * images, self.size).mul_(power)
+            for scales, power in zip(self.scales.unbind(1), self.power, strict=True)
+        )
+        fields = (torch.fft.irfft2(spectrum, self.size) for spectrum in spectra)
+        return self._summed(fields, self.mixing @ self.mixing.mT)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        white = normal(self.scales, generator, count, *self.scales.shape[1:-2], *self.size)
-        return self._summed(torch.fft.rfft2(white) * self.power.sqrt(), self.mixing)
+        leading = count, *self.scales.shape[2:-2]
+        fields = (_stationary_noise(own, leading, self.size[1], generator) for own in self.power)
+        return self._summed(fields, self.mixing)
 
-    def _summed(self, spectra: Tensor, mixing: Tensor) -> Tensor:
-        height, width = self.scales.shape[-2:]
-        bands = torch.fft.irfft2(spectra, self.size)[..., :height, :width]
-        if mixing.shape[-1] > 1:
-            bands = torch.einsum("bij,nbj...->nbi...", mixing, bands)
-        return (self.scales * bands).sum(1)
+    def _summed(self, fields: Iterable[Tensor], mixing: Tensor) -> Tensor:
+        """Σ_b s_b · `mixing`_b `fields`_b. One band at a time takes a quarter of the memory."""
+        (height, width), total = self.scales.shape[-2:], self.scales.new_zeros(())
+        for scales, field, matrix in zip(self.scales.unbind(1), fields, mixing, strict=True):
+            field = field[..., :height, :width]
+            if len(matrix) > 1:
+                field = torch.einsum("ij,nj...->ni...", matrix, field)
+            total = torch.addcmul(total, scales, field)
+        return total
+
+
+def _stationary_noise(
+    power: Tensor, leading: tuple[int, ...], width: int, generator: torch.Generator
+) -> Tensor:
+    """Fields (*leading, height, width) with this `power` spectrum, as `rfft2` orders it.
+
+    Their Fourier coefficients are drawn directly, and only in the columns that have any power.
+    """
+    columns = int((power.amax(0) > NEGLIGIBLE * power.max()).nonzero()[-1]) + 1
+    amplitude = (power[:, :columns] / 2).sqrt()
+    waves = normal(power, generator, *leading, *amplitude.shape, 2).mul_(amplitude[..., None])
+    rows = torch.fft.ifft(torch.view_as_complex(waves), dim=-2, norm="ortho")
+    # The constant wave along a row is real, as is the one that alternates from pixel to pixel.
+    real = [0, columns - 1] if 2 * (columns - 1) == width else [0]
+    rows[..., real] = (2**0.5 * rows[..., real].real).to(rows.dtype)
+    return torch.fft.irfft(rows, width, norm="ortho")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentinv.priors.denoising.bands import unmixed
+from latentinv.priors.denoising.bands import BANDS, unmixed
 from latentinv.priors.denoising.network import Decoded
 from latentinv.system.devices import fast_bfloat16
 
@@ -56,17 +56,23 @@ class TiledDecoder:
         """
         if z.ndim == 5:
             return self._by_planes(z, tau, view)
+        count = max(self._room * BATCH_PIXELS // z[0, 0].numel(), 1)
+        whole = _empty_for(z)
+        for start in range(0, len(z), count):
+            some = slice(start, start + count)
+            mean, variance, bands = self._viewed(z[some], tau, view)
+            variance, bands = self._calibrated(variance, tau), unmixed(bands)
+            whole.mean[some], whole.variance[some] = mean.clamp(self.low, self.high), variance
+            whole.bands[some] = bands.mul_((variance / bands.sum(1))[:, None])
+        return whole
+
+    def _viewed(self, z: Tensor, tau: float, view: int) -> Decoded:
         flip = self.prior.flips and view % VIEWS >= 4
         turns = view % 4 if self.prior.rotations else 0
         seen = (z.flip(-1) if flip else z).rot90(turns, (-2, -1))
         offset = 3 * view % self.network.period[0], (5 * view + view // 8) % self.network.period[1]
-        count = max(self._room * BATCH_PIXELS // z[0, 0].numel(), 1)
-        found = zip(*(self._tiled(own, tau, offset) for own in seen.split(count)), strict=True)
-        turned = (torch.cat(parts).rot90(-turns, (-2, -1)) for parts in found)
-        mean, variance, bands = (part.flip(-1) if flip else part for part in turned)
-        variance, bands = self._calibrated(variance, tau), unmixed(bands)
-        bands = bands * (variance / bands.sum(1))[:, None]
-        return Decoded(mean.clamp(self.low, self.high), variance, bands)
+        turned = (part.rot90(-turns, (-2, -1)) for part in self._tiled(seen, tau, offset))
+        return Decoded(*(part.flip(-1) if flip else part for part in turned))
 
     def _by_planes(self, z: Tensor, tau: float, view: int) -> Decoded:
         """Decode volumes, with the views taking the three orientations of planes in turn.
@@ -89,22 +95,26 @@ class TiledDecoder:
 
     def _tiled(self, z: Tensor, tau: float, offset: tuple[int, int]) -> Decoded:
         """Tiles lie on the grid of the whole image and overlap, so they leave no seam."""
-        level, period = torch.full_like(z[:, :1, :1, :1], tau), self.network.period
+        level, period = z.new_full((1, 1, 1, 1), tau), self.network.period
         pixels = self._room * TILE_PIXELS
         if z[0, 0].numel() <= pixels:
             return self.network(z, level, offset)
         side = pixels if self.network.signal else math.isqrt(pixels)
-        whole: list[Tensor] = []
+        whole = _empty_for(z)
         spans = (_spans(z.shape[2 + axis], side, MARGIN * period[axis]) for axis in (0, 1))
         for (rows, wide_rows), (columns, wide_columns) in product(*spans):
             top, left = wide_rows.start, wide_columns.start
             own = (offset[0] + top) % period[0], (offset[1] + left) % period[1]
             parts = self.network(z[..., wide_rows, wide_columns], level, own)
-            whole = whole or [part.new_empty(*part.shape[:-2], *z.shape[2:]) for part in parts]
             for target, part in zip(whole, parts, strict=True):
                 inner = part[..., rows.start - top : rows.stop - top, :]
                 target[..., rows, columns] = inner[..., columns.start - left : columns.stop - left]
-        return Decoded(*whole)
+        return whole
+
+
+def _empty_for(z: Tensor) -> Decoded:
+    bands = z.new_empty(len(z), BANDS, *z.shape[1:])
+    return Decoded(z.new_empty(z.shape), z.new_empty(z.shape), bands)
 
 
 def plane_axes(shape: Sequence[int]) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The network that gives the mean and the variance of p(x | z) at every noise level τ.
 
 Images are (batch, channel, height, width) in the prior's internal unit, and τ is (batch, 1, 1, 1).
+A τ that all the images share has a batch of one.
 """
 
 import math
@@ -47,8 +48,14 @@ class _Block(nn.Module):
         self.second.weight.data *= 0.3
 
     def forward(self, x: Tensor, level: Tensor) -> Tensor:
-        features = self.first(x) * (1 + self.gain(level))[..., None, None]
-        return x + self.second(features.relu_())
+        gain, first = 1 + self.gain(level), self.first
+        if len(gain) == 1:
+            # The weights are far fewer than the features, so a shared gain scales those instead.
+            weight, bias = first.weight * gain.view(-1, 1, 1, 1), gain[0] * first.bias
+            features = nn.functional.conv2d(x, weight, bias, padding="same")
+        else:
+            features = first(x) * gain[..., None, None]
+        return self.second(features.relu_()).add_(x)
 
 
 class Denoiser(nn.Module):
@@ -117,7 +124,7 @@ class Denoiser(nn.Module):
             skipped.append(stage(coarser(skipped[-1]), level))
         x = skipped.pop()
         for finer, stage in zip(self.finer[::-1], self.ascent[::-1], strict=True):
-            x = stage(finer(x) + skipped.pop(), level)
+            x = stage(finer(x).add_(skipped.pop()), level)
         return self.exit(x)
 
     def _to_cells(self, x: Tensor) -> Tensor:
