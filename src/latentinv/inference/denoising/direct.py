@@ -12,15 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from latentinv.arrays.tensors import normal
-from latentinv.diagnostics.accuracy import Failure, Moments
+from latentinv.diagnostics.accuracy import Failure
 from latentinv.diagnostics.convergence import GROUPS
 from latentinv.inference.denoising.langevin import LatentLangevin
-from latentinv.inference.denoising.summary import Found, chains_of, traced_pixels
+from latentinv.inference.denoising.summary import Found, chains_of
+from latentinv.inference.denoising.tally import Spread, Tally, surprise, traced_pixels
 from latentinv.inference.results import Verdict
 from latentinv.inference.summary import image_accuracy
 from latentinv.linalg.spectrum import Spectrum
 from latentinv.priors.denoising.bands import BandResidual
 from latentinv.priors.denoising.decoder import VIEWS, TiledDecoder
+from latentinv.priors.denoising.network import Decoded
 from latentinv.samplers import Sampler
 
 # A missing value is redrawn from its neighbours at each pass. That forgets its start at once only
@@ -45,7 +47,7 @@ def white_denoising(
         variance=variance.flatten(),
         mode=mean.flatten(),
         draws=draws.flatten(1),
-        surprise=float(((z - mean).square() + variance).mean()) / tau**2,
+        surprise=surprise(z, mean, variance, tau),
         chains=chains_of(z.flatten()[traced_pixels(z.shape[1:])].expand(GROUPS, 1, -1), made=0),
         verdict=Verdict(torch.tensor([Failure.NONE]), torch.zeros(1)),
     )
@@ -78,57 +80,45 @@ def stationary_denoising(
     views, missing, filled = itertools.count(), y.isnan(), _neighbours_mean(y)
     if missing.any():
         filled = decode(filled, tau, next(views)).mean
-    last, sums = [filled] * GROUPS, y.new_zeros(GROUPS, *y.shape[1:])
-    squares, variance, bands = 0 * filled, 0 * filled, y.new_zeros(())
-    kept, traces, totals, surprise = list[Tensor](), list[Tensor](), list[Tensor](), 0.0
-    for made in range(2, sampler.max_draws + 1, 2):
-        for group in range(GROUPS):
-            added, unseen = normal(y, generator, 2, *y.shape)
-            added = tau * spectrum.apply([(dynamics.q.sqrt(), added)])
-            unseen = tau * spectrum.apply([(dynamics.m.sqrt(), unseen)]) if missing.any() else 0 * y
-            for sign in 1, -1:
-                data = (last[group] + sign * unseen).where(missing, y)
-                z = data + sign * added
-                decoded = decode(z, tau, next(views))
-                residual = BandResidual(decoded.bands, decode.mixing)
-                score = spectrum.apply([(spectrum.nodes, data - decoded.mean)])
-                image = dynamics.estimate(z, decoded.mean, residual, score, tau).image
-                # Sums around a first guess keep their precision in float32.
-                kept += [image] if len(kept) < count else []
-                offset = image - kept[0]
-                sums[group] += offset[0]
-                squares, variance = squares + offset.square(), variance + decoded.variance
-                bands = bands + decoded.bands
-                surprise += float(((z - decoded.mean).square() + decoded.variance).mean())
-                traces.append(z.flatten()[traced_pixels(y.shape[1:])])
-                totals.append(offset.sum())
-                if missing.any():
-                    last[group] = image + decoded.variance.sqrt() * normal(y, generator)
-        passes = GROUPS * made
-        if made == 2:
-            residual = BandResidual(bands / passes, decode.mixing)
+    last, tally = filled.expand(GROUPS, *y.shape[1:]), Tally(tau)
+    kept, bands = list[Tensor](), y.new_zeros(())
+    for _ in range(sampler.max_draws // 2):
+        added = tau * spectrum.apply([(dynamics.q.sqrt(), normal(last, generator))])
+        unseen = 0 * y
+        if missing.any():
+            unseen = tau * spectrum.apply([(dynamics.m.sqrt(), normal(last, generator))])
+        for sign in 1, -1:
+            data = (last + sign * unseen).where(missing, y)
+            z = data + sign * added
+            # Two steps may be all there are, so each group has views of its own.
+            each = [decode(own, tau, next(views)) for own in z.split(1)]
+            decoded = Decoded(*map(torch.cat, zip(*each, strict=True)))
+            residual = BandResidual(decoded.bands, decode.mixing)
+            score = spectrum.apply([(spectrum.nodes, data - decoded.mean)])
+            tally.add(z, found := dynamics.estimate(z, decoded.mean, residual, score, tau))
+            kept += found.image if len(kept) < count else []
+            bands = bands + decoded.bands.mean(0, keepdim=True)
+            if missing.any():
+                last = found.image + decoded.variance.sqrt() * normal(last, generator)
+        residual = BandResidual(bands / tally.made, decode.mixing)
+        if tally.made == 2:
             deviations = torch.cat([dynamics.deviation(residual, generator) for _ in range(count)])
             # So few draws would give each pixel's variance poorly, but tell how much it shrinks.
-            shrinking = deviations.square().mean() / (variance.mean() / passes)
-        explored = (squares / passes - (sums.mean(0) / made).square()).clamp_min(0)
-        moments = Moments(
-            (kept[0] + sums / made).flatten(1),
-            (explored + shrinking * variance / passes).flatten(),
-            torch.stack(totals).var() + deviations.flatten(1).sum(1).square().mean(),
-        )
+            shrinking = deviations.square().mean() / residual.variance.mean()
+            total = deviations.flatten(1).sum(1).square().mean()
+        moments = tally.moments(Spread(shrinking * residual.variance.flatten(), total))
         errors = image_accuracy(decode.prior, moments)
         if not (failure := errors.failure(sampler.tolerance)):
             break
     for number, draw in enumerate(deviations):
-        draw += kept[number % len(kept)][0]
-    by_group = torch.stack(traces).view(-1, GROUPS, 2, len(traces[0])).transpose(0, 1)
+        draw += kept[number % len(kept)]
     return Found(
         mean=moments.means.mean(0),
         variance=moments.variance,
         mode=moments.means.mean(0),
         draws=deviations.flatten(1),
-        surprise=surprise / passes / tau**2,
-        chains=chains_of(by_group.flatten(1, 2), made=0),
+        surprise=tally.surprise,
+        chains=chains_of(tally.traces, made=0),
         verdict=Verdict(torch.tensor([failure]), torch.tensor([errors.rms])),
     )
 

@@ -25,6 +25,8 @@ from latentinv.priors.denoising.bands import BandResidual, band_shares, unit_ban
 
 # The share of its velocity that a chain keeps at each step.
 MEMORY = math.exp(-0.3)
+# A descent keeps less, or it would swing around the mode for a dozen steps.
+DESCENT_MEMORY = 0.2
 # Steps of conjugate gradients that carry a measured pixel's update to its neighbours.
 SPREADING_STEPS = 4
 
@@ -80,6 +82,10 @@ class LatentLangevin:
             power = unit_band_power(probe.shape[-2], probe.shape[-1], probe)
             self._waves = power[:, 0].movedim(0, -1)
 
+    def latent(self, x: Tensor, score: Tensor) -> Tensor:
+        """E[z | x, y], from the `score` A'(y - A x)."""
+        return x + self.spectrum.apply([(self.tau**2 * self.m, score)])
+
     def estimate(
         self, z: Tensor, mean: Tensor, residual: BandResidual, score: Tensor, tau: float
     ) -> Estimate:
@@ -96,9 +102,10 @@ class LatentLangevin:
         The force is (E[z | x, y] - z) / τ at x = `found.image`, which is Tweedie's formula for the
         gradient of log π(z | y), preconditioned by τ² q(K). With no `generator`, it only descends.
         """
+        memory = DESCENT_MEMORY if generator is None else MEMORY
         noise = torch.zeros_like(state.z) if generator is None else normal(state.z, generator)
-        kick, shake = (1 + MEMORY) / (2 * tau), math.sqrt(1 - MEMORY**2) / 2
-        move = MEMORY * state.move + kick * (found.image - state.z)
+        kick, shake = (1 + memory) / (2 * tau), math.sqrt(1 - memory**2) / 2
+        move = memory * state.move + kick * (found.image - state.z)
         move += self.spectrum.apply(
             [
                 (kick * self.m, found.pull),
@@ -123,14 +130,13 @@ class LatentLangevin:
         if self.exact:
             return torch.zeros_like(gradient[0][1])
         apply, hidden, root = self.spectrum.apply, self.hidden, self.hidden.sqrt()
-        variances = residual.scales.square() / tau**2
         change: Tensor | float = 0.0
         if self.spectrum.local:
 
             def spread(weights: Tensor) -> Tensor:
                 return residual.times(apply([(root, weights)])) / tau**2
 
-            usual = 1 + variances.sum(1) * float(hidden.max())
+            usual = 1 + residual.variance * (float(hidden.max()) / tau**2)
             data = apply([((values / root).where(root > 0, 0), x) for values, x in gradient])
             weights = conjugate_gradients(
                 lambda own: own + apply([(root, spread(own))]),
@@ -140,7 +146,7 @@ class LatentLangevin:
             ).x
             change = spread(weights)
             gradient = [*gradient, (-hidden, change), (-root, weights)]
-        each = variances.flatten(2).mean((0, 2))
+        each = residual.band_variances / tau**2
         level = each @ self._band_shares if self._waves is None else self._waves @ each
         gain = level / (1 + level * hidden)
         return change + apply([(gain * values, x) for values, x in gradient])

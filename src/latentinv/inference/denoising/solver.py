@@ -16,7 +16,8 @@ from latentinv.inference.denoising.direct import stationary_denoising, white_den
 from latentinv.inference.denoising.langevin import LatentLangevin
 from latentinv.inference.denoising.noise_level import noise_level
 from latentinv.inference.denoising.stand_in import linearised
-from latentinv.inference.denoising.summary import Found, Tally, chains_of, clipped
+from latentinv.inference.denoising.summary import Found, chains_of, clipped
+from latentinv.inference.denoising.tally import ImageDraws, Tally
 from latentinv.inference.fit.p_values import FitTests
 from latentinv.inference.fit.predictive import mean_misfit, predictive_tests
 from latentinv.inference.plan import Plan
@@ -169,10 +170,11 @@ class DenoisingSolver(Solver[Setting | Problem]):
     def _sampled(self, setting: Setting, generator: torch.Generator) -> Found:
         """Rounds of fresh chains, until the images are accurate enough or the budget is spent."""
         annealer, sampler = self._annealer(setting, generator), self.sampler
-        tally = Tally(self.prior.shape, self.plan.image_draws)
+        tally = Tally(setting.tau)
+        draws = ImageDraws(annealer.dynamics, self.plan.image_draws, generator)
         data = setting.operator.white_data(setting.y).float()
-        for _ in annealer.rounds(tally, sampler.max_draws):
-            moments, spreads = tally.moments(), tally.chain_variances.sum(1)
+        for _ in annealer.rounds(tally, draws, sampler.max_draws):
+            moments, spreads = tally.moments(draws.spread), tally.chain_variances.sum(1)
             errors, mean = image_accuracy(self.prior, moments), moments.means.mean(0)
             failure = errors.failure(sampler.tolerance)
             if not (failure or explores(spreads, spreads.mean())):
@@ -186,9 +188,9 @@ class DenoisingSolver(Solver[Setting | Problem]):
             mean=mean,
             variance=moments.variance,
             mode=annealer.mode(mean).flatten(),
-            draws=tally.draws(),
+            draws=draws.stacked(),
             surprise=tally.surprise,
-            chains=chains_of(torch.stack(tally.traces, 1), tally.made),
+            chains=chains_of(tally.traces, tally.made),
             verdict=Verdict(torch.tensor([failure]), torch.tensor([errors.rms])),
         )
 
