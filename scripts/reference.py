@@ -14,8 +14,8 @@ PAGE = Path(__file__).parents[1] / "docs/reference.md"
 INTRODUCTION = """# Settings
 
 Generated from the schema by `python scripts/reference.py`. [Configuration](configuration.md) says
-what the settings mean. Of two defaults, the second is for [large images](large-images.md#defaults).
-One marked "denoising" holds for [that family](configuration.md#which-model-auto-picks) of prior.
+what the settings mean. Some defaults differ for [large images](large-images.md#defaults). One marked
+"denoising" holds for [that family](configuration.md#which-model-auto-picks) of prior.
 """
 
 
@@ -51,12 +51,12 @@ def described(kind):
 def shown(value):
     if value == "???":
         return "required"
-    if dims := re.fullmatch(r"\$\{by_dims:\$\{.*?\},(.*),(\[.*?\])\}", str(value)):
+    if dims := re.fullmatch(r"\$\{by_dims:\$\{.*?\},(.*),(\[.*?\]|\w+)\}", str(value)):
         return f"{shown(dims[1])}; volumes: {shown(dims[2])}"
     if paired := re.fullmatch(r"\$\{by_family:(\$\{.*?\}|\[.*?\]|.*?),(.*)\}", str(value)):
         return f"{shown(paired[1])}; denoising: {shown(paired[2])}"
     if sized := re.fullmatch(r"\$\{by_size:(\[.*?\]|.*?),(.*)\}", str(value)):
-        return "`{}`, `{}`".format(*sized.groups())
+        return "`{}`; large images: `{}`".format(*sized.groups())
     if level := re.fullmatch(r"\$\{oc\.select:observations\.default_level,(.*)\}", str(value)):
         return f"`{level[1]}`, if simulated"
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
@@ -89,6 +89,8 @@ def text():
             values, prefix = yaml.safe_load(path.read_text()), f"{group}."
             if group == "experiment":
                 values, prefix = values.get("study", {}), "study."
+            # A file for the whole config has its group's own settings under the group's name.
+            values = values.get(group, values)
             kind = SECTIONS.get(group) or SECTIONS.get(f"{group}/{path.stem}")
             target = re.sub(r"\$\{by_size:(.*?),.*", r"\1", values.get("_target_", ""))
             kind = kind or schema.Choice.known.get(target, schema.AnyChoice)

@@ -56,7 +56,7 @@ SOLVE_PRODUCTS = 10
 
 # The denoising prior: the steps of cooling before a round of draws, and how many functions of the
 # operator each step applies, at a noise level τ such as most problems get.
-COOLING_STEPS, FUNCTIONS, USUAL_TAU = 20, 2.5, 0.06
+COOLING_STEPS, FUNCTIONS, USUAL_TAU = 14, 2.5, 0.06
 # Where whole pixels are missing, the chains usually need so many rounds, and elsewhere one.
 INPAINTING_ROUNDS = 3
 # Where the noise is not Gaussian, or not yet known, it counts as this share of the data's RMS.
