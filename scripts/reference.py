@@ -14,8 +14,8 @@ PAGE = Path(__file__).parents[1] / "docs/reference.md"
 INTRODUCTION = """# Settings
 
 Generated from the schema by `python scripts/reference.py`. [Configuration](configuration.md) says
-what the settings mean. Some defaults differ for [large images](large-images.md#defaults). One marked
-"denoising" holds for [that family](configuration.md#which-model-auto-picks) of prior.
+what the settings mean. Some defaults differ for [large images](large-images.md#defaults).
+One marked "denoising" holds for [that family](configuration.md#which-model-auto-picks) of prior.
 """
 
 

@@ -84,7 +84,7 @@ def fit_residuals(
     # Few images are soon learned by heart, which would make the residual too narrow.
     size = min(max(BATCH_VALUES // images[0].numel(), 2), BATCH)
     steps = min(steps, 2 * BATCH * len(images) // size)
-    inner = [layer.weight for layer in local.network[:-1] if isinstance(layer, nn.Conv2d)]
+    inner = [layer.weight for layer in [*local.network][:-1] if isinstance(layer, nn.Conv2d)]
     others = [own for own in local.parameters() if not any(own is weight for weight in inner)]
     optimiser = Muon(inner, others, MUON_RATE, ADAM_RATE)
     schedule = one_cycle(optimiser, steps)
