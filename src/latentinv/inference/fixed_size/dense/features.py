@@ -38,10 +38,8 @@ class Rows:
     def __init__(self, features: Features, matrix: Tensor, active: Tensor | None = None) -> None:
         self.features, head, self._rotation = features, features.head, None
         if active is not None and not (head and head.dense):
-            matrix, active = (
-                matrix.new_zeros(len(matrix), len(active)).masked_scatter_(active, matrix),
-                None,
-            )
+            every_pixel = matrix.new_zeros(len(matrix), len(active))
+            matrix, active = every_pixel.masked_scatter_(active, matrix), None
         self._shift = matrix.new_zeros(len(matrix))
         if head is not None:
             weight, bias = head if active is None else (part[active] for part in head)
@@ -83,10 +81,8 @@ def target_for(rows: Sequence[Rows], data: Sequence[Tensor]) -> QuadraticTarget:
         weights = weights.expand(1 if len(rows) == 1 else len(given), -1, -1)
         padded = nn.functional.pad(reduced, (0, spare))
         parts.append((padded, weights, tilt[:, None], own.origin(reduced)[:, None]))
-    (values, weights, tilt, origin), decode = (
-        map(torch.cat, zip(*parts, strict=True)),
-        features.decode,
-    )
+    values, weights, tilt, origin = map(torch.cat, zip(*parts, strict=True))
+    decode = features.decode
     # A mask leaves most pixels unmeasured, and the decoder need not compute those.
     sizes = weights.abs().amax((0, 1)) + tilt.abs().amax((0, 1))
     measured = sizes >= 1e-12 * sizes.max()
