@@ -8,7 +8,7 @@ from latentinv.training.settings import Means, Settings
 from latentinv.training.train import fit
 
 
-@pytest.mark.parametrize("name", ["last.ckpt", "residual.pt"])
+@pytest.mark.parametrize("name", ["last.ckpt", "local-residual.pt"])
 def test_damaged_training_state_is_redone(phantoms, tmp_path, name):
     images, means = phantoms.images("train")[:100], Means("cpu", 1, False, tmp_path)
     brief = {"latent_dim": 2, "options": {"hidden": [8]}, "max_epochs": 2, "residual_steps": 2}

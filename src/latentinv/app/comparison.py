@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -11,9 +10,9 @@ from torch import Tensor
 
 from latentinv import baselines
 from latentinv.app.batches import Batch
+from latentinv.app.external import merged_tensors
 from latentinv.app.job import Job
 from latentinv.app.learned import LEARNED, Learned
-from latentinv.arrays.padding import merged
 from latentinv.arrays.tensors import Shape, image_shape, is_volume
 from latentinv.baselines import Estimate, NotApplicable, Problem
 from latentinv.baselines.system import TUNING_VALUES
@@ -96,12 +95,7 @@ def _joined(each: list[Estimate], batches: Sequence[Batch]) -> Estimate:
     """One estimate from those of the `batches`, which were tuned separately."""
     if len(each) == 1:
         return each[0]
-    places = [batch.index for batch in batches]
-    tensors: dict[str, Any] = {
-        part.name: merged([getattr(own, part.name) for own in each], places)
-        for part in fields(Estimate)
-        if isinstance(getattr(each[0], part.name), Tensor)
-    }
+    tensors = merged_tensors(each, [batch.index for batch in batches])
     chosen = {key: ", ".join(sorted({own.chosen[key] for own in each})) for key in each[0].chosen}
     warnings = [
         f"Among the images {batch.operator.shape}: {line}"

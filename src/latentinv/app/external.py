@@ -51,12 +51,7 @@ def _estimate(job: Job, settings: External) -> Estimate:
             each.append(baselines.external(**{k: own[rows] for k, own in arrays.items()}))
             places.append(batch.index[rows] - part.start)
             _require_same_unit(batch.of(rows), each[-1].mean)
-    tensors: dict[str, Any] = {
-        field.name: merged([getattr(own, field.name) for own in each], places)
-        for field in fields(Estimate)
-        if isinstance(getattr(each[0], field.name), Tensor)
-    }
-    return Estimate(**tensors, chosen={"rule": "external"})
+    return Estimate(**merged_tensors(each, places), chosen={"rule": "external"})
 
 
 def _read(job: Job, settings: External, batch: Batch, count: int) -> dict[str, Tensor]:
@@ -105,3 +100,12 @@ def _require_same_unit(batch: Batch, images: Tensor) -> None:
             f"the images fit the measurements only when multiplied by about {gain:.3g}, so they "
             "are in another unit; give the exact factor as its scale, or save them in this one"
         )
+
+
+def merged_tensors(each: list[Estimate], places: list[Tensor]) -> dict[str, Any]:
+    """The tensors of several estimates by name, with their observations at the `places`."""
+    return {
+        part.name: merged([getattr(own, part.name) for own in each], places)
+        for part in fields(Estimate)
+        if isinstance(getattr(each[0], part.name), Tensor)
+    }

@@ -10,11 +10,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from latentinv.arrays.tensors import Array, as_tensor, finite_tensor
+from latentinv.arrays.tensors import Array, finite_tensor
 from latentinv.baselines.camera import weighted
 from latentinv.baselines.system import DenseSystem, FreeSystem, System
 from latentinv.errors import InputError
 from latentinv.inference.scoring import Score, score_images
+from latentinv.inference.truth import true_images
 from latentinv.limits import DENSE_PIXELS, fits
 from latentinv.noise import CameraNoise, GaussianNoise, Noise
 from latentinv.noise.stabilising import Stabiliser, plausible_range
@@ -61,9 +62,8 @@ class Estimate:
         shapes: Tensor | None = None,
     ) -> Score:
         """The figures that `li.score` gives for a posterior. Padded images need their `shapes`."""
-        truth = as_tensor(truth).cpu()
-        if truth.shape != self.mean.shape:
-            raise InputError(f"truth must be {tuple(self.mean.shape)}, got {tuple(truth.shape)}")
+        whole = torch.tensor(self.mean.shape[1:]).expand(len(self.mean), -1)
+        truth = true_images(truth, whole if shapes is None else shapes)
         bounds = {}
         if self.lower is not None and self.upper is not None:
             bounds[0.9] = self.lower, self.upper

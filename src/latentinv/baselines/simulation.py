@@ -20,17 +20,21 @@ class Simulation:
     """The `systems` of a problem's sets of alike observations, on a `device`.
 
     A camera's noise depends on the image, so its values are weighted evenly here, and simulated
-    with the camera's own noise. A network learns the rest.
+    with the camera's own noise. A network learns the rest. The weight is 1 / `camera_std`, which by
+    default is the noise at the frames' mean.
     """
 
-    def __init__(self, problem: Problem, device: torch.device) -> None:
+    def __init__(
+        self, problem: Problem, device: torch.device, camera_std: float | None = None
+    ) -> None:
         self.camera, self.device = problem.camera and problem.camera[1], device
+        self.camera_std = 1.0
         if problem.camera:
             y, camera = problem.camera
             # As a power of two, the level is the same for other frames of the kind.
             variance = float(camera.variance(y.double().nanmean() - camera.offset))
-            self._std = 2.0 ** round(math.log2(variance) / 2)
-            given = y - camera.offset, problem.operator, GaussianNoise(self._std)
+            self.camera_std = camera_std or 2.0 ** round(math.log2(variance) / 2)
+            given = y - camera.offset, problem.operator, GaussianNoise(self.camera_std)
             problem = Problem(*given, value_range=problem.value_range, matrix_free=True)
         self.problem = problem.for_many_steps
 
@@ -43,9 +47,9 @@ class Simulation:
         clean = system.forward(x.flatten(1).double())
         if self.camera is None:
             return clean + normal(clean.cpu(), generator).to(clean)
-        frames = self._std * clean.view(len(x), *self.problem.operator.output_shape).cpu()
+        frames = self.camera_std * clean.view(len(x), *self.problem.operator.output_shape).cpu()
         y = self.camera.sample(frames, generator) - self.camera.offset
-        return y.flatten(1).to(clean) / self._std
+        return y.flatten(1).to(clean) / self.camera_std
 
     @cached_property
     def signatures(self) -> list[str]:

@@ -37,7 +37,8 @@ class UNet:
     """What `li.train_unet` returns. The user's images are `offset` + `scale` times the network's.
 
     `widening` is the factor that calibrated its intervals, and `signatures` identify what it was
-    trained for. `report` has the training's `steps`, `seconds` and `history`.
+    trained for. `report` has the training's `steps`, `seconds` and `history`. A camera's frames
+    were divided by `camera_std`.
     """
 
     network: Unrolled
@@ -46,6 +47,7 @@ class UNet:
     widening: float
     signatures: list[str]
     report: dict[str, Any]
+    camera_std: float
 
     def save(self, path: str | Path) -> None:
         path = Path(path).expanduser()
@@ -102,13 +104,14 @@ def unet(problem: Problem, trained: UNet, accelerator: str = "auto") -> Estimate
     """
     device, units = inference_device(accelerator), Affine(trained.offset, trained.scale)
     aligned = trained.network.start[0].numel() > 1
-    needed = Simulation(training_problem(problem, aligned), device).signatures
+    needed = Simulation(training_problem(problem, aligned), device, trained.camera_std).signatures
     if not set(needed) <= set(trained.signatures):
         raise InputError(
             "this unet was trained for another operator, noise or image size, and its intervals "
             "would not hold; give this problem to li.train_unet"
         )
-    network, simulation = copy.deepcopy(trained.network).to(device), Simulation(problem, device)
+    network = copy.deepcopy(trained.network).to(device)
+    simulation = Simulation(problem, device, trained.camera_std)
     parts = [reconstructed(network, problem, own, own.data, units) for own in simulation.systems]
     order = torch.cat(simulation.problem.groups).argsort()
     x, below, above = (torch.cat(own).cpu().double()[order] for own in zip(*parts, strict=True))

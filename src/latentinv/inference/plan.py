@@ -255,6 +255,15 @@ def _within(value: int, least: int, most: int) -> int:
     return min(max(value, least), most)
 
 
+def own_matrices(pixels: int) -> int:
+    """For how many groups at once the dense algebra may hold its matrices, in about 1 GiB."""
+    return _power_of_two(2**24 // pixels**2)
+
+
+def _power_of_two(most: int) -> int:
+    return 2 ** (max(most, 1).bit_length() - 1)
+
+
 def _block_size(fitting: int, most: int, device: torch.device) -> int:
     """A power of two, so that shards can start where blocks do.
 
@@ -263,7 +272,7 @@ def _block_size(fitting: int, most: int, device: torch.device) -> int:
     """
     if device.type == "cuda":
         fitting, most = 3 * fitting, 8 * most
-    return min(2 ** (max(fitting, 1).bit_length() - 1), most)
+    return min(_power_of_two(fitting), most)
 
 
 def stored_bytes(plan: Plan, problem: Problem, prior: PriorTraits) -> int:

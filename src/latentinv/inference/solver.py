@@ -67,12 +67,12 @@ class Solver(ABC, Generic[Shared]):
         """What observations that are alike have in common."""
 
     @property
-    def mixes_groups(self) -> bool:
-        """Whether a block can hold observations that differ in their mask or their noise."""
-        return False
+    def most_groups(self) -> int:
+        """How many different masks or noise levels the observations of one block can have."""
+        return 1
 
     def prepare_together(self, problems: list[Problem]) -> Shared:
-        """`prepare` for the groups of one block, if the solver `mixes_groups`."""
+        """`prepare` for the groups of one block, of which there are at most `most_groups`."""
         (problem,) = problems
         return self.prepare(problem)
 
@@ -89,7 +89,7 @@ class Solver(ABC, Generic[Shared]):
         for a result that means nothing. So it gets a brief block of its own.
         """
         groups = alike_groups(problem.y, problem.operator, problem.noise)
-        for parts in _packed(groups, self.plan.block_size if self.mixes_groups else 0):
+        for parts in _packed(groups, self.plan.block_size, self.most_groups):
             group, problems = torch.cat(parts), [problem.alike(part) for part in parts]
             screened = [found for own in problems if (found := self.screen(own))]
             amplitudes = Amplitudes.concatenated(screened) if screened else None
@@ -138,11 +138,11 @@ class Solver(ABC, Generic[Shared]):
         self.seconds[stage] += max(spent, 0.0)
 
 
-def _packed(groups: list[Tensor], size: int) -> list[list[Tensor]]:
-    """The `groups` of indices, with neighbours put together while they have at most `size`."""
+def _packed(groups: list[Tensor], size: int, most: int) -> list[list[Tensor]]:
+    """The `groups`, with at `most` so many neighbours put together, up to `size` indices in all."""
     packs: list[list[Tensor]] = []
     for group in groups:
-        if packs and sum(map(len, packs[-1])) + len(group) <= size:
+        if packs and len(packs[-1]) < most and sum(map(len, packs[-1])) + len(group) <= size:
             packs[-1].append(group)
         else:
             packs.append([group])

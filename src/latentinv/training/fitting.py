@@ -56,7 +56,7 @@ class TrackedModule(LightningModule):
         self.history.append({"step": float(self.global_step)} | row)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["latentinv"] = {"history": self.history, "best": self.best}
+        checkpoint["latentinv"] = {"history": self.history, "best": self.best, "steps": self.steps}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self.best = (checkpoint["latentinv"][key] for key in ("history", "best"))
@@ -82,9 +82,12 @@ def run_training(
     with quiet_and_seeded(module.settings.seed), tempfile.TemporaryDirectory() as spare:
         state = means.kept("last.ckpt") or Path(spare, "last.ckpt")
         # This also keeps Lightning from unpickling anything but plain values.
-        if state.exists() and load_intact(state, device="cpu") is None:
+        if state.exists() and (saved := load_intact(state, device="cpu")) is not None:
+            # The default length can depend on the device, so training keeps its first one.
+            module.steps = saved["latentinv"].get("steps", module.steps)
+        elif state.exists():
             # A residual that was begun belongs to the networks that are lost.
-            state.with_name("residual.pt").unlink(missing_ok=True)
+            state.with_name("local-residual.pt").unlink(missing_ok=True)
             state.unlink()
         callbacks.append(Resumable(state))
         trainer = _trainer(module, epoch_steps, device, means.devices, callbacks)

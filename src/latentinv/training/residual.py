@@ -88,7 +88,7 @@ def fit_residuals(
     others = [own for own in local.parameters() if not any(own is weight for weight in inner)]
     optimiser = Muon(inner, others, MUON_RATE, ADAM_RATE)
     schedule = one_cycle(optimiser, steps)
-    checkpointer = Checkpointer(means.kept("residual.pt"))
+    checkpointer = Checkpointer(means.kept("local-residual.pt"))
     parts: list[Any] = [local, optimiser, schedule]
 
     def state() -> list[Any]:

@@ -28,7 +28,7 @@ from latentinv.inference.fixed_size.evidence import exact_evidence, gaussian_evi
 from latentinv.inference.fixed_size.matrix_free.algebra import MatrixFreeAlgebra
 from latentinv.inference.fixed_size.model import Model
 from latentinv.inference.fixed_size.stand_ins import StandIns
-from latentinv.inference.plan import Plan
+from latentinv.inference.plan import Plan, own_matrices
 from latentinv.inference.results import Chains, Evidence, Images, KeptDraws, Results, Verdict
 from latentinv.inference.solver import Block, Solver
 from latentinv.priors.density import DensityPrior
@@ -79,11 +79,13 @@ class FixedSizeSolver(Solver[list[FitCheck] | Problem]):
         return [self._fit_check(problem)]
 
     @property
-    def mixes_groups(self) -> bool:
-        return self.plan.dense and self.plan.likelihood == "gaussian"
+    def most_groups(self) -> int:
+        if self.plan.dense and self.plan.likelihood == "gaussian":
+            return own_matrices(self.model.pixels)
+        return 1
 
     def prepare_together(self, problems: list[Problem]) -> list[FitCheck] | Problem:
-        if self.mixes_groups:
+        if self.plan.likelihood == "gaussian":
             return [self._fit_check(problem) for problem in problems]
         return super().prepare_together(problems)
 

@@ -122,8 +122,8 @@ class UNetRecipe:
         widening = _widening(module, data, next(network.parameters()).device)
         seconds = time.perf_counter() - began
         report = {"steps": self.steps, "seconds": seconds, "history": module.history}
-        signatures = self.simulation.signatures
-        return UNet(network.cpu(), units.offset, units.scale, widening, signatures, report)
+        signatures, std = self.simulation.signatures, self.simulation.camera_std
+        return UNet(network.cpu(), units.offset, units.scale, widening, signatures, report, std)
 
     def _untrained(self, x: Tensor, units: Affine) -> Unrolled:
         """A network whose scales suit the images `x`."""
