@@ -44,23 +44,30 @@ def once(file, make):
     return pickle.loads(file.read_bytes())
 
 
+def small_prior(phantoms, residual_steps):
+    return li.train(
+        phantoms.images("train"),
+        latent_dim=6,
+        value_range=(0, 1),
+        options={"hidden": [96, 96]},
+        max_epochs=60,
+        batch_size=128,
+        shift=0,
+        residual_steps=residual_steps,
+        progress=False,
+    )
+
+
 @pytest.fixture(scope="session")
 def trained(phantoms, shared):
     """A small but real prior, in [0, 1]."""
-    return once(
-        shared / "trained.pickle",
-        lambda: li.train(
-            phantoms.images("train"),
-            latent_dim=6,
-            value_range=(0, 1),
-            options={"hidden": [96, 96]},
-            max_epochs=60,
-            batch_size=128,
-            shift=0,
-            residual_steps=400,
-            progress=False,
-        ),
-    )
+    return once(shared / "trained.pickle", lambda: small_prior(phantoms, 400))
+
+
+@pytest.fixture(scope="session")
+def briefly_trained(phantoms, shared):
+    """The same with a less sharp residual, from which expectation propagation gains less."""
+    return once(shared / "briefly_trained.pickle", lambda: small_prior(phantoms, 100))
 
 
 @pytest.fixture(scope="session")

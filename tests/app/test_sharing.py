@@ -200,7 +200,7 @@ def test_an_earlier_releases_cached_prior_is_used_only_for_sound_images(here, ca
             path.unlink()
     capsys.readouterr()
     run_job("second", *line, train_only=True)
-    assert ("Using the cached prior" in capsys.readouterr().err) == (flaw is None)
+    assert ("Using the cached prior" in capsys.readouterr().out) == (flaw is None)
 
 
 @pytest.mark.parametrize("name", ["model.pt", "prior.ckpt", "estimates.npz", "posterior.nc"])

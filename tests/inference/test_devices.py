@@ -25,7 +25,7 @@ def _target(form):
     decode = Decoder(Pyramid(SHAPE, LATENT).decoder, META)
     if form == "dense":
         rows, data = torch.empty(2, 9, 256, device=META), torch.empty(2, 9, device=META)
-        return QuadraticTarget(decode, LATENT, rows, data, rows[:, :1])
+        return QuadraticTarget(decode, LATENT, rows, data, rows[:, :1], rows[:, :1])
     operator = form.to(META)
     weighted = SimpleNamespace(
         forward=lambda x: operator(x.view(-1, *SHAPE)).flatten(1),

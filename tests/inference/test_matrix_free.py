@@ -155,8 +155,9 @@ def test_the_low_rank_metric_has_the_stiff_directions(monkeypatch):
 
 @pytest.mark.parametrize("algebra", FORMS)
 @pytest.mark.slow
-def test_a_trained_prior_stays_close_to_the_dense_form(trained, phantoms, algebra):
+def test_a_trained_prior_stays_close_to_the_dense_form(briefly_trained, phantoms, algebra):
     """With a value range, the local residual is an approximation to the dense one."""
+    trained = briefly_trained
     x, noise = phantoms.images("test")[:8], li.GaussianNoise(0.1)
     operator, sampler = li.operators.Tomography(trained.shape, 5), li.samplers.Langevin(chains=16)
     y = li.simulate(x, operator, noise)

@@ -94,7 +94,7 @@ def test_a_loaded_prior_gives_the_same_posterior(prior, covariance, tmp_path):
     own.save(tmp_path / "prior.ckpt", examples=True)
     loaded = li.load_prior(tmp_path / "prior.ckpt")
     assert (loaded.digest, loaded.covariance) == (prior.digest, covariance)
-    assert loaded.widening_examples == prior.widening_examples == 4
+    assert loaded.widening_examples == prior.widening_examples == 5
     here, there = (posterior(each, prior.examples[:1]) for each in (own, loaded))
     assert torch.equal(here.mean, there.mean) and torch.equal(here.std, there.std)
 

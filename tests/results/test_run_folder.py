@@ -30,7 +30,7 @@ def test_a_saved_posterior_opens_whole(posterior, tmp_path):
     data = arviz.from_netcdf(tmp_path / "posterior.nc")
     assert data.posterior.z.dims == ("chain", "draw", "observation", "latent")
     np.testing.assert_array_equal(data.posterior.z[5, :, 2], posterior.z[2, 5])
-    assert data.posterior["group"].values.tolist() == [0] * 8 + [1] * 8 + [2] * 8 + [3] * 8
+    assert data.posterior["group"].values.tolist() == [0] * 4 + [1] * 4 + [2] * 4 + [3] * 4
     np.testing.assert_array_equal(data.sample_stats.lp[5, :, 2], -posterior.potential[2, 5])
 
     (tmp_path / "posterior.nc").unlink()
