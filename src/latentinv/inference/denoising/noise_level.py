@@ -14,6 +14,8 @@ from latentinv.problem.damping import AMPLE_TAU
 STIFFEST = 1e4
 # A direction counts as unseen if its noise is over so many times the prior's τ.
 UNSEEN = 4.0
+# This level was best on validation photographs, for a well-trained network.
+SHARP_TAU = 0.045
 
 
 def noise_level(
@@ -38,9 +40,19 @@ def noise_level(
             f"least {needed / highest:.2g} times as large, or use a periodic boundary for a blur"
         )
     masked = isinstance(spectrum, Diagonal) and spectrum.local
-    raised = own if masked else own * 2 ** _unseen_share(UNSEEN * own, times, probe)
-    tau = max(own, min(raised, AMPLE_TAU))
+    tau = own if masked else _for_unseen(own, _unseen_share(UNSEEN * own, times, probe))
     return min(max(min(max(tau, best, least), highest), LEAST_NOISE), MOST_NOISE)
+
+
+def _for_unseen(own: float, share: float) -> float:
+    """τ where this `share` of the directions is unseen.
+
+    A level above `SHARP_TAU` keeps a weak network stable in what is not measured. Where little is
+    unseen it would only blur, so it counts in full only from a half on.
+    """
+    sharp = min(own, SHARP_TAU)
+    stable = sharp * (own / sharp) ** min(2 * share, 1)
+    return max(stable, min(stable * 2**share, AMPLE_TAU))
 
 
 def _unseen_share(level: float, times: Product, probe: Tensor) -> float:

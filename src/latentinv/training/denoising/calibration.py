@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentinv.arrays.tensors import normal, stream
+from latentinv.inference.denoising.noise_level import SHARP_TAU
 from latentinv.inference.invert import TrustWarning, invert
 from latentinv.inference.scoring import simulate
 from latentinv.noise import GaussianNoise
@@ -18,9 +19,9 @@ from latentinv.priors.denoising.prior import DenoisingPrior, Statistics
 from latentinv.samplers import Langevin
 from latentinv.system.progress import stage
 
-# The first τ to try was best on validation photographs. Much smoother images start lower, where the
-# denoiser's error is this share of the noise's variance.
-FIRST_TAU, ERROR_SHARE = 0.045, 0.15
+# The first τ to try is `SHARP_TAU`. Much smoother images start lower, where the denoiser's error is
+# this share of the noise's variance.
+ERROR_SHARE = 0.15
 # τ rises by this factor as long as the squared error stays within this share of its least.
 TAU_STEP, SLACK = 1.5, 0.02
 # The trial inpaints so many images, of at most so many pixels a side.
@@ -53,7 +54,7 @@ def measured_statistics(denoiser: Denoiser, held_out: Tensor, seed: int) -> Stat
         scatter=float(torch.stack(surprises).log().square().mean(1).max().sqrt()),
         mixing=torch.linalg.cholesky(correlation).float().cpu(),
         tau=min(
-            FIRST_TAU, float(np.exp(np.interp(-np.log(ERROR_SHARE), -shares.log(), levels.log())))
+            SHARP_TAU, float(np.exp(np.interp(-np.log(ERROR_SHARE), -shares.log(), levels.log())))
         ),
     )
 
