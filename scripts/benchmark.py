@@ -9,6 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 from bench import denoising, features, kernels, release, sampling
 from bench.own import LATENT, own_decoder
@@ -50,8 +51,7 @@ class Inputs:
 
     @cached_property
     def slices(self):
-        path = self.args.slices
-        return li.data.Files(path, test_path=path).images("test")
+        return torch.from_numpy(np.load(self.args.slices)["images"][:, None]).float()
 
 
 def absolute(text):

@@ -76,7 +76,7 @@ def runs(inputs):
             found[f"Python, {count}"] = _through_python(inputs.prior, *problem)
         if inputs.head:
             overrides = [f"checkpoint='{args.head}'", "experiment=head_ct", "observations.count=1"]
-            overrides += [f"dataset.{key}='{args.slices}'" for key in ("path", "test_path")]
+            overrides += [f"dataset.path='{args.slices}'"]
             overrides += ["operator.angles=12", "baselines=[tikhonov,fbp,gaussian]"]
             found["Command, head"] = _through_command(folder, "head", overrides)
             problem = inputs.slices[:1], li.operators.Tomography(inputs.head.shape, 12), 63.75
