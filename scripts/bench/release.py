@@ -53,6 +53,7 @@ def inversions(inputs):
         torch.save(images, Path(folder, "images.pt"))
         then = json.loads(_python(_released(inputs.work), script, folder))
         now = json.loads(_python(ROOT, script, folder, "--own-settings"))
+    (inputs.work / "inversions-raw.json").write_text(json.dumps([then, now]))
     return _report(then, now, args.count)
 
 
@@ -67,7 +68,7 @@ def _report(then, now, count):
         for name, old in problems.items():
             new = now[kind][name]
             ratios[kind].append(old["seconds"] / new["seconds"])
-            styles = {"seconds": ".1f", "psnr": ".2f", "coverage": ".3f", "converged": "d"}
+            styles = {"seconds": ".1f", "psnr": ".2f", "coverage": ".3f", "converged": ".0f"}
             cells = [f"{old[key]:{style}}, {new[key]:{style}}" for key, style in styles.items()]
             row(titles[kind], name, cells[0], f"{ratios[kind][-1]:.1f}", *cells[1:])
     targets = {"many": "4x, at least 3x", "one": "2.5x", "head": "2.5x"}
