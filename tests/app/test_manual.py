@@ -44,7 +44,7 @@ STUDIES = {
 }
 # The private Slurm of test_slurm.py has no such names, and W&B's workspace needs a server.
 DROPPED = ("hydra/launcher", "hydra.launcher.", "hydra.sweeper.n_trials")
-NOT_RUN = ("latentinv-workspace", "benchmark.py", "mutations.py", "projectors.py")
+NOT_RUN = ("latentinv-workspace", "benchmark.py", "families.py", "mutations.py", "projectors.py")
 # What makes each script brief, and the rows of its table.
 SCRIPTS = {
     "baselines.py": ("--count 1", 7),
