@@ -72,11 +72,8 @@ class FixedSizeSolver(Solver[list[FitCheck] | Problem]):
         with self.timed("fit_check"):
             return check_amplitudes(problem, self.model, self.seed)
 
-    def prepare(self, problem: Problem) -> list[FitCheck] | Problem:
-        """Linear Gaussian observations share their algebra, and the reference of the fit check."""
-        if self.plan.likelihood != "gaussian":
-            return problem.on(self.device)
-        return [self._fit_check(problem)]
+    def prepare(self, problem: Problem) -> Problem:
+        return problem.on(self.device)
 
     @property
     def most_groups(self) -> int:
@@ -85,12 +82,11 @@ class FixedSizeSolver(Solver[list[FitCheck] | Problem]):
         return 1
 
     def prepare_together(self, problems: list[Problem]) -> list[FitCheck] | Problem:
-        if self.plan.likelihood == "gaussian":
-            return [self._fit_check(problem) for problem in problems]
-        return super().prepare_together(problems)
-
-    def _fit_check(self, problem: Problem) -> FitCheck:
-        return FitCheck(self.algebra.group(problem), self.plan.reference_images, self.seed)
+        """Linear Gaussian observations share their algebra, and the reference of the fit check."""
+        if self.plan.likelihood != "gaussian":
+            return super().prepare_together(problems)
+        count = self.plan.reference_images
+        return [FitCheck(self.algebra.group(own), count, self.seed) for own in problems]
 
     def solve(self, shared: list[FitCheck] | Problem, block: Block) -> Results:
         if isinstance(shared, list):
